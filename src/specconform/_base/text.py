@@ -1,0 +1,33 @@
+"""Reads text files as people really save them: with a byte-order mark, in UTF-16, with any line ending."""
+
+import codecs
+from pathlib import Path
+
+from specconform._base.errors import InputError
+
+
+def encoding_of(head: bytes) -> str:
+    """The codec for a file that starts with these bytes. It drops a byte-order mark."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    if len(data) > max_bytes:
+        raise InputError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: is not UTF-8 or UTF-16 text; save the file as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")

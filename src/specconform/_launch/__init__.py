@@ -1,0 +1,1 @@
+"""Starting, watching and stopping servers, and fetching what they need."""

@@ -1,0 +1,44 @@
+"""Installs a program from conda-forge into the cache."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from specconform._base.errors import SetupError
+from specconform._base.folders import Progress, cache, wait_for_lock
+
+
+def prefix_of(spec: str) -> Path:
+    return cache("programs", re.sub(r"[^\w.]+", "-", spec).strip("-"))
+
+
+def install(spec: str, progress: Progress) -> Path:
+    """Return the folder that holds `bin/` for a conda match spec, such as `nodejs 22.*`."""
+    prefix = prefix_of(spec)
+    # Packages have their prefix written into them, so they cannot be built aside and moved into place.
+    complete = prefix / ".complete"
+    if complete.exists():
+        return prefix
+    lock = wait_for_lock(prefix.with_name(f"{prefix.name}.lock"), spec, progress)
+    try:
+        if not complete.exists():
+            progress(f"installing {spec} from conda-forge")
+            asyncio.run(_solve_and_install(spec, prefix))
+            complete.touch()
+    except Exception as error:  # rattler's errors share no base class
+        raise SetupError(f"could not install {spec} from conda-forge: {error}") from error
+    finally:
+        lock.release()
+    return prefix
+
+
+async def _solve_and_install(spec: str, prefix: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        [spec],
+        gateway=rattler.Gateway(cache_dir=cache("conda", "index")),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, target_prefix=prefix, cache_dir=cache("conda", "packages"), show_progress=False)
