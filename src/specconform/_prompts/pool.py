@@ -1,0 +1,89 @@
+"""A prompt, a pool of them, and the seeded sampling that leads from one to the other."""
+
+import hashlib
+import json
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Prompt:
+    id: str  # the row's own, else derived from the content; unique in a pool
+    text: str | None = None  # raw text to continue, with no chat template ...
+    messages: tuple[dict[str, Any], ...] = ()  # ... or OpenAI-style messages that end with the turn to answer
+    tools: tuple[dict[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Pool:
+    prompts: tuple[Prompt, ...]
+    label: str  # what reports call it
+    model_written: bool
+    usable: int  # distinct prompts in the source that passed the filters
+    digest: str  # of the prompts, their ids and their order
+
+
+def length_of(prompt: Prompt) -> int:
+    """Characters that the model has to read, leaving out the chat template."""
+    structured = [*prompt.tools, *(call for message in prompt.messages for call in message.get("tool_calls", ()))]
+    return (
+        len(prompt.text or "")
+        + sum(len(message["content"]) for message in prompt.messages)
+        + sum(len(json.dumps(part, ensure_ascii=False)) for part in structured)
+    )
+
+
+def digest_of(prompts: Iterable[Prompt]) -> str:
+    digest = hashlib.sha256()
+    for prompt in prompts:
+        digest.update(json.dumps(prompt.id).encode() + _fingerprint(prompt))
+    return digest.hexdigest()
+
+
+def sample(prompts: Iterable[Prompt], *, seed: int, size: int) -> tuple[tuple[Prompt, ...], int]:
+    """The `size` prompts with the lowest seeded hash, and the number of distinct prompts.
+
+    A prompt's rank depends on nothing but its content, so the order of the rows does not matter, duplicates fall
+    together, and a smaller sample is a prefix of a larger one.
+    """
+    salt = f"{seed}:".encode()
+    kept: dict[bytes, Prompt] = {}
+    cutoff: bytes | None = None
+    seen = array("Q")  # 8 bytes a row, where a set would take ten times that
+    for prompt in prompts:
+        rank = hashlib.sha256(salt + _fingerprint(prompt)).digest()
+        seen.append(int.from_bytes(rank[:8]))
+        if cutoff is not None and rank > cutoff:
+            continue
+        twin = kept.get(rank)
+        if twin is None or (not prompt.id, prompt.id) < (not twin.id, twin.id):
+            kept[rank] = prompt
+        if len(kept) > 2 * size:
+            lowest = sorted(kept)[: size + 1]
+            kept, cutoff = {key: kept[key] for key in lowest}, lowest[-1]
+    return _with_unique_ids(kept[rank] for rank in sorted(kept)[:size]), _count_distinct(seen)
+
+
+def _fingerprint(prompt: Prompt) -> bytes:
+    return hashlib.sha256(json.dumps([prompt.text, prompt.messages, prompt.tools]).encode()).digest()
+
+
+def _with_unique_ids(prompts: Iterable[Prompt]) -> tuple[Prompt, ...]:
+    named: dict[str, Prompt] = {}
+    for prompt in prompts:
+        tag = _fingerprint(prompt).hex()[:10]
+        name = prompt.id or tag
+        while name in named:
+            name = f"{name}-{tag}"
+        named[name] = replace(prompt, id=name)
+    return tuple(named.values())
+
+
+def _count_distinct(hashes: "array[int]") -> int:
+    import numpy as np
+
+    values = np.frombuffer(hashes, dtype=np.uint64)
+    values.sort()  # in place, unlike np.unique
+    return len(values) - int(np.count_nonzero(values[1:] == values[:-1]))
