@@ -22,7 +22,8 @@ def download(url: str, target: Path, what: str, progress: Progress) -> None:
     target.touch()
     for attempt in range(1, ATTEMPTS + 1):
         try:
-            return _continue(url, target, what, progress)
+            _continue(url, target, what, progress)
+            return
         except httpx.HTTPStatusError as error:
             status = error.response.status_code
             problem, passing = f"the server answered HTTP {status}", status == 429 or status >= 500

@@ -70,9 +70,9 @@ def _schema(value: Any) -> Any:
         return [_schema(item) for item in value]
     if not isinstance(value, dict):
         return value
-    given = {_KEYWORDS.get(key.strip().lower(), key): item for key, item in value.items()}
-    schema = {}
-    for key in [key for key in _LEADING if key in given] + sorted(given.keys() - _LEADING):
+    given: dict[str, Any] = {_KEYWORDS.get(key.strip().lower(), key): item for key, item in value.items()}
+    schema: dict[str, Any] = {}
+    for key in [key for key in _LEADING if key in given] + sorted(given.keys() - set(_LEADING)):
         item = given[key]
         if key == "type":
             types = [_type(name) for name in (item if isinstance(item, list) else [item])]
