@@ -37,7 +37,7 @@ def scan(
         for place, row in read_rows(path, progress):
             try:
                 if where and not where(row):
-                    raise Unusable("outside this set")
+                    continue
                 name, prompt = read_prompt(row)
                 formats.add(name)
                 if length_of(prompt) > max_chars:
@@ -52,7 +52,9 @@ def scan(
                 yield prompt
 
     prompts, usable = sample(usable_prompts(), seed=seed, size=size)
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())
     if not usable:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common())
         raise InputError(f"{path}: has no usable prompt: " + (f"of its rows, {reasons}" if dropped else "it is empty"))
+    if dropped:
+        progress(f"{path.name}: {usable:,} usable prompts; rows left out: {reasons}")
     return Pool(prompts, f"{path.name} ({describe(formats)})", False, usable, digest_of(prompts))

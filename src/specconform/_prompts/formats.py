@@ -102,8 +102,11 @@ def _asked(value: Any, what: str) -> tuple[dict[str, Any], ...]:
 def _first_human_turn(turns: list[Any]) -> tuple[dict[str, Any], ...]:
     for number, turn in enumerate(turns, 1):
         fields = fields_of(turn, f"turn {number}")
-        if _ROLES.get(_speaker(fields, number)) == "user":
-            return _asked(_content(first_of(fields, "value", "content", "text"), number), "")
+        role = _ROLES.get(_speaker(fields, number))
+        if role is None:  # scraped sets hold stray speakers; this one may or may not be the user
+            raise Unusable("with a speaker who is neither human nor gpt")
+        if role == "user":
+            return _asked(_content(first_of(fields, "value", "content", "text") or "", number), "")
     raise Unusable("without a user turn")
 
 

@@ -18,13 +18,16 @@ MAX_DEPTH = 64
 Rows = Iterator[tuple[str, Any]]  # each with its place, such as "line 3"
 
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
+_LONG_NUMBER = "holds a number that is too long"
 _NOT_UTF8 = "is not UTF-8 or UTF-16 text; save the file as UTF-8"
 
 # Loose, so that broken JSON still counts, yet "[Urgent] ..." and "{name} is ..." remain text.
-_JSON_START = re.compile(r"""\{\s*(["'“”}]|//|/\*|\w+"?\s*:|$)|\[\s*([\[\]{"'“”]|//|/\*|$|[-\d\s,.]+\]\s*$)""")
+_JSON_START = re.compile(r"""\{\s*(["'“”}]|//|/\*|\w+"?\s*:|$)|\[\s*+([\[\]{"'“”]|//|/\*|$|[-\d\s,.]+\]\s*$)""")
 _JSON_MEMBER = re.compile(r'"\w+"\s*:\s*["\[{]')
-_TABLE_HEADER = re.compile(r'(?i)("?[\w ]*"?[,;\t] ?)*"?(prompt|question|problem|text)"?([,;\t] ?"?\w+"?)*')
-_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+# A quick test first, since most chunks hold whole emoji only: a half alone, or one after another backslash.
+_SUSPECT_ESCAPE = re.compile(
+    rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F]|(?<=\\\\u[dD]))"
+)
 _ESCAPES = re.compile(rb"\\(?:\\|u[dD](?:[89abAB]..\\u[dD][c-fC-F]..|([89a-fA-F][0-9a-fA-F]{2})))")
 
 
@@ -69,7 +72,7 @@ def _lines(path: Path, chunks: Iterable[bytes]) -> Iterator[tuple[str, str]]:
 def _plain_lines(path: Path, chunks: Iterable[bytes]) -> Rows:
     first = None
     for place, line in _lines(path, chunks):
-        if first is None and len(line) < 500 and _TABLE_HEADER.fullmatch(line):
+        if first is None and _is_table_header(line):
             raise InputError(f"{path}, {place}: looks like a table's header; save as JSON Lines, or one prompt a line")
         first = first or place
         is_fragment = _JSON_MEMBER.match(line) or (line.count("{") != line.count("}") and _JSON_MEMBER.search(line))
@@ -81,6 +84,11 @@ def _plain_lines(path: Path, chunks: Iterable[bytes]) -> Rows:
         yield place, Line(line)
 
 
+def _is_table_header(line: str) -> bool:
+    cells = {cell.strip(' "').lower() for cell in re.split(r"[,;\t]", line)} - {""}
+    return all(map(str.isidentifier, cells)) and not cells.isdisjoint(("prompt", "question", "problem", "text"))
+
+
 def _json_lines(path: Path, chunks: Iterable[bytes]) -> Rows:
     for place, line in _lines(path, chunks):
         try:
@@ -89,7 +97,7 @@ def _json_lines(path: Path, chunks: Iterable[bytes]) -> Rows:
             cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
             raise InputError(f"{path}, {place}: is not one whole JSON object: {cause}") from error
         except ValueError as error:
-            raise InputError(f"{path}, {place}: holds a number that is too long") from error
+            raise InputError(f"{path}, {place}: {_LONG_NUMBER}") from error
         except RecursionError as error:
             raise InputError(f"{path}, {place}: {_TOO_DEEP}") from error
         if line.count("{") + line.count("[") > MAX_DEPTH and _too_deep(row):
@@ -119,7 +127,7 @@ def _json_entries(path: Path, chunks: Iterable[bytes]) -> Rows:
     builder = _RowBuilder()
     number, pending = 1, 0
     for piece in itertools.chain(_at_safe_cuts(chunks), [None]):
-        failure = None
+        failure: Exception | None = None
         try:
             if piece is None:
                 parser.close()
@@ -127,6 +135,9 @@ def _json_entries(path: Path, chunks: Iterable[bytes]) -> Rows:
                 pending += len(piece)
                 parser.send(_without_lone_surrogates(piece))
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
+            failure = error
+        except SystemError as error:  # ijson's C code, on an integer beyond Python's limit; that event is half built
+            del events[-1:]
             failure = error
         # Before the failure is reported, so that it names the right entry.
         try:
@@ -185,7 +196,7 @@ def _at_safe_cuts(chunks: Iterable[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
         data = rest + chunk
-        cut = max(data.rfind(b" "), data.rfind(b","), 0) if len(data) <= MAX_ROW_BYTES else len(data)
+        cut = max(0, *map(data.rfind, b' ,"[{')) if len(data) <= MAX_ROW_BYTES else len(data)
         yield data[:cut]
         rest = data[cut:]
     yield rest
@@ -193,12 +204,14 @@ def _at_safe_cuts(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _without_lone_surrogates(data: bytes) -> bytes:
     """Scraped chats hold halves of emoji. No server takes those, and ijson rejects or garbles them."""
-    if not _SURROGATE_ESCAPE.search(data):
+    if not _SUSPECT_ESCAPE.search(data):
         return data
     return _ESCAPES.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
 
 
 def _explain(error: Exception) -> str:
+    if isinstance(error, SystemError | ArithmeticError) or type(error) is ValueError:
+        return _LONG_NUMBER
     detail = error.args[0] if error.args else ""
     text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
     cause, _, excerpt = text.partition("\n")

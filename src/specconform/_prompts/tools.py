@@ -70,7 +70,7 @@ def _schema(value: Any) -> Any:
         return [_schema(item) for item in value]
     if not isinstance(value, dict):
         return value
-    given: dict[str, Any] = {_KEYWORDS.get(key.strip().lower(), key): item for key, item in value.items()}
+    given = {_KEYWORDS.get(key.strip().lower()) or key: item for key, item in value.items()}
     schema: dict[str, Any] = {}
     for key in [key for key in _LEADING if key in given] + sorted(given.keys() - set(_LEADING)):
         item = given[key]
