@@ -1,0 +1,5 @@
+import sys
+
+from specconform._cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Pure functions from evidence and limits to a finding."""

@@ -1,0 +1,106 @@
+"""Enough of what is drafted is accepted, on each workload."""
+
+from dataclasses import replace
+from typing import Any
+
+from specconform._checks.finding import Finding, cut_short, draft_figures, untested
+from specconform._checks.statistics import loops, ratio_of_sums
+from specconform._evidence.probes import Acceptance, AcceptanceSample
+from specconform._evidence.run import Arms
+from specconform._evidence.traffic import Drafts, total
+from specconform._evidence.verdict import Figures
+from specconform._matrix.limits import for_workload
+from specconform._matrix.matrix import REPETITIVE, Case
+
+_CONVERSATION_FLOOR = 1.3
+_OTHER_FLOOR = 1.15
+_LOOPING_SHARE = 0.25
+
+
+def reaches_floor(arms: Arms[Acceptance, Any], case: Case, workload: str, concurrency: int) -> Finding:
+    samples = arms.speculative.evidence.samples if arms.speculative.evidence else ()
+    sample = next((s for s in samples if (s.workload, s.concurrency) == (workload, concurrency)), None)
+    if sample is None:
+        if arms.speculative.finished:
+            return Finding("inconclusive", f"the run did not send {workload} at concurrency {concurrency}")
+        return cut_short(arms.speculative)
+    finding = judge_sample(sample, case)
+    label = arms.server.prompt_sets[workload].label
+    return replace(
+        finding, summary=f"{finding.summary}; prompts: {label}", figures=finding.figures | {"prompts": label}
+    )
+
+
+def judge_sample(sample: AcceptanceSample, case: Case) -> Finding:
+    replies = [reply for wave in sample.waves for reply in wave.replies]
+    drafts = total(wave.drafts for wave in sample.waves)
+    figures: Figures = {"requests": len(replies), **draft_figures(drafts)}
+    if drafts is None:
+        return Finding("inconclusive", untested(drafts) or "", figures)
+    min_length, min_rate = _floors(case, sample.workload)
+    if drafts.proposed == 0 or drafts.steps == 0:
+        if min_length is None and min_rate is None and sample.workload != REPETITIVE:
+            return Finding("skipped", f"{case.draft.method} found nothing to copy in {len(replies)} requests", figures)
+        summary = f"the server drafted nothing in {len(replies)} requests: speculation is off"
+        return Finding("fail", summary, figures, "Look in the server's log for a drafter that did not load.")
+    units = _units(sample)
+    accepted = [unit.accepted for unit in units]
+    length = ratio_of_sums(accepted, [unit.steps for unit in units]).shifted(1).within(1, case.k + 1)
+    rate = ratio_of_sums(accepted, [unit.proposed for unit in units]).within(0, 1)
+    looping = sum(loops(reply.tokens) for reply in replies)
+    figures |= {
+        "length": round(length.value, 3),
+        "length_interval": length.interval,
+        "min_length": min_length,
+        "rate": round(rate.value, 4),
+        "rate_interval": rate.interval,
+        "min_rate": min_rate,
+        "steps": drafts.steps,
+        "steps_estimated": drafts.steps_estimated,
+        "per_position": _per_position(drafts, case.k),
+        "looping_requests": looping,
+    }
+    warnings = []
+    if sample.workload != REPETITIVE and looping > _LOOPING_SHARE * len(replies):
+        warnings.append(f"{looping} of {len(replies)} replies end in a loop, which inflates acceptance")
+    summary = f"accept length {length}{_floor(min_length)}; rate {rate}{_floor(min_rate)}; {len(replies)} requests"
+    verdicts = {
+        estimate.at_least(floor) for estimate, floor in ((length, min_length), (rate, min_rate)) if floor is not None
+    }
+    if "fail" in verdicts or (sample.workload == REPETITIVE and drafts.accepted == 0):
+        advice = "Check that the drafter was trained for this model, quant and chat template."
+        return Finding("fail", f"too low: {summary}", figures, "" if case.looks_up else advice, tuple(warnings))
+    if "inconclusive" in verdicts:
+        summary = f"too close to the floor to call; use a larger profile or more prompts: {summary}"
+        return Finding("inconclusive", summary, figures, warnings=tuple(warnings))
+    if not verdicts and sample.workload != REPETITIVE:
+        return Finding("skipped", f"measured, but {case.draft.method} has no floor here: {summary}", figures)
+    return Finding("pass", summary, figures, warnings=tuple(warnings))
+
+
+def _floors(case: Case, workload: str) -> tuple[float | None, float | None]:
+    limits = case.checks.acceptance
+    length, rate = for_workload(limits.min_length, workload), for_workload(limits.min_rate, workload)
+    if length is None and rate is None and not case.looks_up:
+        length = _CONVERSATION_FLOOR if workload in ("sharegpt", "chat") else _OTHER_FLOOR
+    return length, rate
+
+
+def _floor(floor: float | None) -> str:
+    return "" if floor is None else f", floor {floor:g}"
+
+
+def _units(sample: AcceptanceSample) -> list[Drafts]:
+    """Counts for each request, or for each wave where the engine keeps only totals."""
+    units = []
+    for wave in sample.waves:
+        own = [reply.drafts for reply in wave.replies if reply.drafts]
+        units += own if wave.drafts is None or total(own) == wave.drafts else [wave.drafts]
+    return units
+
+
+def _per_position(drafts: Drafts, k: int) -> list[float] | None:
+    if not drafts.per_position:
+        return None
+    counts = drafts.per_position + (0,) * (k - len(drafts.per_position))
+    return [round(count / drafts.steps, 3) for count in counts]

@@ -1,0 +1,134 @@
+"""The first requests after a boot are not much slower than later ones."""
+
+from dataclasses import dataclass, replace
+from statistics import median
+
+from specconform._checks.finding import Finding, cut_short, draft_figures, no_baseline, untested
+from specconform._checks.statistics import Estimate, rate_of_a_few
+from specconform._evidence.probes import ColdStart
+from specconform._evidence.run import Arms, Recording
+from specconform._evidence.traffic import Reply, total
+from specconform._evidence.verdict import Figures
+from specconform._matrix.limits import ColdStartLimits
+
+# A baseline whose ratio is within this share of ours is as bad: one boot does not pin a ratio down any closer.
+_AS_BAD = 0.8
+_UNSTEADY = 3
+
+
+@dataclass(frozen=True)
+class _Timings:
+    cold: list[Reply]
+    warm: list[Reply]
+
+    @classmethod
+    def of(cls, evidence: ColdStart) -> "_Timings":
+        return cls(list(evidence.cold.replies), [reply for wave in evidence.warm for reply in wave.replies])
+
+    @property
+    def cold_rate(self) -> float:
+        return sum(reply.count for reply in self.cold) / sum(reply.seconds for reply in self.cold)
+
+    @property
+    def warm_rate(self) -> Estimate:
+        return rate_of_a_few([r.count for r in self.warm], [r.seconds for r in self.warm], few=len(self.cold))
+
+    @property
+    def ratio(self) -> Estimate:
+        """The cold requests are all that there are, so the doubt lies in what as many warm ones would have done."""
+        warm = self.warm_rate
+        return Estimate(*(self.cold_rate / max(rate, 1e-9) for rate in (warm.value, warm.high, warm.low)))
+
+    @property
+    def slowest_first_token_ms(self) -> float:
+        return 1000 * max(reply.first_token or reply.seconds for reply in self.cold)
+
+    @property
+    def spread(self) -> float:
+        paces = [reply.seconds / max(reply.count, 1) for reply in self.cold]
+        return max(paces) / min(paces)
+
+    def figures(self, prefix: str = "") -> Figures:
+        figures: Figures = {
+            "ratio": round(self.ratio.value, 3),
+            "ratio_interval": self.ratio.interval,
+            "cold_tokens_per_s": round(self.cold_rate, 1),
+            "warm_tokens_per_s": round(self.warm_rate.value, 1),
+            "first_request_tokens_per_s": round(self.cold[0].count / self.cold[0].seconds, 1),
+            "cold_ttft_ms": round(self.slowest_first_token_ms, 1),
+            "warm_ttft_ms": round(1000 * median(reply.first_token or reply.seconds for reply in self.warm), 1),
+            "cold_spread": round(self.spread, 2),
+        }
+        return {prefix + name: value for name, value in figures.items()}
+
+
+def is_clear(evidence: ColdStart, limits: ColdStartLimits) -> bool:
+    """Whether more warm requests could not change the answer."""
+    return _Timings.of(evidence).ratio.at_least(limits.min_ratio) != "inconclusive"
+
+
+def needs_second_boot(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> bool:
+    """One boot says nothing of the next, so a slow one is tried again before it turns the gate red."""
+    figures = (finding := _judge_boot(arms.speculative, arms.baseline, limits)).figures
+    slow = finding.verdict != "pass" and "ratio" in figures and "strangers" not in figures
+    return slow and bool(figures["proposed"]) and arms.baseline.finished
+
+
+def warms_up_quickly(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> Finding:
+    first = _judge_boot(arms.speculative, arms.baseline, limits)
+    if first.verdict == "pass" or arms.second_boot is None:
+        return first
+    second = _judge_boot(arms.second_boot, arms.baseline, limits)
+    earlier = first.figures["ratio"]
+    second = replace(second, figures=second.figures | {"first_boot_ratio": earlier})
+    if second.verdict == "pass":
+        return replace(
+            second, warnings=(*second.warnings, f"the first boot was slow ({earlier}x), but a second was not")
+        )
+    return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {earlier}x")
+
+
+def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart], limits: ColdStartLimits) -> Finding:
+    if not recording.finished or recording.evidence is None:
+        return cut_short(recording)
+    ours = _Timings.of(recording.evidence)
+    theirs = _Timings.of(baseline.evidence) if baseline.finished and baseline.evidence else None
+    drafts = total(traffic.drafts for traffic in (recording.evidence.cold, *recording.evidence.warm))
+    figures = ours.figures() | (theirs.figures("baseline_") if theirs else {}) | draft_figures(drafts)
+    figures["min_ratio"] = limits.min_ratio
+    if strangers := ", ".join(sorted({*recording.strangers, *baseline.strangers})):
+        summary = f"another process was on the GPU ({strangers}), so these timings mean nothing; free the GPU"
+        return Finding("inconclusive", summary, figures | {"strangers": strangers})
+    if reason := untested(drafts):
+        return Finding("inconclusive", reason, figures)
+    summary = (
+        f"the first {len(ours.cold)} requests ran at {ours.cold_rate:.1f} tokens/s, against {ours.warm_rate.value:.1f} "
+        f"warm: {ours.ratio}x, floor {limits.min_ratio:g}"
+    ) + (f", baseline {theirs.ratio.value:.2f}x" if theirs else "")
+    verdict = ours.ratio.at_least(limits.min_ratio)
+    warnings = _warnings(ours, theirs, limits) if theirs else [no_baseline(baseline).summary]
+    if verdict != "pass" and theirs is None:
+        missing = no_baseline(baseline)
+        return replace(missing, summary=f"{summary}; {missing.summary}", figures=figures)
+    if verdict != "pass" and theirs and theirs.ratio.value * _AS_BAD <= ours.ratio.value:
+        verdict = "pass"
+        warnings.append(f"the engine starts as slowly without speculation ({theirs.ratio.value:.2f}x its warm speed)")
+    if verdict == "inconclusive":
+        summary += "; the warm requests vary too much to tell, so use a quieter machine or a larger output_tokens"
+    advice = "Send warm-up requests before a server takes traffic, or keep its compile caches between boots."
+    return Finding(verdict, summary, figures, advice if verdict == "fail" else "", tuple(warnings))
+
+
+def _warnings(ours: _Timings, theirs: _Timings, limits: ColdStartLimits) -> list[str]:
+    warnings = []
+    if ours.slowest_first_token_ms - theirs.slowest_first_token_ms > limits.max_ttft_delay_ms:
+        warnings.append(
+            f"a cold first token took {ours.slowest_first_token_ms:.0f} ms, "
+            f"against the baseline's {theirs.slowest_first_token_ms:.0f} ms"
+        )
+    if ours.spread >= _UNSTEADY:
+        warnings.append(
+            f"cold timings are unsteady: the slowest request took {ours.spread:.1f}x as long as the fastest "
+            f"(baseline {theirs.spread:.1f}x)"
+        )
+    return warnings

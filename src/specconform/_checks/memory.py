@@ -1,0 +1,137 @@
+"""The server survives its highest concurrency, inside the operator's ceiling."""
+
+from dataclasses import replace
+
+from specconform._base.wording import size
+from specconform._checks.finding import Finding, cut_short, draft_figures, log_of, no_baseline, untested
+from specconform._evidence.probes import Ladder, Rung
+from specconform._evidence.run import Arms
+from specconform._evidence.traffic import Traffic, total
+from specconform._evidence.verdict import Figures
+from specconform._matrix.limits import MemoryLimits
+
+
+def reached(traffic: Traffic) -> int:
+    """The most requests that were receiving tokens at one time. The others were only queued."""
+    changes = []
+    for reply in traffic.replies:
+        if reply.first_token is not None:
+            changes += [(reply.started + reply.first_token, 1), (reply.started + reply.seconds, -1)]
+    most = running = 0
+    for _, change in sorted(changes, key=lambda entry: (entry[0], -entry[1])):
+        running += change
+        most = max(most, running)
+    return most
+
+
+def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Finding:
+    ladder, fault = arms.speculative.evidence, arms.speculative.fault
+    if ladder is None or not ladder.rungs or (not arms.speculative.finished and not ladder.rungs[-1].tainted):
+        return cut_short(arms.speculative)
+    baseline = (
+        {rung.traffic.concurrency: rung for rung in arms.baseline.evidence.rungs} if arms.baseline.evidence else {}
+    )
+    problems = [_problem(rung, baseline.get(rung.traffic.concurrency), limits) for rung in ladder.rungs]
+    first_bad = next((index for index, problem in enumerate(problems) if problem), len(problems))
+    safe = ladder.rungs[first_bad - 1].traffic.concurrency if first_bad else None
+    figures = _figures(arms, ladder, baseline, limits) | {"highest_safe_concurrency": safe}
+    top = ladder.rungs[-1]
+    if first_bad < len(problems):
+        rung = ladder.rungs[first_bad]
+        concurrency = rung.traffic.concurrency
+        summary = f"at concurrency {concurrency}, {problems[first_bad]}"
+        if fault and top.tainted:
+            where = "" if rung is top else f"at concurrency {top.traffic.concurrency}, "
+            summary += f": {fault.message}" if rung is top else f"; {where}{fault.message}"
+        if (theirs := baseline.get(concurrency)) and (theirs.tainted or theirs.traffic.failed):
+            summary += "; the baseline failed there too"
+        summary += f"; the highest safe concurrency is {safe}" if safe else "; no concurrency is safe"
+        return Finding("fail", summary, figures, log_of(fault) if fault else "", concurrency=concurrency)
+    if reason := untested(total(rung.traffic.drafts for rung in ladder.rungs)):
+        return Finding("inconclusive", reason, figures)
+    peak = max(rung.peak for rung in ladder.rungs)
+    if peak == 0:
+        return Finding(
+            "inconclusive", f"{ladder.source} shows no memory in use; is the server on this device?", figures
+        )
+    cost = _cost(top, baseline.get(top.traffic.concurrency))
+    if cost is None and limits.max_over_baseline is not None:
+        return replace(no_baseline(arms.baseline), figures=figures)
+    summary = f"safe up to concurrency {safe}: peak {size(peak)} ({ladder.source})"
+    summary += "" if limits.max_peak is None else f", ceiling {size(limits.max_peak)}"
+    summary += "" if cost is None else f", {size(abs(cost))} {'over' if cost >= 0 else 'under'} the baseline"
+    return Finding("pass", summary, figures, warnings=tuple(_warnings(arms, ladder, limits)))
+
+
+def _cost(rung: Rung, baseline: Rung | None) -> int | None:
+    return None if baseline is None or baseline.tainted else rung.peak - baseline.peak
+
+
+def _problem(rung: Rung, baseline: Rung | None, limits: MemoryLimits) -> str | None:
+    failed = rung.traffic.failed
+    if rung.tainted:
+        return f"with {len(rung.traffic.replies) - len(failed)} of {rung.planned} requests done"
+    if failed:
+        return f"{len(failed)} of {rung.planned} requests failed ({failed[0].error})"
+    if limits.max_peak is not None and rung.peak > limits.max_peak:
+        return f"the peak of {size(rung.peak)} is over max_peak ({size(limits.max_peak)})"
+    cost = _cost(rung, baseline)
+    if limits.max_over_baseline is not None and cost is not None and cost > limits.max_over_baseline:
+        return f"speculation costs {size(cost)}, over max_over_baseline ({size(limits.max_over_baseline)})"
+    return None
+
+
+def _kv_tokens(arms: Arms[Ladder, Ladder]) -> list[int | None]:
+    return [
+        server.settings.kv_tokens if server and server.settings else None
+        for server in (arms.server, arms.baseline_server)
+    ]
+
+
+def _kv_loss(arms: Arms[Ladder, Ladder]) -> float | None:
+    ours, theirs = _kv_tokens(arms)
+    return round(1 - ours / theirs, 4) if ours is not None and theirs else None
+
+
+def _figures(arms: Arms[Ladder, Ladder], ladder: Ladder, baseline: dict[int, Rung], limits: MemoryLimits) -> Figures:
+    rungs, top = ladder.rungs, ladder.rungs[-1]
+    theirs = baseline.get(top.traffic.concurrency)
+    preemptions = [rung.traffic.preemptions for rung in rungs if rung.traffic.preemptions is not None]
+    return {
+        "source": ladder.source,
+        "peak_bytes": max(rung.peak for rung in rungs),
+        "idle_bytes": ladder.idle,
+        "baseline_peak_bytes": theirs.peak if theirs else None,
+        "over_baseline_bytes": _cost(top, theirs),
+        "max_peak_bytes": limits.max_peak,
+        "least_free_bytes": min(rung.least_free for rung in rungs),
+        "kv_tokens": _kv_tokens(arms)[0],
+        "baseline_kv_tokens": _kv_tokens(arms)[1],
+        "kv_loss": _kv_loss(arms),
+        "preemptions": sum(preemptions) if preemptions else None,
+        "ladder": [rung.traffic.concurrency for rung in rungs],
+        "ladder_reached": [reached(rung.traffic) for rung in rungs],
+        "ladder_peak_bytes": [rung.peak for rung in rungs],
+        "ladder_tokens_per_s": [round(rung.traffic.throughput, 1) for rung in rungs],
+        "ladder_done": [len(rung.traffic.replies) - len(rung.traffic.failed) for rung in rungs],
+        "ladder_planned": [rung.planned for rung in rungs],
+        "tainted_concurrency": top.traffic.concurrency if top.tainted else None,
+        **draft_figures(total(rung.traffic.drafts for rung in rungs if not rung.tainted)),
+    }
+
+
+def _warnings(arms: Arms[Ladder, Ladder], ladder: Ladder, limits: MemoryLimits) -> list[str]:
+    warnings = []
+    if not arms.baseline.finished:
+        warnings.append(no_baseline(arms.baseline).summary)
+    if (loss := _kv_loss(arms)) is not None and loss > limits.max_kv_loss:
+        ours, theirs = _kv_tokens(arms)
+        warnings.append(f"speculation costs {loss:.0%} of the KV capacity: {ours:,} tokens against {theirs:,}")
+    if preempting := next((rung.traffic for rung in ladder.rungs if rung.traffic.preemptions), None):
+        warnings.append(f"{preempting.preemptions} preemptions at concurrency {preempting.concurrency}")
+    top = ladder.rungs[-1].traffic
+    if reached(top) < limits.min_reached * top.concurrency:
+        warnings.append(f"the server ran at most {reached(top)} of {top.concurrency} requests at once")
+    if arms.speculative.strangers:
+        warnings.append(f"another process was on the GPU ({', '.join(arms.speculative.strangers)})")
+    return warnings

@@ -1,0 +1,88 @@
+"""Intervals. Tokens in one request are correlated, so the request is always the unit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+CONFIDENCE = 0.95
+_RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    def at_least(self, floor: float) -> Literal["pass", "fail", "inconclusive"]:
+        return "pass" if self.low >= floor else "fail" if self.high < floor else "inconclusive"
+
+    def within(self, low: float, high: float) -> "Estimate":
+        """With the interval cut to the values that are possible."""
+        return Estimate(self.value, min(max(self.low, low), self.value), max(min(self.high, high), self.value))
+
+    def shifted(self, by: float) -> "Estimate":
+        return Estimate(self.value + by, self.low + by, self.high + by)
+
+    @property
+    def interval(self) -> list[float]:
+        return [round(self.low, 4), round(self.high, 4)]
+
+    def __str__(self) -> str:
+        return f"{self.value:.2f} [{self.low:.2f}, {self.high:.2f}]"
+
+
+def student_t(degrees: int) -> float:
+    """The two-sided critical value at CONFIDENCE, by the Cornish-Fisher expansion where no closed form exists."""
+    p = (1 + CONFIDENCE) / 2
+    if degrees == 1:
+        return math.tan(math.pi * (p - 0.5))
+    if degrees == 2:
+        return (2 * p - 1) / math.sqrt(2 * p * (1 - p))
+    z = NormalDist().inv_cdf(p)
+    terms = (z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
+    return float(sum(term / degrees**power for power, term in enumerate(terms)))
+
+
+def ratio_of_sums(numerators: Sequence[float], denominators: Sequence[float]) -> Estimate:
+    """With a jackknife interval, which unlike a bootstrap does not come out too narrow on a few requests."""
+    pairs = np.array([(top, bottom) for top, bottom in zip(numerators, denominators, strict=True) if bottom > 0], float)
+    top, bottom = pairs.sum(axis=0)
+    value = float(top / bottom)
+    if len(pairs) < 2:
+        return Estimate(value, -math.inf, math.inf)
+    leaving_one_out = (top - pairs[:, 0]) / (bottom - pairs[:, 1])
+    margin = student_t(len(pairs) - 1) * math.sqrt((len(pairs) - 1) * leaving_one_out.var())
+    return Estimate(value, value - margin, value + margin)
+
+
+def rate_of_a_few(counts: Sequence[int], seconds: Sequence[float], few: int) -> Estimate:
+    """Tokens a second, and the range in which that falls for `few` requests drawn from these."""
+    picks = np.random.default_rng(0).integers(len(counts), size=(_RESAMPLES, few))
+    rates = np.asarray(counts)[picks].sum(axis=1) / np.asarray(seconds)[picks].sum(axis=1)
+    low, high = np.quantile(rates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return Estimate(sum(counts) / sum(seconds), float(low), float(high))
+
+
+def poisson_limit(expected: float, false_alarms: float) -> int:
+    """The smallest count that is exceeded with at most that probability."""
+    count, covered = 0, math.exp(-expected)
+    while covered < 1 - false_alarms:
+        count += 1
+        covered += math.exp(count * math.log(expected) - expected - math.lgamma(count + 1))
+    return count
+
+
+def loops(tokens: Sequence[int]) -> bool:
+    """Whether the last half of a text, at least, is one stretch repeated three times or more."""
+    if len(tokens) < 16:
+        return False
+    for period in range(1, len(tokens) // 3 + 1):
+        tail = tokens[-max(len(tokens) // 2, 3 * period) :]
+        if tail[period:] == tail[:-period]:
+            return True
+    return False

@@ -1,0 +1,84 @@
+"""The `specconform` command."""
+
+import argparse
+import importlib.metadata
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from specconform._base.errors import InputError, SpecconformError
+from specconform._base.folders import bundled
+from specconform._base.progress import Ticker
+from specconform._base.secrets import Redactor, ambient_secrets
+from specconform._base.wording import inert
+from specconform._plugin import OPTIONS
+
+_BAD_INPUT = 4  # as pytest has it
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("specconform", description="Gate an LLM server that uses speculative decoding.")
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("specconform"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        help="boot, probe and judge every case",
+        epilog="Anything else goes to pytest: -k, -m, -n, --junitxml, or a folder of your own tests.",
+        allow_abbrev=False,
+    )
+    for name, (metavar, text) in OPTIONS.items():
+        run.add_argument(f"--{name}", metavar=metavar, help=text)
+    plan = commands.add_parser("plan", help="show the cases, their command lines and the number of boots")
+    plan.add_argument("--matrix", metavar="FILE", help=OPTIONS["matrix"][1])
+    report = commands.add_parser("report", help="make one self-contained HTML file of a run, with Allure")
+    report.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
+    report.add_argument("--out", metavar="FILE", help="default: RUN/report.html")
+    report.add_argument("--history", metavar="FILE", help="a file that carries trends from one report to the next")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    if args.command == "run":
+        return _run(args, rest)
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        {"plan": _plan, "report": _report}[args.command](args)
+    except (SpecconformError, OSError) as error:
+        print(f"ERROR: {inert(Redactor(ambient_secrets()).text(str(error)))}", file=sys.stderr)
+        return _BAD_INPUT if isinstance(error, InputError) else 1
+    return 0
+
+
+def _run(args: argparse.Namespace, rest: list[str]) -> int:
+    import pytest
+
+    ours = [f"--spec-{name}={value}" for name in OPTIONS if (value := getattr(args, name)) is not None]
+    # The suites are not the user's project: its pytest configuration and conftest files have no say here.
+    isolated = ["-c", os.devnull, f"--rootdir={bundled()}", f"--confcutdir={bundled()}", "--import-mode=importlib"]
+    return pytest.main([str(bundled("suites")), *isolated, "-p", "no:cacheprovider", *ours, *rest])
+
+
+def _plan(args: argparse.Namespace) -> None:
+    from specconform._cli.plan import describe
+
+    print(describe(args.matrix))
+
+
+def _report(args: argparse.Namespace) -> None:
+    from specconform._report.html import build_html
+    from specconform._runner.folder import RunFolder
+
+    folder = RunFolder(Path(args.run))
+    folder.manifest()
+    verdict, ticker = folder.verdict(), Ticker(sys.stderr.write)
+    output = Path(args.out or folder.path / "report.html")
+    title = f"specconform: {verdict.verdict.upper() if verdict else 'NO VERDICT'}"
+    with ticker.ticking():
+        build_html(
+            folder.allure_results, output, title=title, history=args.history and Path(args.history), progress=ticker
+        )
+    print(output)

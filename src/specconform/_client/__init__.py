@@ -1,0 +1,1 @@
+"""HTTP: control requests, and timed load."""

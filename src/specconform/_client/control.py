@@ -1,0 +1,75 @@
+"""Untimed requests: health, settings, counters, tokenizing."""
+
+from collections import defaultdict
+from typing import Any
+
+import httpx
+
+Metrics = dict[str, list[tuple[dict[str, str], float]]]
+
+
+class ControlError(Exception):
+    """A control request got no usable answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def authorization(api_key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {api_key}"} if api_key else {}
+
+
+class Control:
+    def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
+        self._http = httpx.Client(
+            base_url=url,
+            headers=authorization(api_key),
+            timeout=timeout,
+            # Servers drop idle connections without notice, and a proxy from the environment cannot reach loopback.
+            limits=httpx.Limits(max_keepalive_connections=0),
+            trust_env=False,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def status(self, path: str) -> int | None:
+        try:
+            return self._http.get(path, timeout=5).status_code
+        except httpx.HTTPError:
+            return None
+
+    def text(self, path: str) -> str:
+        return self._request(path, None).text
+
+    def json(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        """GET, or POST if there is a body."""
+        response = self._request(path, body)
+        try:
+            return response.json()
+        except ValueError as error:
+            raise ControlError(f"{path} did not answer in JSON: {response.text[:200]!r}") from error
+
+    def _request(self, path: str, body: dict[str, Any] | None) -> httpx.Response:
+        try:
+            response = self._http.request("GET" if body is None else "POST", path, json=body)
+        except httpx.HTTPError as error:
+            raise ControlError(f"{path} got no answer: {error or type(error).__name__}") from error
+        if response.status_code != httpx.codes.OK:
+            raise ControlError(f"{path} answered {response.status_code}: {response.text[:300]}", response.status_code)
+        return response
+
+
+def parse_metrics(text: str, names: tuple[str, ...]) -> Metrics:
+    """The labels and value of each sample of these Prometheus metrics. One that is absent has no entry."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    # Most of a page is histograms, and the parser is slow.
+    wanted = "\n".join(line for line in text.splitlines() if line.startswith(names))
+    found: Metrics = defaultdict(list)
+    for family in text_string_to_metric_families(wanted):
+        for sample in family.samples:
+            if sample.name in names:
+                found[sample.name].append((sample.labels, sample.value))
+    return dict(found)

@@ -1,0 +1,178 @@
+"""SGLang 0.5.17 to 1.0.1."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from specconform._client.control import ControlError, parse_metrics
+from specconform._client.events import Event
+from specconform._client.load import Request
+from specconform._engines import wire
+from specconform._engines.recipe import Recipe, Refusal, Speculation
+from specconform._engines.wire import Completion, Counters, Generation, Wire
+from specconform._evidence.run import Settings
+from specconform._evidence.traffic import Drafts
+
+_RETRACTIONS = "sglang:num_retracted_requests_total"
+_TOP_LOGPROBS = 20
+# Only these are kept: some versions list their API keys on the same page.
+_SETTINGS_SHOWN = (
+    "attention_backend",
+    "chunked_prefill_size",
+    "disable_overlap_schedule",
+    "disable_radix_cache",
+    "enable_mixed_chunk",
+    "kv_cache_dtype",
+    "mem_fraction_static",
+    "page_size",
+)
+
+
+class SglangWire(Wire):
+    def settings(self, log: str) -> Settings:
+        info = self.control.json("/server_info")
+        state = info["internal_states"][0]
+        return Settings(
+            version=info["version"],
+            context=info["context_length"] or self.control.json("/v1/models")["data"][0]["max_model_len"],
+            max_sequences=state["effective_max_running_requests_per_dp"] * len(info["internal_states"]),
+            kv_tokens=info["max_total_num_tokens"],
+            other={key: str(info[key]) for key in _SETTINGS_SHOWN if key in info},
+        )
+
+    def encode_text(self, text: str) -> list[int]:
+        return list(self.control.json("/tokenize", {"prompt": text})["tokens"])
+
+    def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]:
+        chat = {"messages": list(messages)} | ({"tools": list(tools)} if tools else {})
+        return list(self.control.json("/tokenize", chat)["tokens"])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.control.json("/detokenize", {"tokens": list(tokens), "skip_special_tokens": False})["text"])
+
+    def request(self, generation: Generation) -> Request:
+        body: dict[str, Any] = {
+            "input_ids": generation.prompt,
+            "stream": generation.stream,
+            "sampling_params": {
+                "max_new_tokens": generation.max_tokens,
+                "ignore_eos": generation.ignore_eos,
+                "temperature": 0,
+                "repetition_penalty": 1,
+                "presence_penalty": 0,
+                "frequency_penalty": 0,
+            },
+        }
+        if generation.logprobs or generation.score_last:
+            body |= {"return_logprob": True, "top_logprobs_num": _TOP_LOGPROBS}
+        if generation.score_last:
+            # The first position asked for comes back empty.
+            body["logprob_start_len"] = len(generation.prompt) - generation.score_last - 1
+        return Request("/generate", body, generation.stream)
+
+    def completion(self, generation: Generation, events: list[Event]) -> Completion:
+        last = events[-1][1]
+        meta = last["meta_info"]
+        finish = wire.finish_of((meta.get("finish_reason") or {}).get("type"), {"stop": "stop", "length": "length"})
+        listed = []
+        if count := generation.score_last:
+            pairs = zip(meta["input_top_logprobs"][-count:], meta["input_token_logprobs"][-count:], strict=True)
+            listed = [[*best, own] for best, own in pairs]
+        elif generation.logprobs:
+            listed = meta["output_top_logprobs"]
+        return Completion(
+            tokens=tuple(last["output_ids"]),
+            count=meta["completion_tokens"],
+            finish=finish,
+            first_token=next((stamp for stamp, message in events if message["output_ids"]), None),
+            drafts=_drafts(meta),
+            tops=tuple({token: wire.logprob(value) for value, token, *_ in entries} for entries in listed),
+        )
+
+    def counters(self) -> Counters:
+        try:
+            metrics = parse_metrics(self.control.text("/metrics"), (_RETRACTIONS,))
+        except ControlError as error:
+            if error.status != 404:
+                raise
+            return Counters()  # an attached server without --enable-metrics
+        # The series appears with the first retraction.
+        return Counters(preemptions=wire.summed(metrics, _RETRACTIONS) or 0)
+
+
+def _drafts(meta: dict[str, Any]) -> Drafts | None:
+    """From the reply's own counts: the engine's gauges lag, and its accept length counts the first token too."""
+    if not meta.get("spec_verify_ct"):
+        return Drafts()
+    if "spec_num_correct_drafts" not in meta:
+        return None
+    histogram = meta.get("spec_correct_drafts_histogram") or []
+    return Drafts(
+        steps=meta["spec_verify_ct"],
+        proposed=meta["spec_num_proposed_drafts"],
+        accepted=meta["spec_num_correct_drafts"],
+        per_position=tuple(sum(histogram[position:]) for position in range(1, len(histogram))),
+    )
+
+
+class SglangRecipe(Recipe):
+    title = "SGLang"
+    wire = SglangWire
+    methods: ClassVar = {
+        "eagle": "EAGLE",
+        "eagle3": "EAGLE3",
+        "mtp": "NEXTN",
+        "dflash": "DFLASH",
+        "dspark": "DSPARK",
+        "draft": "STANDALONE",
+        "ngram": "NGRAM",
+    }
+    compile_caches = ("SGLANG_CACHE_DIR", "SGLANG_JIT_CACHE_DIR", "SGLANG_DG_CACHE_DIR", "SGLANG_CUTE_AOT_CACHE_DIR")
+    unsafe_variables = ("SGLANG_SIMULATE_ACC_",)
+    image_command = ("python3", "-m", "sglang.launch_server")
+    tested_versions = ((0, 5, 17), (1, 0, 1))
+
+    def check(self) -> None:
+        super().check()
+        if not self.deployment.speculation and self.given("--speculative-algorithm"):
+            raise Refusal("the baseline would speculate too; move these flags to a draft", "", "args")
+
+    def environment(self) -> dict[str, str]:
+        # Otherwise each health poll generates a token, and the server is warm before its first request.
+        return {"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"} | super().environment()
+
+    def flags(self, host: str, port: str) -> list[str]:
+        deployment = self.deployment
+        options: list[tuple[str, object]] = [
+            ("--model-path", deployment.model.source),
+            ("--host", host),
+            ("--port", port),
+            ("--enable-metrics", True),
+            ("--device", "cpu" if deployment.device == "cpu" else None),
+            ("--revision", deployment.model.revision),
+            ("--context-length", deployment.context),
+            ("--max-running-requests", deployment.max_sequences),
+            (
+                "--tp-size --tensor-parallel-size --tp",
+                deployment.tensor_parallel if deployment.tensor_parallel > 1 else None,
+            ),
+            ("--mem-fraction-static", deployment.memory_share),
+        ]
+        if deployment.speculation:
+            options += [(f"--speculative-{name}", value) for name, value in self._speculative(deployment.speculation)]
+        return [*self.options(options), *deployment.args]
+
+    def _speculative(self, speculation: Speculation) -> list[tuple[str, object]]:
+        k, drafter = speculation.k, speculation.drafter
+        # Left unset, these become a tree for some models, and k would mean nothing.
+        chain: list[tuple[str, object]] = [("num-steps", k), ("eagle-topk", 1), ("num-draft-tokens", k + 1)]
+        sizes: dict[str, list[tuple[str, object]]] = {
+            "dflash": [("num-draft-tokens", k + 1)],
+            "dspark": [("dspark-block-size", k)],
+            "ngram": [("num-draft-tokens", k + 1), ("ngram-max-bfs-breadth", 1)],
+        }
+        return [
+            ("algorithm", self.methods[speculation.method]),
+            ("draft-model-path", drafter and drafter.source),
+            ("draft-model-revision", drafter and drafter.revision),
+            *sizes.get(speculation.method, chain),
+        ]

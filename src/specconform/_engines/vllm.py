@@ -1,0 +1,170 @@
+"""vLLM 0.23 to 0.35."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from specconform._client.control import parse_metrics
+from specconform._client.events import Event
+from specconform._client.load import Request
+from specconform._engines import wire
+from specconform._engines.recipe import Recipe, Refusal, Speculation
+from specconform._engines.wire import Completion, Counters, Generation, Top, Wire
+from specconform._evidence.run import Settings
+
+_DRAFT_COUNTERS = wire.draft_counters("vllm")
+_PREEMPTIONS = "vllm:num_preemptions_total"
+_CACHE_INFO = "vllm:cache_config_info"
+_SPECULATIVE = ("--speculative-config", "-sc")
+_FIRST_WITH_DSPARK = (0, 25)
+_TOP_LOGPROBS = 20
+# The scored token is always listed too, and each entry is sent for the whole prompt.
+_TOP_PROMPT_LOGPROBS = 4
+
+
+class VllmWire(Wire):
+    def settings(self, log: str) -> Settings:
+        samples = parse_metrics(self.control.text("/metrics"), (_CACHE_INFO,)).get(_CACHE_INFO)
+        cache = samples[0][0] if samples else {}
+        other: dict[str, str] = {
+            key: cache[key]
+            for key in ("block_size", "cache_dtype", "enable_prefix_caching", "gpu_memory_utilization")
+            if key in cache
+        }
+        # Speculation changes both of these by itself, and only the log says so.
+        if scheduling := re.search(r"Asynchronous scheduling is (\w+)", log):
+            other["async_scheduling"] = scheduling[1]
+        if log:
+            other["model_runner"] = "V2" if "Using V2 Model Runner" in log else "V1"
+        return Settings(
+            version=self.control.json("/version")["version"],
+            context=self.control.json("/v1/models")["data"][0]["max_model_len"],
+            kv_tokens=_kv_tokens(cache, log),
+            other=other,
+        )
+
+    def encode_text(self, text: str) -> list[int]:
+        return list(self.control.json("/tokenize", {"prompt": text})["tokens"])
+
+    def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]:
+        chat = {"messages": list(messages)} | ({"tools": list(tools)} if tools else {})
+        return list(self.control.json("/tokenize", chat)["tokens"])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.control.json("/detokenize", {"tokens": list(tokens)})["prompt"])
+
+    def request(self, generation: Generation) -> Request:
+        body: dict[str, Any] = {
+            "prompt": generation.prompt,
+            "max_tokens": generation.max_tokens,
+            "stream": generation.stream,
+            "ignore_eos": generation.ignore_eos,
+            "return_token_ids": True,
+            "temperature": 0,
+            "repetition_penalty": 1,
+            "presence_penalty": 0,
+            "frequency_penalty": 0,
+        }
+        if generation.stream:
+            body["stream_options"] = {"include_usage": True}
+        if generation.logprobs:
+            body |= {"logprobs": _TOP_LOGPROBS, "return_tokens_as_token_ids": True}
+        if generation.score_last:
+            body["prompt_logprobs"] = _TOP_PROMPT_LOGPROBS
+        return Request("/v1/completions", body, generation.stream)
+
+    def completion(self, generation: Generation, events: list[Event]) -> Completion:
+        choices = [(stamp, message["choices"][0]) for stamp, message in events if message["choices"]]
+        last = choices[-1][1]
+        finish = wire.finish_of(last.get("finish_reason"), {"stop": "stop", "length": "length"})
+        tops: list[Top] = []
+        if generation.score_last:
+            for listed in last["prompt_logprobs"][-generation.score_last :]:
+                tops.append({int(token): wire.logprob(entry["logprob"]) for token, entry in listed.items()})
+        elif generation.logprobs:
+            for listed in last["logprobs"]["top_logprobs"]:
+                tops.append(
+                    {int(name.removeprefix("token_id:")): wire.logprob(value) for name, value in listed.items()}
+                )
+        return Completion(
+            tokens=tuple(token for _, choice in choices for token in choice["token_ids"] or ()),
+            count=events[-1][1]["usage"]["completion_tokens"],
+            finish=finish,
+            first_token=next((stamp for stamp, choice in choices if choice["token_ids"]), None),
+            tops=tuple(tops),
+        )
+
+    def counters(self) -> Counters:
+        metrics = parse_metrics(self.control.text("/metrics"), (*_DRAFT_COUNTERS, _PREEMPTIONS))
+        return Counters(wire.drafts_in(metrics, _DRAFT_COUNTERS), wire.summed(metrics, _PREEMPTIONS))
+
+
+def _kv_tokens(cache: dict[str, str], log: str) -> int | None:
+    if cache.get("kv_cache_size_tokens", "").isdigit():
+        return int(cache["kv_cache_size_tokens"])
+    if logged := re.search(r"KV cache size: ([\d,]+) tokens", log):
+        return int(logged[1].replace(",", ""))
+    blocks, block_size = cache.get("num_gpu_blocks", ""), cache.get("block_size", "")
+    return int(blocks) * int(block_size) if blocks.isdigit() and block_size.isdigit() else None
+
+
+class VllmRecipe(Recipe):
+    title = "vLLM"
+    wire = VllmWire
+    methods: ClassVar = {
+        "eagle": "eagle",
+        "eagle3": "eagle3",
+        "mtp": "mtp",
+        "dflash": "dflash",
+        "dspark": "dspark",
+        "draft": "draft_model",
+        "ngram": "ngram",
+        "suffix": "suffix",
+    }
+    api_key_variable = "VLLM_API_KEY"
+    compile_caches = ("VLLM_CACHE_ROOT", "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR")
+    tested_versions = ((0, 23), (0, 35))
+
+    def check(self) -> None:
+        super().check()
+        if self.given("--disable-log-stats"):
+            raise Refusal("leave out --disable-log-stats: it turns off the counters of drafted tokens", "", "args")
+        if not (speculation := self.deployment.speculation):
+            if self.given(*_SPECULATIVE, "--spec-method", "--spec-model", "--spec-tokens"):
+                raise Refusal("the baseline would speculate too; move these flags to a draft", "", "args")
+            return
+        version = self.image_version()
+        if speculation.method == "dspark" and version and self.tested_versions[0] <= version < _FIRST_WITH_DSPARK:
+            raise Refusal(f"vLLM {'.'.join(map(str, version))} has no method dspark", "drafts", "method")
+        self._speculative_config(speculation)
+
+    def flags(self, host: str, port: str) -> list[str]:
+        deployment = self.deployment
+        options = self.options(
+            [
+                ("--host", host),
+                ("--port", port),
+                ("--revision", deployment.model.revision),
+                ("--max-model-len", deployment.context),
+                ("--max-num-seqs", deployment.max_sequences),
+                ("--tensor-parallel-size -tp", deployment.tensor_parallel if deployment.tensor_parallel > 1 else None),
+                ("--gpu-memory-utilization", deployment.memory_share),
+            ]
+        )
+        if deployment.speculation:
+            options += [_SPECULATIVE[0], json.dumps(self._speculative_config(deployment.speculation))]
+        return [str(deployment.model.source), *options, *self.args_without(*_SPECULATIVE)]
+
+    def _speculative_config(self, speculation: Speculation) -> dict[str, Any]:
+        """Ours, with the keys of a --speculative-config in the draft's `args` added."""
+        config: dict[str, Any] = {"method": self.methods[speculation.method], "num_speculative_tokens": speculation.k}
+        if drafter := speculation.drafter:
+            config |= {"model": str(drafter.source)} | ({"revision": drafter.revision} if drafter.revision else {})
+        try:
+            extra = dict(json.loads(self.value_given(*_SPECULATIVE) or "{}"))
+        except (ValueError, TypeError) as error:
+            raise Refusal(f"{_SPECULATIVE[0]} is not followed by a JSON object: {error}", "drafts", "args") from error
+        if extra.get("num_speculative_tokens", speculation.k) != speculation.k:
+            raise Refusal("num_speculative_tokens differs from k; leave it out", "drafts", "args")
+        return config | extra

@@ -1,0 +1,115 @@
+"""How an engine is spoken to."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from specconform._client.control import Control, Metrics
+from specconform._client.events import BadReply, Event
+from specconform._client.load import Request
+from specconform._evidence.run import Settings
+from specconform._evidence.traffic import Drafts
+
+Top = dict[int, float]  # logprobs by token
+Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Generation:
+    """A greedy request with neutral penalties, in token ids."""
+
+    prompt_id: str
+    prompt: tuple[int, ...]
+    max_tokens: int
+    stream: bool = False
+    ignore_eos: bool = False
+    logprobs: bool = False
+    score_last: int = 0  # ask for the logprobs of this many final prompt tokens, in place of the output's
+    recompute: bool = False  # bypass the prefix cache; for engines without teacher forcing
+    force: int | None = None  # make this token come out; likewise
+
+
+@dataclass(frozen=True)
+class Completion:
+    tokens: tuple[int, ...]
+    count: int
+    finish: Finish
+    first_token: float | None  # the stamp of the first message with a token
+    drafts: Drafts | None = None
+    tops: tuple[Top, ...] = ()
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Totals since boot. None where the engine does not count."""
+
+    drafts: Drafts | None = None
+    preemptions: int | None = None
+
+
+class Wire(ABC):
+    health_path: ClassVar[str] = "/health"
+    keep_alive: ClassVar[bool] = True
+    teacher_forcing: ClassVar[bool] = True
+
+    def __init__(self, control: Control, k: int) -> None:
+        self.control = control
+        self.k = k
+
+    @abstractmethod
+    def settings(self, log: str) -> Settings: ...
+
+    @abstractmethod
+    def encode_text(self, text: str) -> list[int]: ...
+
+    @abstractmethod
+    def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]: ...
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def request(self, generation: Generation) -> Request: ...
+
+    @abstractmethod
+    def completion(self, generation: Generation, events: list[Event]) -> Completion:
+        """Raises BadReply, or the error of a missing field, for a reply that is not whole."""
+
+    @abstractmethod
+    def counters(self) -> Counters: ...
+
+
+def finish_of(reason: object, known: dict[str, Finish]) -> Finish:
+    if not isinstance(reason, str) or reason not in known:
+        raise BadReply(
+            "the reply ended without a finish reason" if reason is None else f"the reply ended with {reason!r}"
+        )
+    return known[reason]
+
+
+def logprob(value: float | None) -> float:
+    """JSON has no NaN, so engines send null."""
+    return float("nan") if value is None else float(value)
+
+
+def summed(metrics: Metrics, name: str) -> int | None:
+    return round(sum(value for _, value in metrics[name])) if name in metrics else None
+
+
+def draft_counters(prefix: str) -> tuple[str, ...]:
+    """Steps, proposed, accepted and accepted by position, under the names that two of the engines share."""
+    counted = ("drafts", "draft_tokens", "accepted_tokens", "accepted_tokens_per_pos")
+    return tuple(f"{prefix}:spec_decode_num_{name}_total" for name in counted)
+
+
+def drafts_in(metrics: Metrics, names: tuple[str, ...]) -> Drafts | None:
+    steps, proposed, accepted = (summed(metrics, name) for name in names[:3])
+    if steps is None or proposed is None or accepted is None:
+        return None
+    by_position: Counter[int] = Counter()
+    for labels, value in metrics.get(names[3], []):
+        by_position[int(labels["position"])] += round(value)
+    per_position = tuple(by_position[position] for position in range(len(by_position)))
+    return Drafts(steps=steps, proposed=proposed, accepted=accepted, per_position=per_position)

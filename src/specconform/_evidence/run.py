@@ -1,0 +1,107 @@
+"""What a run stores about itself, its servers and the fate of each probe."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from specconform._evidence.traffic import Stored
+
+FORMAT = 1
+
+E = TypeVar("E", bound=Stored)
+B = TypeVar("B", bound=Stored)
+
+
+class Gpu(Stored):
+    index: int
+    uuid: str
+    name: str
+    memory: int | None = None  # None where the GPU shares the host's memory
+
+
+class Hardware(Stored):
+    cpu: str
+    cores: int
+    memory: int
+    gpus: tuple[Gpu, ...] = ()
+    driver: str | None = None
+
+
+class Manifest(Stored):
+    format: int = FORMAT
+    specconform: str
+    started: str
+    matrix_path: str
+    matrix: dict[str, Any]
+    hardware: Hardware
+
+
+class Selected(Stored):
+    """One test that the run set out to judge."""
+
+    case: str
+    check: str
+    workload: str | None = None
+    concurrency: int | None = None
+
+
+class PromptSet(Stored):
+    label: str
+    model_written: bool
+    digest: str
+
+
+class Settings(Stored):
+    """What a running server says of itself."""
+
+    version: str
+    context: int
+    max_sequences: int | None = None
+    kv_tokens: int | None = None
+    other: dict[str, str] = Field(default_factory=dict)
+
+
+class Boot(Stored):
+    command: tuple[str, ...]
+    env: dict[str, str]
+    log: str  # relative to the run folder
+    gpus: tuple[str, ...] = ()
+    image: str | None = None  # with its digest
+    seconds: float | None = None  # None if it never became ready
+
+
+class ServerRecord(Stored):
+    id: str
+    fingerprint: str = ""  # of its program, image and local weights
+    boots: tuple[Boot, ...] = ()
+    settings: Settings | None = None
+    baseline: str | None = None  # the id of the server that this one is compared with
+    prompt_sets: dict[str, PromptSet] = Field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class Fault(Stored):
+    """Why a probe ended early. Only `error` is the run's own fault."""
+
+    kind: Literal["boot", "crash", "stall", "watchdog", "request", "unsupported", "error"]
+    message: str
+    log_tail: str = ""
+
+
+class Recording(Stored, Generic[E]):
+    evidence: E | None = None
+    fault: Fault | None = None
+    finished: bool = False
+    strangers: tuple[str, ...] = ()  # other processes on the GPU meanwhile
+
+
+@dataclass(frozen=True)
+class Arms(Generic[E, B]):
+    """All that a check sees: one probe on the speculative server and on its baseline."""
+
+    speculative: Recording[E]
+    baseline: Recording[B]
+    server: ServerRecord
+    baseline_server: ServerRecord | None = None
+    second_boot: Recording[E] | None = None

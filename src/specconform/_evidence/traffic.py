@@ -1,0 +1,83 @@
+"""Requests as they went."""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
+
+
+class Drafts(Stored):
+    """Speculation as counts. `accepted` leaves out the token that the target itself supplies each step."""
+
+    steps: int = 0
+    proposed: int = 0
+    accepted: int = 0
+    per_position: tuple[int, ...] = ()  # entry i: the steps that accepted more than i tokens
+    steps_estimated: bool = False
+
+    def __add__(self, other: "Drafts") -> "Drafts":
+        return self._combined(other, 1)
+
+    def __sub__(self, other: "Drafts") -> "Drafts":
+        return self._combined(other, -1)
+
+    def _combined(self, other: "Drafts", sign: int) -> "Drafts":
+        return Drafts(
+            steps=self.steps + sign * other.steps,
+            proposed=self.proposed + sign * other.proposed,
+            accepted=self.accepted + sign * other.accepted,
+            per_position=tuple(
+                a + sign * b for a, b in zip_longest(self.per_position, other.per_position, fillvalue=0)
+            ),
+            steps_estimated=self.steps_estimated or other.steps_estimated,
+        )
+
+
+def total(counts: Iterable[Drafts | None]) -> Drafts | None:
+    """The sum, or None if any part is unknown: a missing counter is never a zero."""
+    summed = Drafts()
+    for part in counts:
+        if part is None:
+            return None
+        summed += part
+    return summed
+
+
+class Reply(Stored):
+    prompt_id: str
+    prompt_tokens: int
+    max_tokens: int
+    tokens: tuple[int, ...] = ()  # kept for unstreamed requests only: a stream can lose ids
+    count: int = 0
+    finish: Literal["stop", "length"] | None = None
+    error: str | None = None
+    started: float = 0  # seconds since the server was launched
+    first_token: float | None = None  # seconds since `started`; streamed requests only
+    seconds: float = 0
+    drafts: Drafts | None = None
+
+
+class Traffic(Stored):
+    """Requests sent together, and what was drafted while they ran."""
+
+    concurrency: int
+    replies: tuple[Reply, ...]
+    drafts: Drafts | None = None
+    preemptions: int | None = None
+
+    @property
+    def failed(self) -> list[Reply]:
+        return [reply for reply in self.replies if reply.error]
+
+    @property
+    def throughput(self) -> float:
+        """Output tokens of finished requests, per second of wall time."""
+        if not self.replies:
+            return 0
+        span = max(reply.started + reply.seconds for reply in self.replies) - min(r.started for r in self.replies)
+        return sum(reply.count for reply in self.replies if not reply.error) / max(span, 1e-9)

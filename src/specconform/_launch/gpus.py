@@ -1,0 +1,68 @@
+"""NVIDIA GPUs, through NVML."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from specconform._base.errors import SetupError
+from specconform._evidence.run import Gpu
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    used: int | None  # None on a machine with unified memory
+    free: int | None
+    processes: dict[int, int | None]  # bytes by pid, where the driver tells
+
+
+def _nvml() -> Any:
+    import pynvml
+
+    return pynvml
+
+
+def visible_gpus() -> list[Gpu]:
+    """The GPUs that this run may use. Raises SetupError, with the reason, if there is none."""
+    nvml = _nvml()
+    try:
+        nvml.nvmlInit()
+        handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
+        gpus = []
+        for index, handle in enumerate(handles):
+            memory = _memory(handle)
+            uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
+            gpus.append(Gpu(index=index, uuid=uuid, name=name, memory=memory and memory.total))
+    except nvml.NVMLError as error:
+        raise SetupError(f"no GPU: the NVIDIA driver did not answer ({error}); check that nvidia-smi works") from error
+    if not gpus:
+        raise SetupError("no GPU: the NVIDIA driver lists none")
+    if (allowed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return gpus
+    names = [name.strip() for name in allowed.split(",") if name.strip()]
+    chosen = [gpu for gpu in gpus if str(gpu.index) in names or gpu.uuid.startswith(tuple(names))]
+    if not chosen:
+        raise SetupError(f"no GPU: CUDA_VISIBLE_DEVICES={allowed!r} hides all {len(gpus)}")
+    return chosen
+
+
+def driver_version() -> str:
+    return str(_nvml().nvmlSystemGetDriverVersion())
+
+
+def read(gpu: Gpu) -> GpuReading:
+    nvml = _nvml()
+    handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+    processes = {}
+    with contextlib.suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_NoPermission):
+        processes = {entry.pid: entry.usedGpuMemory for entry in nvml.nvmlDeviceGetComputeRunningProcesses(handle)}
+    memory = _memory(handle)
+    return GpuReading(memory and memory.used, memory and memory.free, processes)
+
+
+def _memory(handle: Any) -> Any:
+    nvml = _nvml()
+    try:
+        return nvml.nvmlDeviceGetMemoryInfo(handle)
+    except nvml.NVMLError_NotSupported:
+        return None

@@ -1,0 +1,134 @@
+"""Reads a server's memory use while it runs, and kills it before it takes the machine down."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from specconform._base.errors import SetupError
+from specconform._base.wording import size
+from specconform._evidence.run import Gpu
+from specconform._launch import gpus
+from specconform._launch.server import Server
+from specconform._matrix.schema import Watchdog
+
+_SAMPLE_SECONDS = 0.05
+# Listing a process tree walks all of /proc.
+_PID_REFRESH_SECONDS = 1.0
+_RELEASE_SECONDS = 60
+_RELEASE_SLACK = 2**28
+
+
+@dataclass(frozen=True)
+class Reading:
+    time: float
+    used: int
+    free: int
+
+
+class Meter:
+    """Made before the server starts, so that it knows what was in use already."""
+
+    def __init__(self, cards: Sequence[Gpu]) -> None:
+        self._cards = cards
+        self._unified = any(card.memory is None for card in cards)
+        self._host_before = psutil.virtual_memory().available
+        self._before = [gpus.read(card) for card in cards]
+        self.source = "process tree" if not cards else "MemAvailable" if self._unified else "NVML"
+
+    def measure(self, pids: set[int]) -> tuple[Reading, set[int]]:
+        """Memory in use and free, and the processes on our GPUs that are not ours."""
+        now, host_free = time.perf_counter(), psutil.virtual_memory().available
+        if not self._cards:
+            return Reading(now, _resident(pids), host_free), set()
+        cards = [gpus.read(card) for card in self._cards]
+        present = {pid for card in cards for pid in card.processes}
+        # Seen from inside a container, the driver's pids are not ours: then only the earlier ones are known strangers.
+        strangers = present - pids if present & pids else present & {pid for c in self._before for pid in c.processes}
+        if self._unified:
+            return Reading(now, max(0, self._host_before - host_free), host_free), strangers
+        ours = sum(used or 0 for card in cards for pid, used in card.processes.items() if pid in pids)
+        return Reading(now, ours or self._growth(cards), min(card.free or 0 for card in cards)), strangers
+
+    def _growth(self, cards: list[gpus.GpuReading]) -> int:
+        return max(0, sum((now.used or 0) - (then.used or 0) for now, then in zip(cards, self._before, strict=True)))
+
+    def below(self, floors: Watchdog, reading: Reading) -> str | None:
+        if self._cards and reading.free < floors.min_free_gpu:
+            return (
+                f"free GPU memory was {size(reading.free)}, under watchdog.min_free_gpu ({size(floors.min_free_gpu)})"
+            )
+        if (free := psutil.virtual_memory().available) < floors.min_free_host:
+            return f"free host memory was {size(free)}, under watchdog.min_free_host ({size(floors.min_free_host)})"
+        return None
+
+    def require_room(self, floors: Watchdog) -> None:
+        if shortage := self.below(floors, self.measure(set())[0]):
+            raise SetupError(f"before the server started, {shortage}")
+
+    def wait_for_release(self) -> None:
+        """The driver frees a dead server's memory late, and the next one sizes its cache by what is free."""
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        while self._growth([gpus.read(card) for card in self._cards]) > _RELEASE_SLACK and time.monotonic() < deadline:
+            time.sleep(0.2)
+
+
+def _resident(pids: set[int]) -> int:
+    used = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            used += psutil.Process(pid).memory_info().rss
+    return used
+
+
+class Watch:
+    """Samples in a thread from launch to stop. `tripped` says why the watchdog killed the server, if it did."""
+
+    def __init__(self, server: Server, meter: Meter, floors: Watchdog) -> None:
+        self.source = meter.source
+        self.readings: list[Reading] = []
+        self.tripped: str | None = None
+        self.broken: str | None = None
+        self._server, self._meter, self._floors = server, meter, floors
+        self._strangers: dict[int, float] = {}
+        self._pids: set[int] = set()
+        self._pids_time = 0.0
+        self._sampling = threading.Lock()
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def since(self, start: float) -> list[Reading]:
+        """The readings from then until now; at least one."""
+        self._sample()
+        return [reading for reading in self.readings if reading.time >= start]
+
+    def strangers_since(self, start: float) -> tuple[str, ...]:
+        return tuple(f"pid {pid}" for pid, seen in sorted(self._strangers.copy().items()) if seen >= start)
+
+    def _run(self) -> None:
+        try:
+            while not self._done.wait(_SAMPLE_SECONDS):
+                self._sample()
+        except Exception as error:  # such as a GPU that fell off the bus
+            self.broken = f"memory could not be read: {error}"
+
+    def _sample(self) -> None:
+        with self._sampling:
+            if not self._pids or time.perf_counter() - self._pids_time > _PID_REFRESH_SECONDS:
+                self._pids, self._pids_time = self._server.pids(), time.perf_counter()
+            reading, strangers = self._meter.measure(self._pids)
+            self.readings.append(reading)
+            if strangers - self._strangers.keys():
+                strangers -= self._server.pids()  # it may be a worker that has just started
+            self._strangers |= dict.fromkeys(strangers, reading.time)
+            if self.tripped is None and (shortage := self._meter.below(self._floors, reading)):
+                self.tripped = shortage
+                self._server.kill()

@@ -1,0 +1,1 @@
+"""The matrix file: what to boot, with which prompts, against which limits."""

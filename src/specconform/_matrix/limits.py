@@ -1,0 +1,100 @@
+"""The `[checks.*]` tables."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from specconform._matrix.values import Count, Counts, Lower, Name, Share, Size, Table, lower_keys
+
+T = TypeVar("T")
+
+EVERY_WORKLOAD = "*"
+
+
+def _by_workload(value: Any) -> Any:
+    return lower_keys(value) if isinstance(value, dict) else {EVERY_WORKLOAD: value}
+
+
+def _check_length(value: float) -> float:
+    if value < 1:
+        raise ValueError(f"an accept length is at least 1; is {value:g} meant as min_rate?")
+    return value
+
+
+PerWorkload = Annotated[dict[str, T], BeforeValidator(_by_workload)]
+
+
+def for_workload(limit: dict[str, float], workload: str) -> float | None:
+    return limit.get(workload, limit.get(EVERY_WORKLOAD))
+
+
+class Limits(Table):
+    level: Annotated[Literal["gate", "warn", "off"], Lower] = "gate"
+
+    @property
+    def set_by_user(self) -> bool:
+        return bool(self.model_fields_set - {"level"})
+
+
+class IdentityLimits(Limits):
+    mode: Annotated[Literal["noise", "exact"], Lower] = "noise"
+    max_tolerance: Annotated[float, Field(gt=0)] = 1.0
+    concurrency: Annotated[int, Field(ge=1, le=4096)] | None = None
+
+
+class ColdStartLimits(Limits):
+    min_ratio: Share = 0.5
+    max_ttft_delay_ms: Annotated[float, Field(ge=0)] = 500
+    workload: Name | None = None
+    output_tokens: Count | None = None
+
+
+class AcceptanceLimits(Limits):
+    min_length: PerWorkload[Annotated[float, AfterValidator(_check_length)]] = Field(default_factory=dict)
+    min_rate: PerWorkload[Share] = Field(default_factory=dict)
+
+
+class MemoryLimits(Limits):
+    max_peak: Size | None = None
+    max_over_baseline: Size | None = None
+    max_kv_loss: Share = 0.3
+    min_reached: Share = 0.9
+    concurrency: Counts | None = None
+    workload: Name | None = None
+    requests: Count | None = None
+    output_tokens: Count | None = None
+
+
+class Checks(Table):
+    identity: IdentityLimits = Field(default_factory=IdentityLimits)
+    cold_start: ColdStartLimits = Field(default_factory=ColdStartLimits)
+    acceptance: AcceptanceLimits = Field(default_factory=AcceptanceLimits)
+    memory: MemoryLimits = Field(default_factory=MemoryLimits)
+
+    def of(self, check: str) -> Limits:
+        limits: Limits = getattr(self, check)
+        return limits
+
+    def overlaid(self, other: "Checks") -> "Checks":
+        """These limits, with each one that `other` sets taken from there."""
+        merged = self.model_dump(exclude_unset=True)
+        for check, limits in other.model_dump(exclude_unset=True).items():
+            for key, value in limits.items():
+                earlier = merged.setdefault(check, {}).get(key)
+                by_name = isinstance(earlier, dict) and EVERY_WORKLOAD not in value
+                merged[check][key] = earlier | value if by_name else value
+        return Checks.model_validate(merged)
+
+    def workloads_named(self) -> dict[str, tuple[str, ...]]:
+        """Each workload that a limit names, with the keys that lead to it."""
+        named: dict[str, tuple[str, ...]] = {}
+        for check, limits in self.model_dump(exclude_unset=True, exclude_none=True).items():
+            for key, value in limits.items():
+                if key == "workload":
+                    named[value] = (check, key)
+                elif isinstance(value, dict):
+                    named |= {name: (check, key, name) for name in value if name != EVERY_WORKLOAD}
+        return named
+
+
+CHECK_NAMES = tuple(Checks.model_fields)

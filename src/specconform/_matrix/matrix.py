@@ -1,0 +1,208 @@
+"""A matrix with its defaults filled in: the cases, their groups and the workloads."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from specconform._base.errors import nearest
+from specconform._base.secrets import secrets_in_arguments, secrets_in_variables
+from specconform._matrix import source as matrix_source
+from specconform._matrix.limits import Checks, for_workload
+from specconform._matrix.profiles import sizes_for
+from specconform._matrix.schema import LOOKUP_METHODS, Draft, Engine, KnownIssue, MatrixFile, Model, Workload
+from specconform._matrix.source import Key, Source
+
+REPETITIVE = "repetitive"
+_MAX_CASES = 5000
+
+
+@dataclass(frozen=True)
+class Case:
+    engine_name: str
+    model_name: str
+    draft_name: str
+    k: int
+    engine: Engine
+    model: Model
+    draft: Draft
+    checks: Checks
+
+    @property
+    def group(self) -> str:
+        """Cases of one group differ only in the draft, and share a baseline."""
+        return f"{self.engine_name}-{self.model_name}"
+
+    @property
+    def id(self) -> str:
+        return f"{self.group}-{self.draft_name}-k{self.k}"
+
+    @property
+    def looks_up(self) -> bool:
+        """Whether drafts are copied from earlier text, and so appear only where text repeats."""
+        return self.draft.method in LOOKUP_METHODS
+
+
+class Matrix:
+    def __init__(self, source: Source, file: MatrixFile) -> None:
+        self.source = source
+        self.file = file
+        self.sizes = sizes_for(file.profile, file.device)
+        self.cases = self._expand_cases()
+        self.workloads = self._fill_workloads()
+        self.busiest = self._busiest_by_group()
+        self._check_patterns()
+        self._check_floors()
+
+    @classmethod
+    def load(cls, path: Path, *, expand_variables: bool = True) -> "Matrix":
+        return cls(*matrix_source.read(path.absolute(), expand_variables=expand_variables))
+
+    @classmethod
+    def restore(cls, path: Path, tables: dict[str, Any]) -> "Matrix":
+        """The matrix that `tables()` gave."""
+        return cls(Source(path), matrix_source.validate(Source(path), tables))
+
+    def tables(self) -> dict[str, Any]:
+        return self.file.model_dump(mode="json", exclude_unset=True)
+
+    def local(self, path: str) -> Path:
+        return (self.source.path.parent / Path(path).expanduser()).resolve()
+
+    def workloads_of(self, case: Case) -> dict[str, Workload]:
+        """The workloads on which this case's acceptance is judged."""
+        wanted = case.looks_up or REPETITIVE in case.checks.workloads_named()
+        return self.workloads | ({REPETITIVE: Workload()} if wanted else {})
+
+    def known_issue(self, case: str, check: str, workload: str | None) -> KnownIssue | None:
+        for issue in self.file.known_issues:
+            if fnmatchcase(case, issue.case) and issue.check == check and issue.workload in (None, workload):
+                return issue
+        return None
+
+    def secrets(self) -> list[str]:
+        found = []
+        for table in itertools.chain(self.file.engines.values(), self.file.models.values(), self.file.drafts.values()):
+            found += secrets_in_variables(table.env) + secrets_in_arguments(table.args)
+        for engine in self.file.engines.values():
+            found += secrets_in_arguments([engine.url or "", engine.baseline_url or "", *(engine.command or [])])
+        return found
+
+    def _expand_cases(self) -> dict[str, Case]:
+        file = self.file
+        for name, model in file.models.items():
+            self._check_names(model.engines, file.engines, "models", name, "engines")
+        for name, draft in file.drafts.items():
+            self._check_names(draft.engines, file.engines, "drafts", name, "engines")
+            self._check_names(draft.models, file.models, "drafts", name, "models")
+        cases: dict[str, Case] = {}
+        for case in self._product():
+            if case.id in cases:
+                raise self.source.error(f"two cases have the id {case.id}; rename a table", "drafts", case.draft_name)
+            if len(cases) == _MAX_CASES:
+                raise self.source.error(f"makes more than {_MAX_CASES:,} cases")
+            cases[case.id] = case
+        for section in ("engine", "model", "draft"):
+            used = {getattr(case, f"{section}_name") for case in cases.values()}
+            for name in getattr(file, f"{section}s").keys() - used:
+                raise self.source.error("is in no case: the engines and models lists leave it out", f"{section}s", name)
+        return cases
+
+    def _product(self) -> Iterator[Case]:
+        file = self.file
+        for engine, model, draft in itertools.product(file.engines, file.models, file.drafts):
+            fits = file.models[model].engines, file.drafts[draft].engines, file.drafts[draft].models
+            if any(
+                allowed and name not in allowed for allowed, name in zip(fits, (engine, engine, model), strict=True)
+            ):
+                continue
+            for k in file.drafts[draft].k:
+                checks = file.checks
+                for pattern, settings in file.cases.items():
+                    if fnmatchcase(f"{engine}-{model}-{draft}-k{k}", pattern.lower()):
+                        checks = checks.overlaid(settings.checks)
+                yield Case(
+                    engine, model, draft, k, file.engines[engine], file.models[model], file.drafts[draft], checks
+                )
+
+    def _check_names(self, names: list[str] | None, known: Iterable[str], *keys: Key) -> None:
+        for name in names or ():
+            if name not in known:
+                raise self.source.error(f"there is no {name!r}; {nearest(name, known)}", *keys)
+
+    def _limit_tables(self) -> Iterator[tuple[tuple[str, ...], Checks]]:
+        yield ("checks",), self.file.checks
+        for pattern, settings in self.file.cases.items():
+            yield ("cases", pattern, "checks"), settings.checks
+
+    def _fill_workloads(self) -> dict[str, Workload]:
+        declared = self.file.workloads
+        named = {
+            name: (*keys, *rest)
+            for keys, checks in self._limit_tables()
+            for name, rest in checks.workloads_named().items()
+        }
+        public = self.file.profile != "quick"
+        datasets = {
+            "sharegpt": "sharegpt",
+            "chat": "bundled-chat",
+            "reasoning": "math-level5" if public else "bundled-reasoning",
+            "code": "bundled-code",
+            "tools": "bundled-tools",
+        }
+        # The name sharegpt always means the real set, so the quick profile's stand-in has a name of its own.
+        conversations = [name for name in ("sharegpt", "chat") if name in declared or name in named]
+        workloads = {}
+        for name in [*(conversations or ["sharegpt" if public else "chat"]), "reasoning", "code", "tools", *declared]:
+            workload = declared.get(name, Workload())
+            if name == REPETITIVE:
+                raise self.source.error("this name belongs to the built-in repeating prompts", "workloads", name)
+            if name == "sharegpt" and (workload.dataset or name) != name:
+                raise self.source.error(
+                    "another set may not go by this name; call the workload chat", "workloads", name
+                )
+            if not workload.path and not workload.dataset:
+                workload = workload.model_copy(update={"dataset": datasets.get(name, name)})
+            if workload.enabled:
+                workloads[name] = workload
+        if not workloads:
+            raise self.source.error("every workload is disabled", "workloads")
+        for name, keys in named.items():
+            self._check_names([name], [*workloads, REPETITIVE], *keys)
+        return workloads
+
+    def _busiest_by_group(self) -> dict[str, int]:
+        """The highest concurrency that any probe may send, whichever tests are selected."""
+        busiest: dict[str, int] = {}
+        for case in self.cases.values():
+            busiest[case.group] = max(
+                busiest.get(case.group, 1),
+                case.checks.identity.concurrency or self.sizes.identity_concurrency,
+                *((case.checks.memory.concurrency or self.sizes.ladder) if case.checks.memory.level != "off" else ()),
+                *(max(workload.concurrency) for workload in self.workloads.values()),
+            )
+        return busiest
+
+    def _check_patterns(self) -> None:
+        patterns: list[tuple[str, tuple[Key, ...]]] = [(pattern, ("cases", pattern)) for pattern in self.file.cases]
+        for index, issue in enumerate(self.file.known_issues):
+            patterns.append((issue.case, ("known_issues", index, "case")))
+            if issue.workload:
+                self._check_names([issue.workload], [*self.workloads, REPETITIVE], "known_issues", index, "workload")
+        for pattern, keys in patterns:
+            if not any(fnmatchcase(case, pattern.lower()) for case in self.cases):
+                raise self.source.error(f"matches no case; {nearest(pattern, self.cases)}", *keys)
+
+    def _check_floors(self) -> None:
+        """A floor that no drafter could reach would cost a boot to find out."""
+        for case in self.cases.values():
+            limits = case.checks.acceptance
+            for workload in self.workloads_of(case) if limits.level != "off" else ():
+                if (floor := for_workload(limits.min_length, workload) or 1) > case.k + 1:
+                    raise self.source.error(
+                        f"{case.id} cannot reach {floor:g}: its accept length is at most k + 1 = {case.k + 1}; "
+                        f'give it a floor of its own under [cases."{case.id}".checks.acceptance]',
+                        *("checks", "acceptance", "min_length"),
+                    )

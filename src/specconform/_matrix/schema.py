@@ -1,0 +1,173 @@
+"""The tables of a matrix file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from specconform._base.errors import nearest
+from specconform._matrix.limits import CHECK_NAMES, Checks
+from specconform._matrix.values import (
+    Count,
+    Counts,
+    KeyProblem,
+    Lower,
+    Name,
+    Named,
+    OneOrMore,
+    Seconds,
+    Share,
+    Size,
+    Table,
+    Text,
+)
+
+Method = Literal["eagle", "eagle3", "mtp", "dflash", "dspark", "draft", "ngram", "suffix"]
+Device = Literal["gpu", "cpu"]
+Filled = Annotated[Text, Field(min_length=1)]
+
+LOOKUP_METHODS = ("ngram", "suffix")
+
+
+class Flags(Table):
+    args: list[Text] = Field(default_factory=list)
+    env: dict[str, Text] = Field(default_factory=dict)
+
+
+class Serving(Flags):
+    """Settings for both arms. A model's win over its engine's."""
+
+    context: Annotated[int, Field(ge=64)] | None = None
+    max_sequences: Count | None = None
+    tensor_parallel: Count | None = None
+    memory_share: Share | None = None
+
+
+class Container(Table):
+    """What a container gets. Everything but `shared_memory` needs `trusted`."""
+
+    trusted: bool = False
+    shared_memory: Size = 16 * 2**30
+    pass_env: list[str] = Field(default_factory=list)
+    mounts: list[str] = Field(default_factory=list)
+    host_ipc: bool = False
+
+    @model_validator(mode="after")
+    def _needs_trust(self) -> Self:
+        for key in ("pass_env", "mounts", "host_ipc"):
+            if getattr(self, key) and not self.trusted:
+                raise KeyProblem("opens this machine to the image; add trusted = true if you trust it", key)
+        return self
+
+
+class Engine(Serving):
+    kind: Name | None = None
+    image: Filled | None = None
+    command: OneOrMore[Filled] | None = None
+    install: Filled | None = None
+    url: Filled | None = None
+    baseline_url: Filled | None = None
+    api_key_env: Filled | None = None
+    keep_compile_cache: bool = False
+    container: Container = Field(default_factory=Container)
+
+    @model_validator(mode="after")
+    def _one_way_to_start(self) -> Self:
+        given = [key for key in ("image", "command", "install", "url") if getattr(self, key)]
+        if len(given) != 1:
+            raise ValueError(
+                f"needs exactly one of image, command, install and url; has {' and '.join(given) or 'none'}"
+            )
+        if bool(self.url) != bool(self.baseline_url):
+            raise KeyProblem("url and baseline_url go together", "url" if self.url else "baseline_url")
+        for key in ("url", "baseline_url"):
+            if (url := getattr(self, key)) and not url.startswith(("http://", "https://")):
+                raise KeyProblem("must start with http:// or https://", key)
+        if "container" in self.model_fields_set and not self.image:
+            raise KeyProblem("applies only to an engine with an image", "container")
+        return self
+
+
+class Model(Serving):
+    path: Filled
+    revision: Filled | None = None
+    quant: Name | None = None
+    chat: bool = True
+    engines: OneOrMore[Name] | None = None
+
+
+class Draft(Flags):
+    method: Annotated[Method, Lower]
+    k: Counts
+    model: Filled | None = None
+    revision: Filled | None = None
+    quant: Name | None = None
+    engines: OneOrMore[Name] | None = None
+    models: OneOrMore[Name] | None = None
+
+    @model_validator(mode="after")
+    def _drafter_fits_method(self) -> Self:
+        if self.method in LOOKUP_METHODS and self.model:
+            raise KeyProblem(f"the method {self.method} uses no drafter", "model")
+        if self.method not in (*LOOKUP_METHODS, "mtp") and not self.model:
+            raise KeyProblem(f'the method {self.method} needs a drafter: add model = "..."', "method")
+        return self
+
+
+class Workload(Table):
+    path: Filled | None = None
+    dataset: Name | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    concurrency: Counts = Field(default_factory=lambda: [1])
+    enabled: bool = True
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.path and self.dataset:
+            raise KeyProblem("give path or dataset, not both", "dataset")
+        return self
+
+
+class CaseSettings(Table):
+    checks: Checks = Field(default_factory=Checks)
+
+
+class KnownIssue(Table):
+    case: Name
+    check: Name
+    reason: Filled
+    workload: Name | None = None
+
+    @model_validator(mode="after")
+    def _check_exists(self) -> Self:
+        if self.check not in CHECK_NAMES:
+            raise KeyProblem(f"there is no check {self.check!r}; {nearest(self.check, CHECK_NAMES)}", "check")
+        return self
+
+
+class Timeouts(Table):
+    boot: Seconds = 1800
+    request: Seconds = 600
+    stall: Seconds = 120
+
+
+class Watchdog(Table):
+    min_free_host: Size = 2**29
+    # Off by default: some engines fill the card on purpose, and a full card does not take the machine down.
+    min_free_gpu: Size = 0
+
+
+class MatrixFile(Table):
+    format: Literal[1] = 1
+    profile: Annotated[Literal["quick", "standard", "thorough"], Lower] = "standard"
+    device: Annotated[Device, Lower] = "gpu"
+    seed: Annotated[int, Field(ge=0)] = 0
+    engines: Annotated[Named[Engine], Field(min_length=1)]
+    models: Annotated[Named[Model], Field(min_length=1)]
+    drafts: Annotated[Named[Draft], Field(min_length=1)]
+    workloads: Named[Workload] = Field(default_factory=dict)
+    checks: Checks = Field(default_factory=Checks)
+    cases: dict[str, CaseSettings] = Field(default_factory=dict)
+    known_issues: list[KnownIssue] = Field(default_factory=list)
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    watchdog: Watchdog = Field(default_factory=Watchdog)

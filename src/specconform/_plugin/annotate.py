@@ -1,0 +1,36 @@
+"""Hands a test's page to Allure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import allure
+
+from specconform._evidence.run import Arms, Selected
+from specconform._evidence.verdict import Result
+from specconform._matrix.matrix import Case
+from specconform._report import page
+from specconform._report.names import name_of
+from specconform._runner.folder import RunFolder
+
+dynamic: Any = allure.dynamic
+attach: Any = allure.attach
+
+
+def label(case: Case, test: Selected) -> None:
+    dynamic.parent_suite(case.engine_name)
+    dynamic.suite(case.model_name)
+    dynamic.sub_suite(f"{case.draft_name}, k = {case.k}")
+    dynamic.feature(test.check)
+
+
+def describe(case: Case, results: Sequence[Result], arms: Arms[Any, Any] | None, folder: RunFolder) -> None:
+    result = results[0]
+    dynamic.title(name_of(result))
+    if any(each.level == "warn" and each.troubled for each in results):
+        dynamic.tag("warning")
+    if result.known_issue:
+        dynamic.tag("known issue")
+    description, attachments = page.build(case, results, arms, folder.manifest().hardware, folder.path)
+    dynamic.description(description)
+    for attachment in attachments:
+        attach(attachment.body, attachment.name, attachment.media_type, attachment.extension)

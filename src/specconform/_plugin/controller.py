@@ -1,0 +1,60 @@
+"""Gathers the results of every worker into the verdict and the exit status."""
+
+import shutil
+from typing import Any
+
+import pytest
+
+from specconform._evidence.verdict import Result, Verdict
+from specconform._report import overview, terminal
+from specconform._runner.run import Run
+
+_TROUBLE = {
+    pytest.ExitCode.INTERRUPTED: "the run was interrupted",
+    pytest.ExitCode.INTERNAL_ERROR: "pytest had an internal error",
+    pytest.ExitCode.USAGE_ERROR: "pytest was given a wrong option or path",
+}
+
+
+class Controller:
+    def __init__(self, run: Run, users_allure_dir: str | None) -> None:
+        self._run = run
+        self._users_allure_dir = users_allure_dir
+        self._results: list[Result] = []
+        self._verdict: Verdict | None = None
+
+    def pytest_report_header(self) -> list[str]:
+        matrix = self._run.matrix
+        return [
+            f"matrix: {matrix.source.path} ({matrix.file.profile} profile, on {matrix.file.device})",
+            f"run folder: {self._run.folder.path}",
+        ]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["specconform_folder"] = str(self._run.folder.path)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._results += map(Result.model_validate, getattr(report, "specconform_results", ()))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        folder = self._run.folder
+        trouble = _TROUBLE.get(pytest.ExitCode(session.exitstatus)) if session.exitstatus in _TROUBLE else None
+        if session.exitstatus == pytest.ExitCode.TESTS_FAILED and not any(result.blocks for result in self._results):
+            trouble = "a test failed outside the checks; see pytest's output"
+        self._verdict = self._run.finish(self._results, folder.selection() if session.testscollected else [], trouble)
+        overview.write(folder.allure_results, self._run.manifest, self._verdict, folder.servers())
+        if self._users_allure_dir:
+            shutil.copytree(folder.allure_results, self._users_allure_dir, dirs_exist_ok=True)
+        if self._verdict.verdict != "pass" and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Any:
+        """Last of all, so that the table is what stays on the screen."""
+        yield
+        if self._verdict:
+            writer, folder = terminalreporter.config.get_terminal_writer(), self._run.folder
+            terminalreporter.section("specconform")
+            terminalreporter.write(terminal.render(self._verdict, folder.servers(), folder.path, writer.hasmarkup))

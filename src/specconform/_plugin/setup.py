@@ -1,0 +1,87 @@
+"""Gives each process its part: the controller owns the run folder and the verdict, and workers record and judge."""
+
+import os
+import re
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+
+from specconform._base.errors import SpecconformError
+from specconform._base.progress import Ticker
+from specconform._plugin.collector import Collector
+from specconform._plugin.controller import Controller
+from specconform._plugin.worker import Worker
+from specconform._probes.supply import Supply
+from specconform._runner import plan
+from specconform._runner.folder import RunFolder
+from specconform._runner.run import Options, Run, load_matrix
+
+
+def set_up(config: pytest.Config) -> None:
+    for device in ("gpu", "cpu"):
+        config.addinivalue_line("markers", f"{device}: a specconform case whose matrix has device = {device!r}")
+    try:
+        _register(config, _options(config))
+    except SpecconformError as error:
+        raise pytest.UsageError(plan.redactor_for(None).text(str(error))) from None
+
+
+def _register(config: pytest.Config, options: Options) -> None:
+    register = config.pluginmanager.register
+    if config.option.collectonly or config.option.showfixtures or config.option.markers:
+        register(Collector(load_matrix(options), options), "specconform-collector")
+        return
+    ticker = _ticker(config)
+    _interrupt_on_sigterm(config)
+    if from_controller := getattr(config, "workerinput", None):
+        matrix = load_matrix(options)
+        folder = RunFolder(Path(from_controller["specconform_folder"]), plan.redactor_for(matrix))
+        supply = Supply(matrix, ticker)
+        config.option.loadgroup = True
+    else:
+        run = Run(options, ticker)
+        matrix, folder, supply = run.matrix, run.folder, run.supply
+        register(Controller(run, config.option.allure_report_dir), "specconform-controller")
+        if config.getoption("dist", "no") != "no":
+            config.option.dist = "loadgroup"  # any other mode would spread a group over workers, and boot it on each
+    ticker.mask = folder.redactor.text
+    config.option.allure_report_dir = str(folder.allure_results)
+    config.option.clean_alluredir = False
+    collector = Collector(matrix, options)
+    register(collector, "specconform-collector")
+    register(Worker(collector, folder, supply, ticker), "specconform-worker")
+
+
+def _options(config: pytest.Config) -> Options:
+    marker = config.option.markexpr
+    wants_gpu = re.search(r"\bgpu\b|\bnot\s+cpu\b", re.sub(r"\bnot\s+gpu\b", "", marker))
+    return Options(
+        here=config.invocation_params.dir,
+        matrix=config.option.spec_matrix,
+        out=config.option.spec_out,
+        replay=config.option.spec_replay,
+        resume=config.option.spec_resume,
+        device="gpu" if wants_gpu else "cpu",
+        keyword=config.option.keyword,
+        marker=marker,
+    )
+
+
+def _ticker(config: pytest.Config) -> Ticker:
+    """Writes to the real standard error, which pytest has not captured yet and which workers share."""
+    stream = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    config.add_cleanup(stream.close)
+    return Ticker(stream.write)
+
+
+def _interrupt_on_sigterm(config: pytest.Config) -> None:
+    """A cancelled job then stops its server and writes its verdict, as Ctrl-C does."""
+
+    def restore() -> None:
+        signal.signal(signal.SIGTERM, before)
+
+    if threading.current_thread() is threading.main_thread():
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        config.add_cleanup(restore)

@@ -1,0 +1,176 @@
+"""Records what the selected tests need, and turns each finding into a pytest outcome."""
+
+import contextlib
+import shlex
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import pytest
+
+from specconform._base.errors import SetupError, SpecconformError
+from specconform._base.progress import Ticker
+from specconform._base.wording import inert
+from specconform._checks.finding import Finding
+from specconform._checks.verdict import results_of
+from specconform._evidence.run import Arms, Fault, Recording, Selected
+from specconform._evidence.verdict import Result
+from specconform._matrix.matrix import Case
+from specconform._plugin import annotate
+from specconform._plugin.collector import LIVE, Collector, probes_of, selected
+from specconform._plugin.live import LiveServer, connect
+from specconform._probes import PROBES
+from specconform._probes.probe import Job
+from specconform._probes.supply import Supply
+from specconform._runner.folder import RunFolder
+from specconform._runner.group import Group, Order
+
+_RESULTS = pytest.StashKey[list[Result]]()
+_ARMS = pytest.StashKey[Arms[Any, Any]]()
+
+
+class NoVerdict(Exception):
+    """Not an assertion, so Allure shows the test as broken and not as failed."""
+
+    __module__ = "builtins"  # reports print the name without a path
+
+
+class Worker:
+    def __init__(self, collector: Collector, folder: RunFolder, supply: Supply, ticker: Ticker) -> None:
+        self.matrix = collector.matrix
+        self._replaying = bool(collector.options.replay)
+        self._folder, self._supply, self._ticker = folder, supply, ticker
+        self._items: dict[str, list[pytest.Item]] = {}
+        self._groups: dict[str, Group] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        tests = []
+        for item in session.items:
+            if test := selected(item):
+                self._items.setdefault(test.case, []).append(item)
+                tests.append(test)
+        if getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0":
+            self._folder.write_selection(tests)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        for group in self._groups.values():
+            group.close()
+
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        """A group with only live tests would otherwise hold its server, and its GPU, until the run ends."""
+        test, following = selected(item), nextitem and selected(nextitem)
+        group = test and self.matrix.cases[test.case].group
+        if group in self._groups and (not following or self.matrix.cases[following.case].group != group):
+            self._groups[group].close()
+
+    def _group(self, case: Case) -> Group:
+        if case.group not in self._groups:
+            cases = [other for other in self.matrix.cases.values() if other.group == case.group]
+            orders = [order for other in cases if (order := self._order(other)).probe_names or order.live]
+            self._groups[case.group] = Group(self.matrix, orders, self._folder, self._ticker)
+        return self._groups[case.group]
+
+    def _order(self, case: Case) -> Order:
+        tests = {
+            item: test for item in self._items.get(case.id, ()) if (test := selected(item)) and not self._is_off(test)
+        }
+        job = Job(case, self.matrix.sizes, self._supply, list(tests.values()))
+        probes = frozenset(name for item in tests for name in probes_of(item))
+        return Order(job, probes, live=any(LIVE in getattr(item, "fixturenames", ()) for item in tests))
+
+    def _is_off(self, test: Selected) -> bool:
+        return test.check != LIVE and self.matrix.cases[test.case].checks.of(test.check).level == "off"
+
+    def evidence(self, item: pytest.Item, probe: str) -> Arms[Any, Any]:
+        test = selected(item)
+        assert test
+        if self._is_off(test):
+            self.conform(item, Finding("skipped", 'the matrix has level = "off"'))
+        if not self._replaying:
+            group = self._group(self.matrix.cases[test.case])
+            group.finish()
+            if group.error:
+                failed: Recording[Any] = Recording(fault=Fault(kind="error", message=group.error))
+                return Arms(failed, failed, self._folder.server(test.case))
+        item.stash[_ARMS] = self._folder.arms(test.case, PROBES[probe])
+        return item.stash[_ARMS]
+
+    @contextlib.contextmanager
+    def live(self, case: Case) -> Iterator[LiveServer]:
+        session = self._group(case).live(case.id)
+        if isinstance(session, Fault):
+            raise SetupError(f"there is no server to test: {session.message}\n{session.log_tail}".strip())
+        server = connect(case.id, session)
+        with server.client:
+            yield server
+        if death := session.death():
+            raise AssertionError(f"during this test {death.message}\n{death.log_tail}")
+
+    def conform(self, item: pytest.Item, finding: Finding) -> None:
+        __tracebackhide__ = True
+        test = selected(item)
+        assert test
+        case = self.matrix.cases[test.case]
+        issue = self.matrix.known_issue(test.case, test.check, test.workload)
+        results = self._masked(results_of(finding, test, case.checks.of(test.check), issue.reason if issue else None))
+        if results[0].verdict in ("fail", "inconclusive"):
+            details = "\n".join(filter(None, [results[0].details, f"Repeat it with: {self._repeat(item)}"]))
+            results[0] = results[0].model_copy(update={"details": details})
+        item.stash[_RESULTS] = results
+        annotate.describe(case, results, item.stash.get(_ARMS, None), self._folder)
+        result = results[0]
+        message = inert("\n".join(filter(None, [result.summary, result.details])))
+        if result.blocks:
+            raise AssertionError(message) if result.verdict == "fail" else NoVerdict(f"{result.verdict}: {message}")
+        if result.troubled:
+            pytest.xfail(
+                inert(
+                    f"known issue ({result.known_issue}): {result.summary}"
+                    if result.excused
+                    else f"warning: {result.summary}"
+                )
+            )
+        if result.verdict != "pass":
+            pytest.skip(inert(f"{result.verdict}: {result.summary}"))
+
+    def _masked(self, results: Sequence[Result]) -> list[Result]:
+        return [Result.model_validate(self._folder.redactor.data(result.model_dump())) for result in results]
+
+    def _repeat(self, item: pytest.Item) -> str:
+        return shlex.join(["specconform", "run", "--matrix", str(self.matrix.source.path), "-k", item.name])
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if test := selected(item):
+            annotate.label(self.matrix.cases[test.case], test)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if (test := selected(item)) is None:
+            return report
+        results = item.stash.get(_RESULTS, [])
+        if report.failed and call.excinfo:
+            # A finding or a known error is its own explanation; a traceback is for bugs and the user's own tests.
+            plain = results or isinstance(call.excinfo.value, SpecconformError)
+            report.longrepr = inert(self._folder.redactor.text(str(call.excinfo.value if plain else report.longrepr)))
+        item.stash[_RESULTS] = []
+        if not results and (call.when == "call" or not report.passed):
+            results = self._masked([_result_without_finding(item, test, call, report)])
+        # xdist carries a report's extra attributes to the controller.
+        report.specconform_results = [result.model_dump() for result in results]  # type: ignore[attr-defined]
+        return report
+
+
+def _result_without_finding(
+    item: pytest.Item, test: Selected, call: pytest.CallInfo[None], report: pytest.TestReport
+) -> Result:
+    """For a user's own test, or for one of ours that broke before it judged anything."""
+    cause = f": {call.excinfo.exconly(tryshort=True).splitlines()[0]}" if call.excinfo else ""
+    verdict = "error"
+    if test.check == LIVE and not (report.failed and call.when == "setup"):
+        verdict = {"passed": "pass", "failed": "fail", "skipped": "skipped"}[report.outcome]
+    name = getattr(item, "originalname", item.name)
+    return Result.model_validate(test.model_dump() | {"verdict": verdict, "level": "gate", "summary": name + cause})

@@ -1,0 +1,33 @@
+"""What a probe is, and what it is given."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+from specconform._evidence.run import B, E, Selected
+from specconform._matrix.matrix import Case
+from specconform._matrix.profiles import Sizes
+from specconform._probes.session import Session
+from specconform._probes.supply import Supply
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    sizes: Sizes
+    supply: Supply
+    tests: Sequence[Selected]
+
+
+@dataclass(frozen=True)
+class Probe(Generic[E, B]):
+    """Each function yields all its evidence so far, so that it is stored as it arrives."""
+
+    name: str
+    evidence: type[E]
+    on_speculative: Callable[[Session, Job], Iterator[E]]
+    baseline_evidence: type[B]
+    # Runs once for a group, and gets what each of its speculative servers did.
+    on_baseline: Callable[[Session, Sequence[tuple[Job, E]]], Iterator[B]] | None
+    needs_own_server: bool = False
+    overloads: bool = False

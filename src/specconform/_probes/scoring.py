@@ -1,0 +1,70 @@
+"""Asks a server what it thinks of given tokens."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from specconform._base.errors import SetupError
+from specconform._checks.identity import shared_prefix
+from specconform._engines.wire import Generation, Top
+from specconform._evidence.probes import Position
+from specconform._probes.session import Session
+
+_KEPT = 3
+_FIRST_STRIDE = 8
+
+
+def positions(tokens: Sequence[int], tops: Sequence[Top]) -> tuple[Position, ...]:
+    if len(tops) != len(tokens):
+        raise SetupError(f"the baseline sent {len(tops)} logprobs for {len(tokens)} tokens")
+    return tuple(_position(token, top) for token, top in zip(tokens, tops, strict=True))
+
+
+def _position(token: int, top: Top) -> Position:
+    if not top:
+        return Position(top=(), logprob=0)
+    ranked = sorted(top.items(), key=lambda entry: -entry[1])
+    own = top.get(token, ranked[-1][1])
+    if any(math.isnan(logprob) for _, logprob in ranked[:_KEPT]):
+        own = math.nan
+    best = tuple((option, round(logprob, 5)) for option, logprob in ranked[:_KEPT])
+    return Position(top=best, logprob=round(own, 5), listed=token in top)
+
+
+def score(
+    session: Session, request: Generation, before: tuple[int, ...], tokens: tuple[int, ...]
+) -> tuple[Position, ...]:
+    """The server's view of each of `tokens`, after the request's prompt and `before`."""
+    if not tokens:
+        return ()
+    prefix = request.prompt + before
+    if not session.wire.teacher_forcing:
+        return positions(tokens, _follow(session, request, prefix, tokens))
+    forced = replace(request, prompt=prefix + tokens, max_tokens=1, logprobs=False, score_last=len(tokens))
+    return positions(tokens, session.send([forced]).completions[0].tops)
+
+
+def _follow(session: Session, request: Generation, prefix: tuple[int, ...], tokens: tuple[int, ...]) -> list[Top]:
+    """Let the server decode for as long as it agrees with `tokens`, and put it back on their path when it does not."""
+    tops: list[Top] = []
+    stride = _FIRST_STRIDE
+    while rest := tokens[len(tops) :]:
+        here = replace(request, prompt=prefix + tokens[: len(tops)], max_tokens=min(stride, len(rest)))
+        went = session.send([here]).completions[0]
+        if not went.tops:
+            raise SetupError("the baseline sent no token when asked to score one")
+        agreed = shared_prefix(rest, went.tokens)
+        tops += went.tops[: min(agreed + 1, len(rest))]
+        if agreed < min(len(went.tokens), len(rest)) and not tops[-1]:
+            tops[-1] = _top_after(session, replace(request, prompt=prefix + tokens[: len(tops) - 1]))
+        stride = 2 * agreed + 2
+    return tops
+
+
+def _top_after(session: Session, request: Generation) -> Top:
+    """A token that is part of a character comes without logprobs, so a whole one is forced; they are not biased."""
+    whole = session.wire.encode_text("a")[-1]
+    tops = session.send([replace(request, max_tokens=1, force=whole)]).completions[0].tops
+    if not tops or not tops[0]:
+        raise SetupError("the baseline sent no logprobs for a token that differs")
+    return tops[0]

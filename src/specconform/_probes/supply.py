@@ -1,0 +1,128 @@
+"""Hands each phase prompts that the server has not seen, and the same ones whichever tests are selected."""
+
+import itertools
+import math
+from dataclasses import replace
+
+from specconform._base.folders import Progress
+from specconform._evidence.run import PromptSet
+from specconform._matrix.matrix import REPETITIVE, Matrix
+from specconform._matrix.schema import Workload
+from specconform._prompts import Pool, Prompt, load_file, load_named, repetitive
+
+_POOL_SIZE = 2000
+_FEWEST_REQUESTS = 4
+_PHASES = ("cold_start", "identity", "acceptance", "memory")
+_PHASE_STRIDE = 100_003
+# In mixed traffic every third prompt repeats itself, so that a method that only copies has something to draft.
+_REPETITIVE_EVERY = 3
+_CHARS_PER_TOKEN = 4
+
+
+class Supply:
+    """Identity takes from the end of a pool and acceptance from its start; other phases take numbered copies."""
+
+    def __init__(self, matrix: Matrix, progress: Progress) -> None:
+        self._matrix = matrix
+        self._progress = progress
+        self._pools: dict[str, Pool] = {}
+        real = matrix.sizes.identity_alone + matrix.sizes.identity_batched
+        real -= math.ceil(real / _REPETITIVE_EVERY)
+        self._kept_for_identity = math.ceil(real / len(matrix.workloads))
+
+    @property
+    def first_workload(self) -> str:
+        return next(iter(self._matrix.workloads))
+
+    def workload(self, name: str) -> Workload:
+        return Workload() if name == REPETITIVE else self._matrix.workloads[name]
+
+    def describe(self, name: str) -> PromptSet:
+        if name == REPETITIVE:
+            return PromptSet(
+                label="generated word cycles", model_written=False, digest=f"seed {self._matrix.file.seed}"
+            )
+        pool = self.pool(name)
+        return PromptSet(label=pool.label, model_written=pool.model_written, digest=pool.digest)
+
+    def pool(self, name: str) -> Pool:
+        if name not in self._pools:
+            self._pools[name] = self._load(name, self._matrix.workloads[name])
+        return self._pools[name]
+
+    def _load(self, name: str, workload: Workload) -> Pool:
+        matrix = self._matrix
+        longest = max(matrix.sizes.max_prompt_chars, 2 * _CHARS_PER_TOKEN * (workload.input_tokens or 0))
+        seed, progress = matrix.file.seed, self._progress
+        if workload.path:
+            pool = load_file(
+                matrix.local(workload.path), seed=seed, size=_POOL_SIZE, max_chars=longest, progress=progress
+            )
+        else:
+            pool = load_named(
+                workload.dataset or name, seed=seed, size=_POOL_SIZE, max_chars=longest, progress=progress
+            )
+        if name == "sharegpt" and pool.model_written:
+            raise matrix.source.error(
+                "bundled prompts may not go by this name; call the workload chat", "workloads", name
+            )
+        needed = self._kept_for_identity + sum(map(_fewest, workload.concurrency))
+        if len(pool.prompts) < needed:
+            raise matrix.source.error(
+                f"{pool.label} has {len(pool.prompts)} distinct prompts of up to {longest:,} characters, and the "
+                f"{matrix.file.profile} profile needs {needed} up to concurrency {max(workload.concurrency)}",
+                *("workloads", name),
+            )
+        return pool
+
+    def for_identity(self, count: int) -> list[Prompt]:
+        """Every workload in turn."""
+        names, turns = list(self._matrix.workloads), itertools.count()
+        prompts = []
+        for index in range(count):
+            if index % _REPETITIVE_EVERY == 0:
+                prompts.append(self._repetitive("identity", index))
+            else:
+                depth, turn = divmod(next(turns), len(names))
+                prompts.append(_named(names[turn], self.pool(names[turn]).prompts[-1 - depth]))
+        return prompts
+
+    def for_acceptance(self, name: str, concurrency: int, most: int) -> list[Prompt]:
+        if name == REPETITIVE:
+            return [self._repetitive("acceptance", index) for index in range(most)]
+        prompts = self.pool(name).prompts[: -self._kept_for_identity]
+        # Dealt out in rounds, so that a larger sample begins with the prompts of a smaller one.
+        hands = [each for each in self.workload(name).concurrency for _ in range(_fewest(each))]
+        own = [prompt for prompt, hand in zip(prompts, itertools.cycle(hands)) if hand == concurrency]
+        return [_named(name, prompt) for prompt in own[:most]]
+
+    def numbered(self, phase: str, name: str, indices: range, *, mixed: bool = False) -> list[Prompt]:
+        """As many as are wanted. A number at the start of each keeps the prefix cache from serving it."""
+        prompts = []
+        for index in indices:
+            if name == REPETITIVE or (mixed and index % _REPETITIVE_EVERY == 0):
+                prompts.append(self._repetitive(phase, index))
+            else:
+                pool, number = self.pool(name).prompts, _PHASES.index(phase) * _PHASE_STRIDE + index
+                prompts.append(_named(name, _with_number(pool[number % len(pool)], number)))
+        return prompts
+
+    def _repetitive(self, phase: str, index: int) -> Prompt:
+        return repetitive(_PHASES.index(phase) * _PHASE_STRIDE + index, seed=self._matrix.file.seed)
+
+
+def _fewest(concurrency: int) -> int:
+    """An interval needs several requests, or several waves where the engine counts only in total."""
+    return max(_FEWEST_REQUESTS, 3 * concurrency)
+
+
+def _named(workload: str, prompt: Prompt) -> Prompt:
+    return replace(prompt, id=f"{workload}/{prompt.id}")
+
+
+def _with_number(prompt: Prompt, number: int) -> Prompt:
+    prompt = replace(prompt, id=f"{prompt.id}#{number}")
+    if prompt.text is not None:
+        return replace(prompt, text=f"# {number}\n{prompt.text}")
+    first, *rest = prompt.messages
+    return replace(prompt, messages=(first | {"content": f"({number}) {first['content']}"}, *rest))

@@ -1,0 +1,51 @@
+"""How results and servers are named and compared in every report."""
+
+from collections.abc import Iterable
+
+from specconform._base.wording import size
+from specconform._evidence.run import Hardware, ServerRecord
+from specconform._evidence.verdict import Figure, Result
+
+
+def workload_of(result: Result) -> str:
+    return f"{result.workload}" + (f" at {result.concurrency}" if (result.concurrency or 1) > 1 else "")
+
+
+def name_of(result: Result) -> str:
+    return f"{result.check}: {workload_of(result)}" if result.workload else result.check
+
+
+def status_of(result: Result) -> str:
+    if result.excused:
+        return "known"
+    return "warn" if result.level == "warn" and result.troubled else result.verdict
+
+
+def figure_text(name: str, value: Figure) -> str:
+    if isinstance(value, list):
+        return (" to " if name.endswith("_interval") else ", ").join(figure_text(name, item) for item in value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float) and name.endswith("_bytes"):
+        return size(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:,g}" if isinstance(value, float) else str(value)
+
+
+def hardware_text(hardware: Hardware) -> str:
+    gpus = "".join(f"{gpu.name}, " for gpu in hardware.gpus) + (f"driver {hardware.driver}; " if hardware.gpus else "")
+    return f"{gpus}{hardware.cpu}, {hardware.cores} cores, {size(hardware.memory)}"
+
+
+def prompt_sets(servers: Iterable[ServerRecord]) -> dict[str, str]:
+    return {name: found.label for server in servers for name, found in server.prompt_sets.items()}
+
+
+def differences(server: ServerRecord, baseline: ServerRecord | None) -> list[str]:
+    """The effective settings in which the two arms differ. KV capacity is the memory check's to judge."""
+    if not server.settings or not baseline or not baseline.settings:
+        return []
+    ours, theirs = (
+        settings.model_dump(exclude={"other", "kv_tokens"}) | settings.other
+        for settings in (server.settings, baseline.settings)
+    )
+    return [f"{key} is {ours[key]} against {theirs[key]}" for key in ours if key in theirs and ours[key] != theirs[key]]

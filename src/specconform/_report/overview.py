@@ -1,0 +1,45 @@
+"""What Allure shows of a whole run: its metadata, and the figures whose trends it follows."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from specconform._base.folders import write_atomically
+from specconform._evidence.run import Manifest, ServerRecord
+from specconform._evidence.verdict import Verdict
+from specconform._report import names
+
+# figure -> (title, unit, scale, which way is better)
+_TRENDS = {
+    "length": ("accept length", "tokens", 1, "higher"),
+    "ratio": ("cold over warm throughput", "x", 1, "higher"),
+    "warm_tokens_per_s": ("warm throughput", "tokens/s", 1, "higher"),
+    "peak_bytes": ("peak memory", "MiB", 2**-20, "lower"),
+}
+
+
+def write(results: Path, manifest: Manifest, verdict: Verdict, servers: Sequence[ServerRecord]) -> None:
+    facts = {
+        "Verdict": f"{verdict.verdict}: {verdict.summary}",
+        "Recorded": manifest.started + (", and replayed since" if verdict.replayed else ""),
+        "Hardware": names.hardware_text(manifest.hardware),
+        "Boots": str(sum(len(server.boots) for server in servers)),
+        "specconform": manifest.specconform,
+        **{
+            f"Version.{server.id}": server.settings.version for server in servers if server.settings and server.baseline
+        },
+        **{f"Prompts.{name}": label for name, label in names.prompt_sets(servers).items()},
+    }
+    lines = (f"{key}={' '.join(value.replace(chr(92), '/').split())}\n" for key, value in facts.items())
+    write_atomically(results / "environment.properties", "".join(lines))
+    trends = []
+    for result in verdict.results:
+        for figure, (title, unit, scale, better) in _TRENDS.items():
+            if isinstance(value := result.figures.get(figure), int | float):
+                key = f"{result.case} {names.name_of(result)} {figure}"
+                label = f"{title}, {names.workload_of(result)}" if result.workload else title
+                trends.append(
+                    {"id": key, "key": key, "value": round(value * scale, 3), "start": 0, "stop": 0}
+                    | {"title": label, "unit": unit, "better": better, "group": result.case, "groupTitle": result.case}
+                )
+    write_atomically(results / "performance.json", json.dumps(trends))

@@ -1,0 +1,105 @@
+"""One test's page in Allure: a Markdown description, and attachments."""
+
+import base64
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from specconform._base.wording import inert
+from specconform._evidence.run import Arms, Hardware, ServerRecord
+from specconform._evidence.verdict import Figures, Result
+from specconform._matrix.matrix import Case
+from specconform._report import names, plots
+
+# Each of a case's tests carries its logs, and all go into one HTML file. The run folder has them whole.
+_LOG_BYTES = 48 * 1024
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    body: str | bytes
+    media_type: str = "text/plain"
+    extension: str = "txt"
+
+
+def build(
+    case: Case, results: Sequence[Result], arms: Arms[Any, Any] | None, hardware: Hardware, folder: Path
+) -> tuple[str, list[Attachment]]:
+    result = results[0]
+    parts = [f"**{names.status_of(each)}**: {_literal(each.summary)}" for each in results]
+    if result.known_issue:
+        parts.append(f"**{'stale ' if result.stale else ''}known issue**: {_literal(result.known_issue)}")
+    attachments = []
+    for title, png in plots.draw(case, arms) if arms else ():
+        # Allure folds attachments away, and a plot should be seen at once.
+        parts.append(f"![{title}](data:image/png;base64,{base64.b64encode(png).decode()})")
+        attachments.append(Attachment(title, png, "image/png", "png"))
+    if result.figures:
+        parts.append(_figure_table(result.figures))
+    attachments.append(_json("figures", result.figures))
+    attachments.append(_json("limits", case.checks.of(result.check).model_dump(mode="json", exclude_none=True)))
+    attachments.append(_json("hardware", hardware.model_dump(exclude_none=True)))
+    if arms:
+        if differing := names.differences(arms.server, arms.baseline_server):
+            parts.append(f"This server differs from its baseline: {_literal('; '.join(differing))}")
+        if sets := names.prompt_sets([arms.server]):
+            parts.append("Prompts: " + _literal("; ".join(f"{name} = {label}" for name, label in sets.items())))
+        for role, server in ("speculative server", arms.server), ("baseline", arms.baseline_server):
+            attachments += _about(role, server, folder) if server else ()
+    return "\n\n".join(parts), attachments
+
+
+def _literal(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(inert(text).split()))
+
+
+def _figure_table(figures: Figures) -> str:
+    """The baseline's figure stands beside ours."""
+    paired = any(name.startswith("baseline_") and value is not None for name, value in figures.items())
+    rows = ["| Figure | Speculative | Baseline |", "|---|---|---|"] if paired else ["| Figure | Value |", "|---|---|"]
+    for name, value in figures.items():
+        if value is not None and not name.startswith("baseline_"):
+            values = [value, figures.get(f"baseline_{name}")] if paired else [value]
+            cells = ["" if each is None else _literal(names.figure_text(name, each)) for each in values]
+            label = name.removesuffix("_bytes").replace("_per_s", "/s").replace("_", " ")
+            rows.append(f"| {' | '.join([label, *cells])} |")
+    return "\n".join(rows)
+
+
+def _json(name: str, data: object) -> Attachment:
+    return Attachment(name, json.dumps(data, indent=2), "application/json", "json")
+
+
+def _about(role: str, server: ServerRecord, folder: Path) -> Iterator[Attachment]:
+    lines = [*server.notes]
+    if server.settings:
+        settings = server.settings.model_dump(exclude={"other"}, exclude_none=True) | server.settings.other
+        lines += [f"{key}: {value}" for key, value in settings.items()]
+    for boot in server.boots:
+        lines += ["", "never ready:" if boot.seconds is None else f"ready after {boot.seconds:g} s:"]
+        lines += [f"image {boot.image}"] if boot.image else []
+        lines.append(
+            " ".join([*(f"{name}={shlex.quote(value)}" for name, value in boot.env.items()), shlex.join(boot.command)])
+        )
+    if lines:
+        yield Attachment(f"{role}: version, settings and command line", inert("\n".join(lines)))
+    for boot in server.boots:
+        log = (folder / boot.log).resolve()
+        # A stored run may come from anywhere, and must not be able to pull this machine's files into a report.
+        if log.is_relative_to(folder.resolve()) and log.is_file():
+            yield Attachment(f"{role}: {log.name}", inert(_both_ends(log, boot.log)))
+
+
+def _both_ends(log: Path, name: str) -> str:
+    with log.open("rb") as file:
+        text = file.read(_LOG_BYTES)
+        if (left := log.stat().st_size - 2 * _LOG_BYTES) > 0:
+            file.seek(-_LOG_BYTES, 2)
+            text += f"\n[{left:,} bytes left out; the run folder has them in {name}]\n".encode()
+        return (text + file.read(_LOG_BYTES)).decode(errors="replace").replace("\r\n", "\n")

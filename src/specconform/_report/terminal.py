@@ -1,0 +1,126 @@
+"""The table at the end of a run."""
+
+import io
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from specconform._base.wording import inert, plural, size
+from specconform._evidence.run import ServerRecord
+from specconform._evidence.verdict import Figures, Result, Verdict
+from specconform._report import names
+
+# Worst first: a cell shows the worst of its results.
+_STYLES = {
+    "fail": "bold red",
+    "error": "bold red",
+    "inconclusive": "bold magenta",
+    "known": "yellow",
+    "warn": "yellow",
+    "pass": "green",
+    "unsupported": "dim",
+    "skipped": "dim",
+}
+_WIDE_ENOUGH = 1000
+
+
+def render(verdict: Verdict, servers: Sequence[ServerRecord], folder: Path, colour: bool) -> str:
+    text = io.StringIO()
+    console = Console(
+        file=text,
+        force_terminal=colour,
+        no_color=not colour,
+        width=_WIDE_ENOUGH,
+        markup=False,
+        highlight=False,
+        emoji=False,
+    )
+    if verdict.results:
+        console.print(_table("case", verdict.results, lambda result: result.check, _check_cell), "")
+    if measured := [result for result in verdict.results if "length" in result.figures]:
+        console.print(_table("accept length", measured, names.workload_of, _acceptance_cell), "")
+    for line in (*_remarks(verdict.results), *_context(servers)):
+        console.print(line)
+    how = "replayed" if verdict.replayed else plural(verdict.boots, "boot")
+    how += "; only part of the matrix was selected" if verdict.selection.partial and verdict.results else ""
+    console.print(
+        Text.assemble(
+            "\n", (verdict.verdict.upper(), f"bold {_STYLES[verdict.verdict]}"), f": {verdict.summary} ({how})"
+        )
+    )
+    console.print(f"For the report: specconform report {shlex.quote(str(folder))}")
+    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+
+def _table(
+    corner: str, results: Sequence[Result], column_of: Callable[[Result], str], cell: Callable[[list[Result]], Text]
+) -> Table:
+    rows: dict[str, dict[str, list[Result]]] = {}
+    for result in results:
+        rows.setdefault(result.case, {}).setdefault(column_of(result), []).append(result)
+    columns = list(dict.fromkeys(map(column_of, results)))
+    table = Table(corner, *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for case, row in rows.items():
+        table.add_row(case, *(cell(row[column]) if column in row else "-" for column in columns))
+    return table
+
+
+def _status(results: Sequence[Result]) -> str:
+    return min(map(names.status_of, results), key=list(_STYLES).index)
+
+
+def _check_cell(results: list[Result]) -> Text:
+    status = _status(results)
+    lengths = [length for result in results if isinstance(length := result.figures.get("length"), float)]
+    headline = _headline(results[0].check, results[0].figures)
+    if lengths:
+        headline = " to ".join(dict.fromkeys(f"{length:.2f}" for length in (min(lengths), max(lengths))))
+    return Text.assemble((status.upper() if status in ("fail", "error") else status, _STYLES[status]), f" {headline}")
+
+
+def _headline(check: str, figures: Figures) -> str:
+    if check == "identity" and "prompts" in figures:
+        return str(figures.get("match") or f"{figures['prompts_differing']}/{figures['prompts']} differ")
+    if isinstance(ratio := figures.get("ratio"), float):
+        return f"{ratio:.2f}x"
+    if isinstance(peak := figures.get("peak_bytes"), int):
+        return f"{size(peak)}, safe at {figures.get('highest_safe_concurrency') or 'none'}"
+    return ""
+
+
+def _acceptance_cell(results: list[Result]) -> Text:
+    figures = results[0].figures
+    low, high = interval if isinstance(interval := figures["length_interval"], list) else (0, 0)
+    return Text(f"{figures['length']:.2f} [{low:.2f}, {high:.2f}]", _STYLES[_status(results)].replace("dim", ""))
+
+
+def _remarks(results: Sequence[Result]) -> Iterator[Text]:
+    """One line for each cause, however many tests it reached."""
+    causes: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        if result.stale:
+            causes.setdefault(("stale", f"passes now; remove the known issue: {result.known_issue}"), []).append(result)
+        elif result.troubled or result.verdict == "unsupported":
+            known = f" (known issue: {result.known_issue})" if result.excused else ""
+            causes.setdefault((names.status_of(result), result.summary + known), []).append(result)
+    for (status, cause), reached in causes.items():
+        cases, checks = (list(dict.fromkeys(getattr(result, key) for result in reached)) for key in ("case", "check"))
+        where = f"{cases[0] if len(cases) == 1 else plural(len(cases), 'case')}, "
+        where += names.name_of(reached[0]) if len(reached) == 1 else ", ".join(checks)
+        yield Text.assemble((status, _STYLES.get(status, "yellow")), f" {where}: ", inert(cause))
+
+
+def _context(servers: Sequence[ServerRecord]) -> Iterator[str]:
+    by_id = {server.id: server for server in servers}
+    for note in dict.fromkeys(note for server in servers for note in server.notes):
+        yield inert(f"note: {note}")
+    for server in servers:
+        if differing := names.differences(server, by_id.get(server.baseline or "")):
+            yield inert(f"note: {server.id} differs from its baseline: {'; '.join(differing)}")
+    if sets := names.prompt_sets(servers):
+        yield inert("prompts: " + "; ".join(f"{name} = {label}" for name, label in sets.items()))

@@ -1,0 +1,1 @@
+"""Plans the boots, carries them out, and keeps the run folder."""

@@ -1,0 +1,151 @@
+"""Starts one server, waits until it is ready, and leaves nothing of it behind."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from specconform._base.errors import SetupError
+from specconform._base.folders import cache
+from specconform._base.progress import Ticker
+from specconform._client.control import Control, ControlError
+from specconform._client.load import Endpoint
+from specconform._engines.recipe import Recipe
+from specconform._evidence.run import Boot, Gpu
+from specconform._launch import hub
+from specconform._launch.attached import AttachedServer
+from specconform._launch.container import ContainerServer
+from specconform._launch.memory import Meter, Watch
+from specconform._launch.process import ProcessServer
+from specconform._launch.server import Log, Server, free_port
+from specconform._matrix.schema import Timeouts, Watchdog
+from specconform._probes.session import MALFORMED, Interrupted, Session
+from specconform._runner.folder import RunFolder
+from specconform._runner.plan import command_line
+
+_POLL_SECONDS = 0.1
+_ATTACH_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Booter:
+    """Boots the servers of one group, on the devices that it holds."""
+
+    folder: RunFolder
+    ticker: Ticker
+    timeouts: Timeouts
+    floors: Watchdog
+    gpus: Sequence[Gpu]
+    image: str | None  # pinned, so that both arms run the same one
+    chat: bool
+
+    @contextlib.contextmanager
+    def boot(self, server_id: str, recipe: Recipe, *, cold: bool) -> Iterator[Session]:
+        """Raises Interrupted if the server does not become ready."""
+        attached = bool(recipe.deployment.engine.url)
+        boots = self.folder.server(server_id).boots
+        log = Log(self.folder.path / "servers" / server_id / f"boot-{len(boots) + 1}.log", self.folder.redactor)
+        floors = Watchdog.model_construct(min_free_host=0) if attached else self.floors
+        meter = Meter(self.gpus)
+        meter.require_room(floors)
+        self.ticker(f"{server_id}: {'connecting' if attached else 'booting'}")
+        with contextlib.ExitStack() as cleanup:
+            scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="specconform-")))
+            cleanup.callback(meter.wait_for_release)
+            launched = time.perf_counter()
+            server, boot = self._launch(recipe, log, scratch if cold else None)
+            cleanup.callback(server.stop)
+            if boot:
+                self.folder.update_server(server_id, boots=(*boots, boot))
+            watch = cleanup.enter_context(contextlib.closing(Watch(server, meter, floors)))
+            control = cleanup.enter_context(
+                contextlib.closing(Control(server.url, recipe.api_key(), self.timeouts.stall))
+            )
+            speculation = recipe.deployment.speculation
+            wire = recipe.wire(control, speculation.k if speculation else 0)
+            endpoint = Endpoint(
+                server.url, recipe.api_key(), wire.keep_alive, self.timeouts.request, self.timeouts.stall
+            )
+            session = Session(server, wire, endpoint, log, watch, self.ticker, launched, self.chat)
+            cleanup.callback(lambda: server.kill() if session.stalled else None)
+            self._wait_until_ready(session, attached)
+            if boot:
+                ready = boot.model_copy(update={"seconds": round(time.perf_counter() - launched, 2)})
+                self.folder.update_server(server_id, boots=(*boots, ready))
+            self._read_settings(server_id, recipe, session)
+            yield session
+
+    def _launch(self, recipe: Recipe, log: Log, empty: Path | None) -> tuple[Server, Boot | None]:
+        engine = recipe.deployment.engine
+        if engine.url and engine.baseline_url:
+            return AttachedServer(engine.url if recipe.deployment.speculation else engine.baseline_url), None
+        port, env, uuids = free_port(), recipe.environment(), [gpu.uuid for gpu in self.gpus]
+        command = command_line(recipe, str(port))
+        server: Server
+        if self.image:
+            # One for each image: a cache holds compiled code, which another image must not get to plant.
+            kept = cache("compiled", hashlib.sha256(self.image.encode()).hexdigest()[:16])
+            server = ContainerServer(
+                self.image,
+                command,
+                env,
+                port=port,
+                gpus=uuids,
+                files=recipe.files(),
+                hub_models=recipe.hub_models(),
+                settings=engine.container,
+                compile_cache=kept if engine.keep_compile_cache else None,
+                log=log,
+            )
+        else:
+            if uuids:
+                env |= self._device_variables()
+            inherited = {
+                name: value for name, value in os.environ.items() if not name.startswith(recipe.unsafe_variables)
+            }
+            if empty and not engine.keep_compile_cache:
+                inherited |= hub.pinned_environment() | recipe.empty_caches(empty)
+            server = ProcessServer(command, inherited | env, port, log)
+        log_name = str(log.path.relative_to(self.folder.path))
+        return server, Boot(command=tuple(command), env=env, log=log_name, gpus=tuple(uuids), image=self.image)
+
+    def _device_variables(self) -> dict[str, str]:
+        # By index, since some engines cannot parse a UUID here; in bus order, CUDA numbers cards as NVML does.
+        return {
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+            "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.index) for gpu in self.gpus),
+        }
+
+    def _wait_until_ready(self, session: Session, attached: bool) -> None:
+        patience = min(self.timeouts.boot, _ATTACH_SECONDS) if attached else self.timeouts.boot
+        path = session.wire.health_path
+        while (status := session.wire.control.status(path)) != 200:
+            if death := session.death():
+                kind = "boot" if death.kind == "crash" else death.kind
+                raise Interrupted(death.model_copy(update={"kind": kind, "message": f"while booting, {death.message}"}))
+            if time.perf_counter() - session.launched > patience:
+                said = f"answers {status}" if status else "does not answer"
+                if attached:
+                    raise SetupError(f"{session.server.url}{path} {said}; is the server running there?")
+                session.stalled = True
+                raise Interrupted(
+                    session.fault("boot", f"not ready after {patience:g} s (timeouts.boot): {path} {said}")
+                )
+            self.ticker.detail = session.log.tail().rpartition("\n")[2]
+            time.sleep(_POLL_SECONDS)
+
+    def _read_settings(self, server_id: str, recipe: Recipe, session: Session) -> None:
+        try:
+            session.settings = session.wire.settings(session.log.path.read_text(errors="replace"))
+        except ControlError as error:
+            raise Interrupted(session.explain(error)) from error
+        except MALFORMED as error:
+            raise SetupError(
+                f"the server does not describe itself as {recipe.title} does ({error!r}); check kind"
+            ) from error
+        note = recipe.version_note(session.settings.version)
+        self.folder.update_server(server_id, settings=session.settings, notes=(note,) if note else ())

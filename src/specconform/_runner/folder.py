@@ -1,0 +1,141 @@
+"""The run folder: the only way from a server to a verdict."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from specconform._base.errors import InputError
+from specconform._base.folders import write_atomically
+from specconform._base.secrets import Redactor
+from specconform._base.text import read_text
+from specconform._evidence.run import FORMAT, Arms, B, E, Manifest, Recording, Selected, ServerRecord
+from specconform._evidence.traffic import Stored
+from specconform._evidence.verdict import Verdict
+from specconform._probes.probe import Probe
+
+S = TypeVar("S", bound=Stored)
+
+SECOND_BOOT = ".second-boot"
+_MAX_FILE_BYTES = 2**30
+_EVIDENCE = ("run.json", "selection.json", "servers")
+_JUDGEMENT = ("verdict.json", "allure-results", "report.html")
+
+
+class _Selection(Stored):
+    tests: tuple[Selected, ...]
+
+
+class RunFolder:
+    def __init__(self, path: Path, redactor: Redactor | None = None) -> None:
+        self.path = path
+        self.redactor = redactor or Redactor()
+        self.allure_results = path / "allure-results"
+        self._lock = FileLock(path / ".lock")
+
+    def claim(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"{self.path}: another run is writing there; give this one a folder of its own") from None
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be the run folder: {error.strerror}") from error
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def set_aside(self, *, keep_evidence: bool) -> None:
+        """Move an earlier run to `earlier/N`: nothing of it is lost, and nothing passes for this run's."""
+        names = [name for name in (*_JUDGEMENT, *(() if keep_evidence else _EVIDENCE)) if (self.path / name).exists()]
+        if names:
+            earlier = self.path / "earlier"
+            taken = [int(path.name) for path in earlier.glob("*") if path.name.isdigit()]
+            (target := earlier / str(max(taken, default=0) + 1)).mkdir(parents=True)
+            for name in names:
+                (self.path / name).rename(target / name)
+
+    def copy_evidence_from(self, other: "RunFolder") -> None:
+        for name in _EVIDENCE:
+            if (source := other.path / name).is_dir():
+                shutil.copytree(source, self.path / name)
+            elif source.exists():
+                shutil.copyfile(source, self.path / name)
+
+    def manifest(self) -> Manifest:
+        if (manifest := self._read("run.json", Manifest)) is None:
+            raise InputError(f"{self.path}: is not a run folder: it has no run.json")
+        return manifest
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        self._write("run.json", manifest, indent=2)
+
+    def selection(self) -> list[Selected]:
+        stored = self._read("selection.json", _Selection)
+        return list(stored.tests) if stored else []
+
+    def write_selection(self, tests: Sequence[Selected]) -> None:
+        self._write("selection.json", _Selection(tests=tuple(tests)))
+
+    def verdict(self) -> Verdict | None:
+        return self._read("verdict.json", Verdict)
+
+    def write_verdict(self, verdict: Verdict) -> None:
+        self._write("verdict.json", verdict, indent=2)
+
+    def server(self, server_id: str) -> ServerRecord:
+        return self._read(f"servers/{server_id}/server.json", ServerRecord) or ServerRecord(id=server_id)
+
+    def servers(self) -> list[ServerRecord]:
+        return [self.server(path.parent.name) for path in sorted(self.path.glob("servers/*/server.json"))]
+
+    def update_server(self, server_id: str, **fields: Any) -> None:
+        self._write(f"servers/{server_id}/server.json", self.server(server_id).model_copy(update=fields), indent=2)
+
+    def boots(self) -> int:
+        return sum(len(server.boots) for server in self.servers())
+
+    def recording(self, server_id: str, name: str, evidence: type[E]) -> Recording[E] | None:
+        return self._read(f"servers/{server_id}/{name}.json", Recording[evidence])  # type: ignore[valid-type]
+
+    def write_recording(self, server_id: str, name: str, recording: Recording[Any]) -> None:
+        self._write(f"servers/{server_id}/{name}.json", recording)
+
+    def forget(self, server_id: str, name: str) -> None:
+        (self.path / f"servers/{server_id}/{name}.json").unlink(missing_ok=True)
+
+    def arms(self, case_id: str, probe: Probe[E, B]) -> Arms[E, B]:
+        server = self.server(case_id)
+        baseline = self.recording(server.baseline, probe.name, probe.baseline_evidence) if server.baseline else None
+        return Arms(
+            speculative=self.recording(case_id, probe.name, probe.evidence) or Recording(),
+            baseline=baseline or Recording(),
+            server=server,
+            baseline_server=self.server(server.baseline) if server.baseline else None,
+            second_boot=self.recording(case_id, probe.name + SECOND_BOOT, probe.evidence),
+        )
+
+    def _write(self, name: str, stored: Stored, indent: int | None = None) -> None:
+        data = self.redactor.data(stored.model_dump(exclude_none=True))
+        separators = None if indent else (",", ":")
+        write_atomically(self.path / name, json.dumps(data, indent=indent, separators=separators) + "\n")
+
+    def _read(self, name: str, model: type[S]) -> S | None:
+        if not (path := self.path / name).exists():
+            return None
+        try:
+            data = json.loads(read_text(path, _MAX_FILE_BYTES))
+            if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
+                raise InputError(f"{path}: has format {data['format']!r}, and this release reads {FORMAT}; upgrade it")
+            return model.model_validate(data)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path}, line {error.lineno}: is damaged: {error.msg}") from error
+        except RecursionError as error:
+            raise InputError(f"{path}: is damaged: it is nested too deeply") from error
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"{path}: is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error

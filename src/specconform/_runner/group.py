@@ -1,0 +1,198 @@
+"""Records one group: each speculative server as the user would deploy it, and then the baseline that they share."""
+
+import contextlib
+import hashlib
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from specconform._base.errors import SetupError, SpecconformError
+from specconform._base.progress import Ticker
+from specconform._checks.cold_start import needs_second_boot
+from specconform._engines.recipe import Recipe
+from specconform._evidence.run import Fault, Recording
+from specconform._launch import container, machine
+from specconform._matrix.matrix import REPETITIVE, Matrix
+from specconform._probes import COLD_START, PROBES
+from specconform._probes.probe import Job, Probe
+from specconform._probes.session import Session
+from specconform._runner import plan
+from specconform._runner.boot import Booter
+from specconform._runner.folder import SECOND_BOOT, RunFolder
+from specconform._runner.visit import Live, Pause, Step, visit
+
+_NOT_OURS = Fault(
+    kind="unsupported", message="a server that something else started cannot be booted cold or overloaded"
+)
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the selected tests need of one case."""
+
+    job: Job
+    probe_names: frozenset[str]
+    live: bool
+
+    @property
+    def probes(self) -> list[Probe[Any, Any]]:
+        return [probe for probe in PROBES.values() if probe.name in self.probe_names]
+
+
+class Group:
+    """Works only as far as it is asked to, and never twice. What the folder holds already is not recorded again."""
+
+    def __init__(self, matrix: Matrix, orders: Sequence[Order], folder: RunFolder, ticker: Ticker) -> None:
+        self._matrix, self._orders, self._folder, self._ticker = matrix, orders, folder, ticker
+        self._wanted: str | None = None
+        self._work = self._record()
+        self.error: str | None = None
+
+    def finish(self) -> None:
+        self._advance(None)
+
+    def live(self, case_id: str) -> Session | Fault:
+        return self._advance(case_id) or Fault(kind="error", message=self.error or "its server has been stopped")
+
+    def close(self) -> None:
+        self._work.close()
+
+    def _advance(self, wanted: str | None) -> Session | Fault | None:
+        self._wanted = wanted
+        with self._ticker.ticking():
+            try:
+                return next(self._work, None)
+            except SpecconformError as error:
+                self.error = str(error)
+            except OSError as error:
+                self.error = f"the run broke: {error}"
+        return None
+
+    def _record(self) -> Live:
+        first = self._orders[0].job.case
+        deployment = plan.baseline(self._matrix, first).deployment
+        gpu_count = deployment.tensor_parallel if deployment.device == "gpu" else 0
+        attached = bool(first.engine.url)
+        if gpu_count and not attached:
+            machine.require_gpus(gpu_count)
+        for order in self._orders:
+            if problem := next(plan.missing(self._matrix, order.job.case), None):
+                raise SetupError(problem)
+        image = self._prepare()
+        with contextlib.ExitStack() as held:
+            gpus = [] if attached else held.enter_context(machine.lease(gpu_count, self._ticker))
+            file = self._matrix.file
+            booter = Booter(self._folder, self._ticker, file.timeouts, file.watchdog, gpus, image, first.model.chat)
+            for order in self._orders:
+                yield from self._speculative(booter, order)
+            yield from self._baselines(booter)
+            yield from self._second_boots(booter)
+
+    def _prepare(self) -> str | None:
+        """Fetch everything, before a device is taken. Returns the image, pinned."""
+        engine = self._orders[0].job.case.engine
+        prompt_sets = [
+            {name: order.job.supply.describe(name) for name in self._workloads(order)} for order in self._orders
+        ]
+        image = container.provide_image(engine.image, self._ticker) if engine.image else None
+        for order, sets in zip(self._orders, prompt_sets, strict=True):
+            case, recipe = order.job.case, plan.speculative(self._matrix, order.job.case)
+            if not engine.url:
+                recipe.prepare(self._ticker)
+            fingerprint, earlier = _fingerprint(recipe, image), self._folder.server(case.id)
+            if earlier.fingerprint not in ("", fingerprint):
+                raise SetupError(f"cannot resume {case.id}: its engine or weights have changed since it ran")
+            for name in sets.keys() & earlier.prompt_sets.keys():
+                if sets[name].digest != earlier.prompt_sets[name].digest:
+                    raise SetupError(f"cannot resume {case.id}: the prompts of {name} have changed since it ran")
+            self._folder.update_server(case.id, fingerprint=fingerprint, prompt_sets=earlier.prompt_sets | sets)
+        return image
+
+    def _workloads(self, order: Order) -> list[str]:
+        job, checks = order.job, order.job.case.checks
+        used = {
+            "cold_start": [checks.cold_start.workload or REPETITIVE],
+            "identity": [*self._matrix.workloads, REPETITIVE],
+            "acceptance": [test.workload for test in job.tests if test.workload],
+            "memory": [checks.memory.workload or job.supply.first_workload, REPETITIVE],
+        }
+        return list(dict.fromkeys(name for probe in order.probes for name in used[probe.name]))
+
+    def _done(self, server_id: str, name: str, evidence: Any) -> bool:
+        recording = self._folder.recording(server_id, name, evidence)
+        return bool(recording and (recording.finished or (recording.fault and recording.fault.kind != "error")))
+
+    def _speculative(self, booter: Booter, order: Order) -> Live:
+        case = order.job.case
+        steps: list[Step | Pause] = []
+        overloads: list[Step] = []
+        for probe in order.probes:
+            if probe.needs_own_server and case.engine.url:
+                self._folder.write_recording(case.id, probe.name, Recording(fault=_NOT_OURS))
+            elif not self._done(case.id, probe.name, probe.evidence):
+                if baseline := self._folder.server(case.id).baseline:
+                    self._folder.forget(baseline, probe.name)  # it has not seen what this probe will write
+                step = Step(probe.name, probe.on_speculative, order.job, cold=probe is COLD_START)
+                (overloads if probe.overloads else steps).append(step)
+        if order.live:
+            steps.append(Pause(lambda: self._wanted == case.id))
+        yield from visit(booter, case.id, plan.speculative(self._matrix, case), [*steps, *overloads])
+
+    def _baselines(self, booter: Booter) -> Live:
+        """One for each set of limits that the speculative servers reported: usually one."""
+        alike: dict[tuple[int, int | None], list[Order]] = {}
+        for order in self._orders:
+            if settings := self._folder.server(order.job.case.id).settings:
+                alike.setdefault((settings.context, settings.max_sequences), []).append(order)
+        for number, orders in enumerate(alike.values(), start=1):
+            case = orders[0].job.case
+            server_id = f"{case.group}-baseline{f'-{number}' if number > 1 else ''}"
+            for order in orders:
+                self._folder.update_server(order.job.case.id, baseline=server_id)
+            recipe = plan.baseline(self._matrix, case, self._folder.server(case.id).settings)
+            yield from visit(booter, server_id, recipe, list(self._baseline_steps(server_id, orders)))
+
+    def _baseline_steps(self, server_id: str, orders: list[Order]) -> Iterator[Step]:
+        for probe in PROBES.values():
+            if probe.on_baseline is None or self._done(server_id, probe.name, probe.baseline_evidence):
+                continue
+            earlier = []
+            for order in orders:
+                recording = self._folder.recording(order.job.case.id, probe.name, probe.evidence)
+                # After an overload the lower rungs still count; any other probe that broke off has its verdict.
+                if (
+                    probe in order.probes
+                    and recording
+                    and recording.evidence
+                    and (recording.finished or probe.overloads)
+                ):
+                    earlier.append((order.job, recording.evidence))
+            if earlier:
+                yield Step(probe.name, probe.on_baseline, earlier, cold=probe is COLD_START)
+
+    def _second_boots(self, booter: Booter) -> Live:
+        name = COLD_START.name + SECOND_BOOT
+        for order in self._orders:
+            case, limits = order.job.case, order.job.case.checks.cold_start
+            if (
+                COLD_START not in order.probes
+                or limits.level != "gate"
+                or self._done(case.id, name, COLD_START.evidence)
+            ):
+                continue
+            excused = self._matrix.known_issue(case.id, COLD_START.name, None)
+            if not excused and needs_second_boot(self._folder.arms(case.id, COLD_START), limits):
+                self._ticker(f"{case.id}: its cold start was slow; a second boot will show whether it always is")
+                step = Step(name, COLD_START.on_speculative, order.job, cold=True)
+                yield from visit(booter, case.id, plan.speculative(self._matrix, case), [step])
+
+
+def _fingerprint(recipe: Recipe, image: str | None) -> str:
+    """Of what the matrix does not show: the program, the image and the local weights."""
+    program = shutil.which(next(iter(recipe.executable()), "")) if not image else None
+    paths = [] if recipe.deployment.engine.url else [*recipe.files(), *([Path(program)] if program else [])]
+    files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()]
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr((image, stamps)).encode()).hexdigest()[:16]

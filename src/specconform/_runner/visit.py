@@ -1,0 +1,92 @@
+"""Runs a list of probes on one server, booting it again only if one of them kills it."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from specconform._base.errors import SpecconformError
+from specconform._client.control import ControlError
+from specconform._engines.recipe import Recipe
+from specconform._evidence.run import Fault, Recording
+from specconform._evidence.traffic import Stored
+from specconform._probes.session import Interrupted, Session
+from specconform._runner.boot import Booter
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    run: Callable[[Session, Any], Iterator[Stored]]
+    given: object  # what `run` gets beside the session
+    cold: bool = False
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Hands the running server to the user's own tests, for as long as they want it."""
+
+    wanted: Callable[[], bool]
+
+
+Live = Generator[Session | Fault, None, None]
+
+
+def visit(booter: Booter, server_id: str, recipe: Recipe, steps: list[Step | Pause]) -> Live:
+    """Yields only during a Pause: the session, or why there is none."""
+    pending = list(steps)
+    while pending:
+        first = pending[0]
+        if isinstance(first, Pause) and not first.wanted():
+            pending.pop(0)
+            continue
+        try:
+            with booter.boot(server_id, recipe, cold=isinstance(first, Step) and first.cold) as session:
+                yield from _work_through(booter, server_id, session, pending)
+            continue
+        except Interrupted as failed:
+            fault = failed.fault
+        except SpecconformError as error:
+            fault = Fault(kind="error", message=str(error))
+        # A second boot would only fail the same way.
+        booter.ticker(f"{server_id}: {fault.message}")
+        for step in pending:
+            if isinstance(step, Step):
+                booter.folder.write_recording(server_id, step.name, Recording(fault=fault))
+            while isinstance(step, Pause) and step.wanted():
+                yield fault
+        return
+
+
+def _work_through(booter: Booter, server_id: str, session: Session, pending: list[Step | Pause]) -> Live:
+    """Takes at least one step, so that a server that dies at once is not booted for ever."""
+    while pending:
+        if isinstance(step := pending[0], Step):
+            _record(booter, server_id, session, step)
+            pending.pop(0)
+        elif step.wanted():
+            yield session
+        else:
+            pending.pop(0)
+        if not session.usable:
+            return
+
+
+def _record(booter: Booter, server_id: str, session: Session, step: Step) -> None:
+    booter.ticker(f"{server_id}: {step.name}")
+    start = time.perf_counter()
+    evidence, fault = None, None
+    try:
+        for evidence in step.run(session, step.given):
+            booter.folder.write_recording(server_id, step.name, Recording[Any](evidence=evidence))
+    except Interrupted as interrupted:
+        fault = interrupted.fault
+    except ControlError as error:
+        fault = session.explain(error)
+    except SpecconformError as error:
+        fault = Fault(kind="error", message=str(error))
+    if fault:
+        booter.ticker(f"{server_id}: {fault.message}")
+    strangers = session.watch.strangers_since(start)
+    recording = Recording[Any](evidence=evidence, fault=fault, finished=fault is None, strangers=strangers)
+    booter.folder.write_recording(server_id, step.name, recording)

@@ -1,0 +1,58 @@
+"""The fixtures of the conformance tests. A test never boots a server: it names the evidence that it needs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+from specconform._checks.finding import Finding
+from specconform._evidence.run import Arms
+from specconform._matrix.matrix import Case
+from specconform._plugin import activate
+from specconform._plugin.worker import Worker
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config.option, "spec_matrix"):
+        raise pytest.UsageError("specconform is not installed in this environment: run `pip install .` first")
+    activate(config)
+
+
+def _worker(request: pytest.FixtureRequest) -> Worker:
+    worker = request.config.pluginmanager.get_plugin("specconform-worker")
+    assert isinstance(worker, Worker)
+    return worker
+
+
+@pytest.fixture
+def case(request: pytest.FixtureRequest, spec_case: str) -> Case:
+    """One engine, model and draft of the matrix, with its limits."""
+    return _worker(request).matrix.cases[spec_case]
+
+
+@pytest.fixture
+def conform(request: pytest.FixtureRequest) -> Callable[[Finding], None]:
+    """Puts a finding into the verdict and the report, and fails the test if it blocks a deploy."""
+    return functools.partial(_worker(request).conform, request.node)
+
+
+@pytest.fixture
+def identity_evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
+    return _worker(request).evidence(request.node, "identity")
+
+
+@pytest.fixture
+def cold_start_evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
+    return _worker(request).evidence(request.node, "cold_start")
+
+
+@pytest.fixture
+def acceptance_evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
+    return _worker(request).evidence(request.node, "acceptance")
+
+
+@pytest.fixture
+def memory_evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
+    return _worker(request).evidence(request.node, "memory")
