@@ -41,6 +41,10 @@ EDITS = {
             "if HAS_TRITON:\n        return apply_top_k_top_p_triton(",
             "if False:\n        return apply_top_k_top_p_triton(",
         ),
+        # The interpreter pays for each tile, not for its size, so these walk the vocabulary in wider ones.
+        ("vllm/v1/worker/gpu/sample/logprob.py", "BLOCK_SIZE=1024,", "BLOCK_SIZE=16384,"),
+        ("vllm/v1/worker/gpu/sample/gumbel.py", "BLOCK_SIZE = 1024", "BLOCK_SIZE = 16384"),
+        ("vllm/v1/worker/gpu/spec_decode/rejection_sampler_utils.py", "BLOCK_SIZE = 1024", "BLOCK_SIZE = 16384"),
     ],
     "sglang": [
         # Only the AMX backend can verify drafts on a CPU, and its stand-in kernels need no AMX.
