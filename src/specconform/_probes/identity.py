@@ -1,5 +1,6 @@
 """The speculative server writes; the baseline writes too, measures its own noise, and scores each difference."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from specconform._probes.probe import Job
 from specconform._probes.session import Session
 
 _EXCERPT_TOKENS = 8
+_WIDEST_BATCH = 512
 
 
 def write(session: Session, job: Job) -> Iterator[Outputs]:
@@ -54,8 +56,11 @@ def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[
     differing = dict.fromkeys((r.prompt_id, r.tokens) for r, _ in replies if r.tokens != own[r.prompt_id].tokens)
     if not differing:
         return  # equal outputs need no tolerance
-    batch = max((written.phases[-1] for _, written in earlier), key=lambda phase: phase.concurrency)
-    scores = scores.model_copy(update={"repeats": tuple(_repeats(session, requests, own, batch))})
+    # A verify step computes k + 1 rows for each request, and engines pick their kernels by the number of rows.
+    rows = max(written.phases[-1].concurrency * (job.case.k + 1) for job, written in earlier)
+    batched = [reply.prompt_id for reply in earlier[0][1].phases[-1].replies]
+    repeats = (*_in_a_batch(session, [requests[name] for name in batched], rows), *_as_prompts(session, requests, own, batched))
+    scores = scores.model_copy(update={"repeats": repeats})
     yield scores
     outputs: list[Scored] = []
     for name, tokens in differing:
@@ -70,14 +75,24 @@ def _as_written(name: str, completion: Completion) -> Scored:
     )
 
 
-def _repeats(
-    session: Session, requests: dict[str, Generation], own: dict[str, Completion], batch: Traffic
+def _in_a_batch(session: Session, requests: list[Generation], rows: int) -> Iterator[Scored]:
+    """The baseline's own outputs again, in a batch as wide as a verify step, as far as the server allows."""
+    assert session.settings
+    width = min(rows, session.settings.max_sequences or rows, _WIDEST_BATCH)
+    # Copies fill the batch. They need no logprobs, which are slow, and run on so that it stays full.
+    longest = max(request.max_tokens for request in requests)
+    copies = [
+        replace(request, logprobs=False, ignore_eos=True, max_tokens=longest)
+        for request in itertools.islice(itertools.cycle(requests), max(0, width - len(requests)))
+    ]
+    again = session.send([*copies, *requests], width).completions[len(copies) :]
+    return (_as_written(request.prompt_id, completion) for request, completion in zip(requests, again, strict=True))
+
+
+def _as_prompts(
+    session: Session, requests: dict[str, Generation], own: dict[str, Completion], batched: list[str]
 ) -> Iterator[Scored]:
-    """The baseline's own outputs again: in the same batch as the speculative server's, and as part of a prompt."""
-    batched = [reply.prompt_id for reply in batch.replies] if batch.concurrency > 1 else []
-    if batched:
-        again = session.send([requests[name] for name in batched], batch.concurrency).completions
-        yield from (_as_written(name, completion) for name, completion in zip(batched, again, strict=True))
+    """The baseline's own outputs again, computed as part of a prompt."""
     for name, request in requests.items():
         tokens = own[name].tokens
         if session.wire.teacher_forcing:
