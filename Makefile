@@ -9,6 +9,13 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest tests $(ARGS)
 
+# Real vLLM and SGLang, built for the CPU. Slow: see tests/cpu_engines/README.md.
+test-cpu-engines: export CPU_ENGINES ?= $(HOME)/.cache/specconform/cpu-engines
+test-cpu-engines: .venv/installed
+	$(BIN)/python tests/cpu_engines/install.py $(CPU_ENGINES)
+	$(BIN)/pytest tests/cpu_engines
+	$(BIN)/pytest suites/ --spec-matrix tests/cpu_engines/matrix.toml $(ARGS)
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

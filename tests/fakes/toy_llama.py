@@ -45,7 +45,15 @@ def generate(body, counts):
     while left:
         time.sleep(STEP)
         for _ in range(burst):
-            way = "draft" if K else "batch" if len(running) > 1 else "alone" if body.get("cache_prompt", True) else "prompt"
+            way = (
+                "draft"
+                if K
+                else "batch"
+                if len(running) > 1
+                else "alone"
+                if body.get("cache_prompt", True)
+                else "prompt"
+            )
             top = top_logprobs(context, way)
             context.append(top[0][0])
             yield top
@@ -125,13 +133,18 @@ class Handler(BaseHTTPRequestHandler):
         last["tokens"] = [top[0][0] for top in tops]
         if body["n_probs"]:
             last["completion_probabilities"] = [
-                {"id": top[0][0], "top_logprobs": [{"id": token, "logprob": value} for token, value in top]} for top in tops
+                {"id": top[0][0], "top_logprobs": [{"id": token, "logprob": value} for token, value in top]}
+                for top in tops
             ]
         self.wfile.write(json.dumps(last).encode())
 
 
 if __name__ == "__main__" and "--help" not in sys.argv:
     print("toy server, pid", os.getpid(), "with", sys.argv[1:], os.environ.get("TOY_SAYS", ""), flush=True)
-    print("environment", {k: v for k, v in os.environ.items() if k.startswith(("LLAMA", "CUDA", "TRITON", "HF_T"))}, flush=True)
+    print(
+        "environment",
+        {k: v for k, v in os.environ.items() if k.startswith(("LLAMA", "CUDA", "TRITON", "HF_T"))},
+        flush=True,
+    )
     ThreadingHTTPServer.request_queue_size = 256
     ThreadingHTTPServer(("127.0.0.1", int(flag("--port"))), Handler).serve_forever()

@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,6 +32,9 @@ def _parser() -> argparse.ArgumentParser:
         run.add_argument(f"--{name}", metavar=metavar, help=text)
     plan = commands.add_parser("plan", help="show the cases, their command lines and the number of boots")
     plan.add_argument("--matrix", metavar="FILE", help=OPTIONS["matrix"][1])
+    init = commands.add_parser("init", help="write a starter matrix, from your own server command line if you give one")
+    init.add_argument("--matrix", metavar="FILE", default="specconform.toml", help="default: %(default)s")
+    init.add_argument("command_line", nargs=argparse.REMAINDER, metavar="COMMAND", help="as you would type it")
     report = commands.add_parser("report", help="make one self-contained HTML file of a run, with Allure")
     report.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     report.add_argument("--out", metavar="FILE", help="default: RUN/report.html")
@@ -46,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
-        {"plan": _plan, "report": _report}[args.command](args)
+        {"init": _init, "plan": _plan, "report": _report}[args.command](args)
     except (SpecconformError, OSError) as error:
         print(f"ERROR: {inert(Redactor(ambient_secrets()).text(str(error)))}", file=sys.stderr)
         return _BAD_INPUT if isinstance(error, InputError) else 1
@@ -60,6 +64,13 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
     # The suites are not the user's project: its pytest configuration and conftest files have no say here.
     isolated = ["-c", os.devnull, f"--rootdir={bundled()}", f"--confcutdir={bundled()}", "--import-mode=importlib"]
     return pytest.main([str(bundled("suites")), *isolated, "-p", "no:cacheprovider", *ours, *rest])
+
+
+def _init(args: argparse.Namespace) -> None:
+    from specconform._cli.init import write
+
+    write(Path(args.matrix), args.command_line)
+    print(f"wrote {args.matrix}; see what it would boot with: specconform plan --matrix {shlex.quote(args.matrix)}")
 
 
 def _plan(args: argparse.Namespace) -> None:

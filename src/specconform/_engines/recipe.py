@@ -123,7 +123,7 @@ class Recipe(ABC):
     def environment(self) -> dict[str, str]:
         return dict(self.deployment.env)
 
-    def empty_caches(self, folder: Path) -> dict[str, str]:
+    def caches_in(self, folder: Path) -> dict[str, str]:
         return {name: str(folder / name.lower()) for name in (*_COMPILE_CACHES, *self.compile_caches)}
 
     def api_key(self) -> str | None:

@@ -27,17 +27,10 @@ def _explained(repo: str) -> Iterator[None]:
 
 
 def files_of(repo: str, revision: str | None) -> list[str]:
-    """The files of a model, or of its cached copy when the hub cannot be reached."""
-    from huggingface_hub import list_repo_files, snapshot_download
+    from huggingface_hub import list_repo_files
 
     with _explained(repo):
-        try:
-            return list_repo_files(repo, revision=revision)
-        except Exception:
-            with contextlib.suppress(Exception):
-                folder = Path(snapshot_download(repo, revision=revision, local_files_only=True))
-                return [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
-            raise
+        return list_repo_files(repo, revision=revision)
 
 
 def download(repo: str, revision: str | None, files: Sequence[str], progress: Progress, to: Path | None = None) -> Path:
@@ -49,12 +42,20 @@ def download(repo: str, revision: str | None, files: Sequence[str], progress: Pr
         return Path(snapshot_download(repo, revision=revision, allow_patterns=list(files), local_dir=to))
 
 
-def download_checkpoint(repo: str, revision: str | None, progress: Progress) -> Path:
+def download_checkpoint(repo: str, revision: str | None, progress: Progress) -> None:
     """A model as an engine loads it, less the copies of its weights in other formats."""
-    files = [name for name in files_of(repo, revision) if name.split("/")[0] not in _OTHER_COPIES]
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        files = [name for name in files_of(repo, revision) if name.split("/")[0] not in _OTHER_COPIES]
+    except SetupError:
+        if not isinstance(try_to_load_from_cache(repo, "config.json", revision=revision), str):
+            raise
+        progress(f"the model hub did not list {repo}, so its cached copy is used")
+        return
     if any(name.endswith(".safetensors") for name in files):
         files = [name for name in files if not name.endswith(_OTHER_FORMATS)]
-    return download(repo, revision, files, progress)
+    download(repo, revision, files, progress)
 
 
 def cache_folder() -> Path:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import psutil
 
 from specconform._base.errors import SetupError
-from specconform._base.wording import size
 from specconform._evidence.run import Gpu
 from specconform._launch import gpus
 from specconform._launch.server import Server
@@ -58,11 +57,9 @@ class Meter:
 
     def below(self, floors: Watchdog, reading: Reading) -> str | None:
         if self._cards and reading.free < floors.min_free_gpu:
-            return (
-                f"free GPU memory was {size(reading.free)}, under watchdog.min_free_gpu ({size(floors.min_free_gpu)})"
-            )
+            return _shortage("gpu", reading.free, floors.min_free_gpu)
         if (free := psutil.virtual_memory().available) < floors.min_free_host:
-            return f"free host memory was {size(free)}, under watchdog.min_free_host ({size(floors.min_free_host)})"
+            return _shortage("host", free, floors.min_free_host)
         return None
 
     def require_room(self, floors: Watchdog) -> None:
@@ -74,6 +71,10 @@ class Meter:
         deadline = time.monotonic() + _RELEASE_SECONDS
         while self._growth([gpus.read(card) for card in self._cards]) > _RELEASE_SLACK and time.monotonic() < deadline:
             time.sleep(0.2)
+
+
+def _shortage(pool: str, free: int, floor: int) -> str:
+    return f"{free // 2**20:,} MiB were free, under watchdog.min_free_{pool} ({floor // 2**20:,} MiB)"
 
 
 def _resident(pids: set[int]) -> int:

@@ -59,7 +59,10 @@ def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[
     # A verify step computes k + 1 rows for each request, and engines pick their kernels by the number of rows.
     rows = max(written.phases[-1].concurrency * (job.case.k + 1) for job, written in earlier)
     batched = [reply.prompt_id for reply in earlier[0][1].phases[-1].replies]
-    repeats = (*_in_a_batch(session, [requests[name] for name in batched], rows), *_as_prompts(session, requests, own, batched))
+    repeats = (
+        *_in_a_batch(session, [requests[name] for name in batched], rows),
+        *_as_prompts(session, requests, own, batched),
+    )
     scores = scores.model_copy(update={"repeats": repeats})
     yield scores
     outputs: list[Scored] = []

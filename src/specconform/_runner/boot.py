@@ -18,7 +18,7 @@ from specconform._engines.recipe import Recipe
 from specconform._evidence.run import Boot, Gpu
 from specconform._launch import hub
 from specconform._launch.attached import AttachedServer
-from specconform._launch.container import ContainerServer
+from specconform._launch.container import CACHE, ContainerServer
 from specconform._launch.memory import Meter, Watch
 from specconform._launch.process import ProcessServer
 from specconform._launch.server import Log, Server, free_port
@@ -89,6 +89,8 @@ class Booter:
         if self.image:
             # One for each image: a cache holds compiled code, which another image must not get to plant.
             kept = cache("compiled", hashlib.sha256(self.image.encode()).hexdigest()[:16])
+            if engine.keep_compile_cache:
+                env = recipe.caches_in(Path(CACHE)) | env
             server = ContainerServer(
                 self.image,
                 command,
@@ -108,7 +110,7 @@ class Booter:
                 name: value for name, value in os.environ.items() if not name.startswith(recipe.unsafe_variables)
             }
             if empty and not engine.keep_compile_cache:
-                inherited |= hub.pinned_environment() | recipe.empty_caches(empty)
+                inherited |= hub.pinned_environment() | recipe.caches_in(empty)
             server = ProcessServer(command, inherited | env, port, log)
         log_name = str(log.path.relative_to(self.folder.path))
         return server, Boot(command=tuple(command), env=env, log=log_name, gpus=tuple(uuids), image=self.image)

@@ -1,0 +1,138 @@
+"""Runs specconform as an operator does, in a process of its own, against the toy server or a real one."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+FAKES = ROOT / "tests" / "fakes"
+TOY = [sys.executable, str(FAKES / "toy_llama.py")]
+PROXY = [sys.executable, str(FAKES / "fault_proxy.py")]
+SPECCONFORM = [sys.executable, "-m", "specconform"]
+ONE_WORKLOAD = "workloads = { chat.enabled = false, reasoning.enabled = false, tools.enabled = false }"
+
+
+def toy_matrix(*tables, drafts=None, engine="", env="", device="cpu", command=(*PROXY, *TOY), workloads=ONE_WORKLOAD):
+    """`drafts` maps each draft's name to the rest of its table."""
+    text = f"""
+profile = "quick"
+device = "{device}"
+{workloads}
+
+[engines.toy]
+kind = "llamacpp"
+command = {json.dumps(list(command))}
+env = {{ {env} }}
+{engine}
+
+[models.m]
+path = "toy.gguf"
+"""
+    for name, rest in (drafts or {"good": ""}).items():
+        text += f'\n[drafts.{name}]\nmethod = "draft"\nmodel = "toy.gguf"\nk = 3\n{rest}\n'
+    return text + "\n".join(tables) + "\n"
+
+
+def fault(name):
+    return f'env.FAULT = "{name}"'
+
+
+@dataclass
+class Finished:
+    status: int
+    output: str
+    folder: Path
+
+    @property
+    def verdict(self):
+        return json.loads((self.folder / "verdict.json").read_text())
+
+    def results(self, draft="", check=None, level="gate"):
+        return [
+            result
+            for result in self.verdict["results"]
+            if (not draft or f"-{draft}-k" in result["case"])
+            and check in (None, result["check"])
+            and result["level"] == level
+        ]
+
+    def result(self, draft, check):
+        (only,) = self.results(draft, check)
+        return only
+
+    def outcomes(self, draft=""):
+        return {result["check"]: result["verdict"] for result in self.results(draft)}
+
+    def server(self, name):
+        return json.loads((self.folder / "servers" / name / "server.json").read_text())
+
+    def everything(self):
+        """All that the run printed or wrote."""
+        files = (path for path in self.folder.rglob("*") if path.is_file())
+        return self.output + "".join(path.read_text(errors="replace") for path in files)
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        self.matrix = folder / "specconform.toml"
+        (folder / "toy.gguf").touch()
+        self.env = {"SPECCONFORM_LOCKS": str(folder / "locks"), "PYTHONPATH": str(FAKES / "nvml"), "LAB": str(folder)}
+
+    def start(self, *args, matrix=None, out="run", env=None, command=(*SPECCONFORM, "run"), prefix="--"):
+        if matrix is not None:
+            self.matrix.write_text(matrix)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        process = subprocess.Popen(
+            [*command, *([f"{prefix}out={out}"] if out else []), *args],
+            cwd=self.folder,
+            env=inherited | self.env | (env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        process.folder = self.folder / (out or "reports/latest")
+        return process
+
+    def finish(self, process):
+        try:
+            output, _ = process.communicate(timeout=900)
+        finally:
+            process.kill()
+        print(output)
+        return Finished(process.returncode, output, process.folder)
+
+    def run(self, *args, **options):
+        return self.finish(self.start(*args, **options))
+
+    def leftovers(self):
+        """The processes that this lab's runs started, and that still live."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("LAB") == str(self.folder) and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+        return found
+
+
+def read_until(process, words):
+    for line in process.stdout:
+        if words in line:
+            return
+    raise AssertionError(f"the run never said {words!r}")
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found

@@ -1,0 +1,69 @@
+"""Each fault turns its own check red and no other, with all four checks running. The server is the toy one."""
+
+import pytest
+from harness import Lab, fault, toy_matrix
+
+HEALTHY = dict.fromkeys(("identity", "cold_start", "acceptance", "memory"), "pass")
+FAULTS = {
+    "wrong_tokens": ("identity", "wrong tokens in 10 of 10 outputs"),
+    "lost_tail": ("identity", "outputs lose their tail"),
+    "cold": ("cold_start", "this is a second boot"),
+    "collapsed_acceptance": ("acceptance", "too low: accept length 1.0"),
+    "crash_under_load": ("memory", "killed by SIGABRT"),
+    "hang_under_load": ("memory", "hung: no token came for 3 s (timeouts.stall), and /health answers 200"),
+    "errors_under_load": ("memory", "KV cache is full"),
+}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("faults"))
+    drafts = {"good": ""} | {name: fault(name) for name in (*FAULTS, "speculation_off")}
+    finished = lab.run(
+        matrix=toy_matrix("[timeouts]\nstall = 3", drafts=drafts, env="TOY_NOISE = 0.1, TOY_STEP = 0.008")
+    )
+    assert not lab.leftovers()
+    return finished
+
+
+def test_a_healthy_server_passes_although_near_ties_flip(run):
+    assert run.outcomes("good") == HEALTHY
+    figures = run.result("good", "identity")["figures"]
+    assert figures["match"] == "within noise"
+    assert 0 < figures["max_regret"] < figures["tolerance"]
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_one_cause_one_red(run, name):
+    check, cause = FAULTS[name]
+    assert run.outcomes(name) == HEALTHY | {check: "fail"}
+    assert cause in run.result(name, check)["summary"]
+
+
+def test_a_server_that_never_drafts_is_green_nowhere(run):
+    assert run.outcomes("speculation_off") == dict.fromkeys(HEALTHY, "inconclusive") | {"acceptance": "fail"}
+
+
+def test_only_the_slow_start_costs_a_second_boot(run):
+    assert (run.status, run.verdict["verdict"]) == (1, "fail")
+    cases = len(run.verdict["selection"]["cases"])
+    assert run.verdict["boots"] == cases + 2
+    assert len(run.server("toy-m-cold-k3")["boots"]) == 2
+
+
+def test_a_wrong_token_is_shown_in_its_place(run):
+    details = run.result("wrong_tokens", "identity")["details"]
+    for part in ("prompt repetitive/", "sent alone", "token 6 of 32 is id 1234", "regret", "tolerance", "baseline:  "):
+        assert part in details
+    assert "speculative: ' w1234" in details
+    assert details.endswith("-k 'test_greedy_output_matches_the_baseline[toy-m-wrong_tokens-k3]'")
+    assert details in run.output
+
+
+@pytest.mark.parametrize("name", ["crash_under_load", "hang_under_load"])
+def test_an_overload_keeps_its_partial_figures(run, name):
+    result = run.result(name, "memory")
+    figures = result["figures"]
+    assert (result["concurrency"], figures["tainted_concurrency"], figures["highest_safe_concurrency"]) == (4, 4, 2)
+    assert figures["ladder_done"][:2] == [1, 2]
+    assert "toy server, pid" in result["details"]
