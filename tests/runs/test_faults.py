@@ -53,7 +53,7 @@ def test_only_the_slow_start_costs_a_second_boot(run):
 
 def test_a_wrong_token_is_shown_in_its_place(run):
     details = run.result("wrong_tokens", "identity")["details"]
-    for part in ("prompt repetitive/", "sent alone", "token 6 of 32 is id 1234", "regret", "tolerance", "baseline:  "):
+    for part in ("prompt repetitive-", "sent alone", "token 6 of 32 is id 1234", "regret", "tolerance", "baseline:  "):
         assert part in details
     assert "speculative: ' w1234" in details
     assert details.endswith("-k 'test_greedy_output_matches_the_baseline[toy-m-wrong_tokens-k3]'")

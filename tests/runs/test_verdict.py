@@ -144,7 +144,7 @@ def test_an_unrelated_pytest_run_loads_nothing_of_ours(lab):
     (lab.folder / "test_other.py").write_text(
         "import sys\n"
         "def test_it(request):\n"
-        "    assert sorted(m for m in sys.modules if m.startswith('specconform')) == ['specconform', 'specconform._plugin']\n"
+        "    assert [m for m in sys.modules if m.startswith('specconform.')] == ['specconform._plugin']\n"
     )
     run = lab.run(matrix=toy_matrix(), command=(sys.executable, "-m", "pytest"), out=None)
     assert (run.status, (lab.folder / "reports").exists()) == (0, False)

@@ -38,7 +38,7 @@ class VllmWire(Wire):
         if log:
             other["model_runner"] = "V2" if "Using V2 Model Runner" in log else "V1"
         return Settings(
-            version=self.control.json("/version")["version"],
+            version=self.control.json("/version").get("version", "unknown"),
             context=self.control.json("/v1/models")["data"][0]["max_model_len"],
             kv_tokens=_kv_tokens(cache, log),
             other=other,

@@ -57,12 +57,19 @@ class Worker:
         for group in self._groups.values():
             group.close()
 
-    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, None, None]:
         """A group with only live tests would otherwise hold its server, and its GPU, until the run ends."""
-        test, following = selected(item), nextitem and selected(nextitem)
-        group = test and self.matrix.cases[test.case].group
-        if group in self._groups and (not following or self.matrix.cases[following.case].group != group):
-            self._groups[group].close()
+        try:
+            yield
+        finally:
+            group = self._group_name(item)
+            if group in self._groups and group != self._group_name(nextitem):
+                self._groups[group].close()
+
+    def _group_name(self, item: pytest.Item | None) -> str:
+        test = selected(item) if item else None
+        return self.matrix.cases[test.case].group if test else ""
 
     def _group(self, case: Case) -> Group:
         if case.group not in self._groups:

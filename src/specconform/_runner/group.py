@@ -11,7 +11,7 @@ from typing import Any
 from specconform._base.errors import SetupError, SpecconformError
 from specconform._base.progress import Ticker
 from specconform._checks.cold_start import needs_second_boot
-from specconform._engines.recipe import Recipe
+from specconform._engines.recipe import Recipe, Weights
 from specconform._evidence.run import Fault, Recording
 from specconform._launch import container, machine
 from specconform._matrix.matrix import REPETITIVE, Matrix
@@ -97,10 +97,12 @@ class Group:
             {name: order.job.supply.describe(name) for name in self._workloads(order)} for order in self._orders
         ]
         image = container.provide_image(engine.image, self._ticker) if engine.image else None
+        fetched: set[Weights] = set()
         for order, sets in zip(self._orders, prompt_sets, strict=True):
             case, recipe = order.job.case, plan.speculative(self._matrix, order.job.case)
-            if not engine.url:
+            if not engine.url and not fetched.issuperset(recipe.deployment.weights):
                 recipe.prepare(self._ticker)
+                fetched.update(recipe.deployment.weights)
             fingerprint, earlier = _fingerprint(recipe, image), self._folder.server(case.id)
             if earlier.fingerprint not in ("", fingerprint):
                 raise SetupError(f"cannot resume {case.id}: its engine or weights have changed since it ran")

@@ -1,0 +1,59 @@
+import pytest
+from evidence import arms, case, reply, traffic
+
+from specconform._checks.acceptance import reaches_floor
+from specconform._evidence.probes import Acceptance, AcceptanceSample
+from specconform._evidence.traffic import Drafts
+
+
+def judge(accepted, checks="", *, workload="chat", method="draft", steps=20, proposed=60, tokens=(), per_position=()):
+    """One request for each number of accepted tokens; None for a request with no counters."""
+    counts = [
+        each if each is None else Drafts(steps=steps, proposed=proposed, accepted=each, per_position=per_position)
+        for each in accepted
+    ]
+    waves = tuple(traffic([reply(tokens=tokens)], drafts=drafts) for drafts in counts)
+    evidence = Acceptance(samples=(AcceptanceSample(workload=workload, concurrency=1, waves=waves),))
+    return reaches_floor(arms(evidence), case(checks, method), workload, 1)
+
+
+def test_length_rate_and_positions_come_from_the_counts():
+    finding = judge([40] * 5, per_position=(17, 13, 10))
+    figures = finding.figures
+    assert (finding.verdict, figures["length"], figures["rate"]) == ("pass", 3, 0.6667)
+    assert figures["per_position"] == [0.85, 0.65, 0.5]
+
+
+def test_each_workload_has_its_own_floor():
+    assert [judge([5] * 5, workload=name).verdict for name in ("chat", "code")] == ["fail", "pass"]
+    limits = "acceptance.min_length = { code = 2.5 }"
+    assert [judge([20] * 5, limits, workload=name).verdict for name in ("chat", "code")] == ["pass", "fail"]
+
+
+def test_a_rate_floor_is_judged_too():
+    assert [judge([30] * 5, f"acceptance.min_rate = {rate}").verdict for rate in (0.45, 0.55)] == ["pass", "fail"]
+
+
+def test_a_perfect_rate_on_one_token_a_request_does_not_pass():
+    finding = judge([1] * 5, steps=60, proposed=1)
+    assert (finding.verdict, finding.figures["rate"]) == ("fail", 1)
+
+
+@pytest.mark.parametrize("accepted", [[0, 1, 30, 2], [40], [40, None, 40]])
+def test_a_mean_above_the_floor_is_not_enough(accepted):
+    assert judge(accepted).verdict == "inconclusive"
+
+
+def test_a_lookup_method_need_only_work_where_text_repeats():
+    nothing = {"method": "ngram", "steps": 0, "proposed": 0}
+    assert judge([0] * 5, **nothing).verdict == "skipped"
+    assert judge([0] * 5, "acceptance.min_length = 1.1", **nothing).verdict == "fail"
+    assert judge([0] * 5, workload="repetitive", **nothing).verdict == "fail"
+    assert [judge([n] * 5, workload="repetitive", method="ngram").verdict for n in (0, 9)] == ["fail", "pass"]
+
+
+def test_looping_text_is_called_out():
+    assert judge([60] * 5, tokens=(9, 8, 7, *[1, 2, 3] * 20)).warnings == (
+        "5 of 5 replies end in a loop, which inflates acceptance",
+    )
+    assert judge([60] * 5, tokens=tuple(range(63))).warnings == ()

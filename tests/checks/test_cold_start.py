@@ -1,0 +1,59 @@
+from evidence import arms, recorded, reply, traffic
+
+from specconform._checks.cold_start import needs_second_boot, warms_up_quickly
+from specconform._evidence.probes import ColdStart
+from specconform._evidence.run import Fault
+from specconform._matrix.limits import ColdStartLimits
+
+LIMITS = ColdStartLimits()
+
+
+def boot(cold, warm=(84,) * 10, first_token=0.3):
+    """Each request's tokens a second."""
+    cold_replies = [reply(seconds=64 / rate, first_token=first_token) for rate in cold]
+    warm_replies = [reply(seconds=64 / rate, first_token=0.3) for rate in warm]
+    return ColdStart(workload="w", cold=traffic(cold_replies), warm=(traffic(warm_replies),))
+
+
+STEADY = boot([80] * 5)
+COLLAPSED = boot([7, 16, 9, 12, 8], first_token=0.95)
+
+
+def test_a_steady_start_passes_and_costs_no_second_boot():
+    finding = warms_up_quickly(arms(STEADY, STEADY), LIMITS)
+    assert (finding.verdict, finding.warnings, finding.figures["ratio"]) == ("pass", (), 0.952)
+    assert not needs_second_boot(arms(STEADY, STEADY), LIMITS)
+
+
+def test_a_cold_collapse_fails_and_its_late_first_token_is_a_warning():
+    assert needs_second_boot(arms(COLLAPSED, STEADY), LIMITS)
+    finding = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(COLLAPSED)), LIMITS)
+    assert (finding.verdict, finding.figures["baseline_ratio"]) == ("fail", 0.952)
+    assert finding.warnings == ("a cold first token took 950 ms, against the baseline's 300 ms",)
+
+
+def test_a_slow_boot_that_does_not_repeat_is_a_warning():
+    finding = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(STEADY)), LIMITS)
+    assert (finding.verdict, "the first boot was slow" in finding.warnings[0]) == ("pass", True)
+
+
+def test_a_baseline_that_is_as_bad_excuses_the_draft_and_a_better_one_does_not():
+    finding = warms_up_quickly(arms(COLLAPSED, COLLAPSED), LIMITS)
+    assert (finding.verdict, "as slowly without speculation" in finding.warnings[0]) == ("pass", True)
+    assert warms_up_quickly(arms(COLLAPSED, boot([35] * 5)), LIMITS).verdict == "fail"
+
+
+def test_without_a_baseline_a_slow_start_cannot_be_blamed_on_the_draft():
+    crashed = recorded(None, fault=Fault(kind="boot", message="exited"))
+    assert warms_up_quickly(arms(COLLAPSED, crashed), LIMITS).verdict == "inconclusive"
+    assert warms_up_quickly(arms(STEADY, crashed), LIMITS).verdict == "pass"
+
+
+def test_an_interval_across_the_floor_is_inconclusive():
+    unclear = boot([30] * 5, warm=[30, 200] * 5)
+    assert warms_up_quickly(arms(unclear, STEADY), LIMITS).verdict == "inconclusive"
+
+
+def test_unsteady_cold_timings_warn():
+    finding = warms_up_quickly(arms(boot([25, 84, 84, 84, 84]), STEADY), LIMITS)
+    assert (finding.verdict, "unsteady" in finding.warnings[0]) == ("pass", True)

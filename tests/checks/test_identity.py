@@ -1,0 +1,122 @@
+import math
+import random
+
+import pytest
+from evidence import DRAFTED, arms, reply, traffic
+
+from specconform._checks.identity import matches_baseline
+from specconform._evidence.probes import IdentityPrompt, Outputs, Position, Scored, Scores
+from specconform._evidence.traffic import Drafts
+from specconform._matrix.limits import IdentityLimits
+
+LENGTH = 400
+OTHER = 10_000  # added to a token, it gives the baseline's second choice there
+
+
+def position(index, gap, *, chosen_first=True, listed=True):
+    return Position(
+        top=((index, -0.1), (index + OTHER, -0.1 - gap)), logprob=-0.1 - (0 if chosen_first else gap), listed=listed
+    )
+
+
+def judge(
+    flips=(),
+    *,
+    noise=0.05,
+    step=None,
+    cut=0,
+    finish="length",
+    drafts=DRAFTED,
+    repeated=LENGTH,
+    listed=True,
+    edit=dict,
+    **limits,
+):
+    """One long output. `flips` maps an index to the regret of the token there."""
+    flips, luck = dict(flips), random.Random(0)
+    gaps = [flips.get(index, luck.uniform(1, 6)) for index in range(LENGTH)]
+    gaps = [round(gap / step) * step for gap in gaps] if step else gaps
+    own = tuple(range(LENGTH))
+    tokens = tuple(index + OTHER * (index in flips) for index in own)[: LENGTH - cut]
+    views = tuple(
+        position(i, gaps[i], chosen_first=i not in flips, listed=listed or i not in flips) for i in range(len(tokens))
+    )
+    moved = tuple(position(i, gaps[i] + luck.uniform(-noise, noise)) for i in range(repeated))
+    scores = {
+        "reference": {"p": Scored(prompt_id="p", tokens=own, positions=tuple(map(position, own, gaps)))},
+        "repeats": (Scored(prompt_id="p", tokens=own, positions=moved),),
+        "outputs": () if tokens == own else (Scored(prompt_id="p", tokens=tokens, positions=views),),
+    }
+    sent = traffic([reply(tokens=tokens, max_tokens=LENGTH, finish=finish)], drafts=drafts)
+    written = Outputs(prompts={"p": IdentityPrompt(text="the prompt", tokens=(1,))}, phases=(sent,))
+    return matches_baseline(arms(written, Scores(**edit(scores))), IdentityLimits(**limits))
+
+
+def test_equal_outputs_pass_as_exact_in_either_mode():
+    assert [judge(mode=mode).figures["match"] for mode in ("noise", "exact")] == ["exact", "exact"]
+
+
+def test_the_same_regret_is_a_tie_on_a_noisy_engine_and_a_fault_on_a_quiet_one():
+    assert judge({7: 0.19}, noise=0.24).verdict == "pass"
+    assert judge({7: 0.19}, noise=0.01).verdict == "fail"
+
+
+def test_a_harmless_flip_hides_nothing_that_follows_it():
+    finding = judge({7: 0.01, 300: 2.5})
+    assert (finding.verdict, finding.figures["wrong_tokens"]) == ("fail", 1)
+    assert "token 301 of 400" in finding.details
+
+
+def test_too_many_small_regrets_fail():
+    small = dict.fromkeys(range(0, LENGTH, 5), 0.085)
+    finding = judge(small)
+    assert finding.figures["max_regret"] < finding.figures["tolerance"]
+    assert (finding.verdict, "the baseline's noise explains" in finding.summary) == ("fail", True)
+
+
+def test_the_tolerance_is_never_below_the_resolution_of_the_logits():
+    finding = judge({7: 0.125}, noise=0, step=0.125)
+    assert (finding.verdict, finding.figures["resolution"]) == ("pass", 0.125)
+    assert judge({7: 0.125}, noise=0).verdict == "fail"
+
+
+@pytest.mark.parametrize("regret", [0, 0.001])
+def test_exact_mode_allows_no_tie(regret):
+    assert (judge({7: regret}).verdict, judge({7: regret}, mode="exact").verdict) == ("pass", "fail")
+
+
+def test_a_token_that_the_baseline_does_not_list_is_wrong_however_flat_the_list():
+    assert judge({7: 0.01}, listed=False).verdict == "fail"
+
+
+@pytest.mark.parametrize(("flips", "finish"), [({}, "length"), ({}, "stop"), ({7: 0.01}, "length")])
+def test_a_lost_tail_fails_although_what_came_is_right(flips, finish):
+    finding = judge(flips, cut=2, finish=finish)
+    assert (finding.verdict, "lose their tail" in finding.summary) == ("fail", True)
+
+
+def test_a_wild_or_unmeasured_baseline_passes_nothing():
+    assert judge({7: 0.3}, noise=0.9).verdict == "inconclusive"
+    assert judge({7: 0.3}, noise=0.9, max_tolerance=3).verdict == "pass"
+    assert judge({7: 0.01}, repeated=5).verdict == "inconclusive"
+    assert judge({7: 4.0}, noise=0.9).verdict == "fail"
+
+
+@pytest.mark.parametrize("drafts", [None, Drafts(), Drafts(steps=40)])
+def test_equal_outputs_without_drafts_prove_nothing(drafts):
+    assert judge(drafts=drafts).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"positions": (position(0, 1).model_copy(update={"logprob": math.nan}),)}, "not finite"),
+        ({"tokens": (0,) * LENGTH}, "single token"),
+        ({"positions": (Position(top=(), logprob=0),)}, "no logprobs"),
+    ],
+)
+def test_two_arms_that_agree_on_garbage_do_not_pass(change, cause):
+    finding = judge(
+        edit=lambda scores: scores | {"reference": {"p": scores["reference"]["p"].model_copy(update=change)}}
+    )
+    assert (finding.verdict, cause in finding.summary) == ("inconclusive", True)

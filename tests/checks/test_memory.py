@@ -1,0 +1,86 @@
+import pytest
+from evidence import arms, recorded, reply, server, traffic
+
+from specconform._checks.memory import stays_under_ceiling
+from specconform._evidence.probes import Ladder, Rung
+from specconform._evidence.run import Fault
+from specconform._matrix.limits import MemoryLimits
+
+GIB = 2**30
+
+
+def rung(concurrency, gib, *, at_once=None, failed=0, tainted=False, preemptions=None):
+    replies = [
+        reply(
+            first_token=0.1,
+            started=2 * (index // (at_once or concurrency)),
+            error="cut off" if index < failed else None,
+        )
+        for index in range(concurrency)
+    ]
+    sent = traffic(replies, concurrency, preemptions=preemptions)
+    return Rung(traffic=sent, planned=concurrency, peak=gib * GIB, least_free=GIB, tainted=tainted)
+
+
+def ladder(*rungs):
+    return Ladder(workload="w", source="NVML", idle=GIB, rungs=rungs, timeline=((0, GIB),))
+
+
+OURS, THEIRS = ladder(rung(1, 60), rung(64, 66), rung(128, 72)), ladder(rung(1, 58), rung(64, 60), rung(128, 62))
+
+
+@pytest.mark.parametrize(
+    ("limits", "verdict", "safe"),
+    [
+        ({}, "pass", 128),
+        ({"max_peak": "72 GiB"}, "pass", 128),
+        ({"max_peak": "72 GB"}, "fail", 64),
+        ({"max_peak": "50 GiB"}, "fail", None),
+        ({"max_over_baseline": "10 GiB"}, "pass", 128),
+        ({"max_over_baseline": "5 GiB"}, "fail", 1),
+    ],
+)
+def test_ceilings_name_the_highest_safe_concurrency(limits, verdict, safe):
+    finding = stays_under_ceiling(arms(OURS, THEIRS), MemoryLimits(**limits))
+    assert (finding.verdict, finding.figures["highest_safe_concurrency"]) == (verdict, safe)
+    assert finding.figures["over_baseline_bytes"] == 10 * GIB
+
+
+def test_a_watchdog_trip_keeps_its_partial_figures_marked():
+    partial = ladder(rung(64, 100), rung(128, 118, failed=43, tainted=True))
+    killed = recorded(partial, fault=Fault(kind="watchdog", message="the watchdog killed the server"))
+    finding = stays_under_ceiling(arms(killed, THEIRS), MemoryLimits())
+    assert (finding.verdict, finding.concurrency, finding.figures["tainted_concurrency"]) == ("fail", 128, 128)
+    assert finding.summary == (
+        "at concurrency 128, with 85 of 128 requests done: the watchdog killed the server; the highest safe concurrency is 64"
+    )
+
+
+def test_one_failed_request_fails():
+    assert stays_under_ceiling(arms(ladder(rung(64, 60, failed=1)), THEIRS), MemoryLimits()).verdict == "fail"
+
+
+def test_missing_evidence_is_never_a_pass():
+    crashed = recorded(None, fault=Fault(kind="boot", message="exited"))
+    assert stays_under_ceiling(arms(OURS, crashed), MemoryLimits(max_over_baseline="1 TiB")).verdict == "inconclusive"
+    assert stays_under_ceiling(arms(ladder(rung(1, 0)), THEIRS), MemoryLimits()).verdict == "inconclusive"
+    assert stays_under_ceiling(arms(recorded(OURS, finished=False), THEIRS), MemoryLimits()).verdict == "error"
+
+
+def test_lost_capacity_preemptions_and_queueing_warn():
+    pressed = ladder(rung(128, 72, at_once=48, preemptions=7))
+    finding = stays_under_ceiling(
+        arms(pressed, THEIRS, server=server(600), baseline_server=server(1000)), MemoryLimits()
+    )
+    assert finding.verdict == "pass"
+    assert finding.warnings == (
+        "speculation costs 40% of the KV capacity: 600 tokens against 1,000",
+        "7 preemptions at concurrency 128",
+        "the server ran at most 48 of 128 requests at once",
+    )
+    assert (
+        stays_under_ceiling(
+            arms(OURS, THEIRS, server=server(984), baseline_server=server(1000)), MemoryLimits()
+        ).warnings
+        == ()
+    )

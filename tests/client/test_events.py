@@ -1,0 +1,42 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from specconform._client.events import BadReply, messages
+from specconform._client.load import Exchange
+
+
+def exchange(*chunks, status=200):
+    return Exchange(started=0, status=status, chunks=list(enumerate(chunks)))
+
+
+@given(st.lists(st.text(), min_size=1, max_size=5), st.sampled_from(["\n", "\r\n"]), st.data())
+def test_any_split_of_the_bytes_gives_the_same_messages(texts, newline, data):
+    lines = [f"data: {json.dumps({'text': text}, ensure_ascii=False)}" for text in texts]
+    stream = (2 * newline).join([": ping", *lines, "data: [DONE]", ""]).encode()
+    cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(stream))))), len(stream)]
+    chunks = [stream[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+    assert [message["text"] for _, message in messages(exchange(*chunks), streamed=True)] == texts
+
+
+def test_a_message_is_stamped_when_its_last_byte_came():
+    events = messages(exchange(b'data: {"a"', b': 1}\n\ndata: {"b": 2}\n\ndata: {', b"}\n"), streamed=True)
+    assert [stamp for stamp, _ in events] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("stream", "cause"),
+    [
+        (b'data: {"a": 1}\n\ndata: {"error": {"message": "engine died"}}\n\ndata: [DONE]\n\n', "engine died"),
+        (b'data: {"object": "error", "message": "flat"}\n\n', "flat"),
+        (b'error: {"message": "old style"}\n\n', "old style"),
+        (b"data: <html>\n\n", "not JSON"),
+        (b"data: [1]\n\n", "not a JSON object"),
+        (b"data: [DONE]\n\n", "empty"),
+    ],
+)
+def test_http_200_is_not_success(stream, cause):
+    with pytest.raises(BadReply, match=cause):
+        messages(exchange(stream), streamed=True)

@@ -1,0 +1,156 @@
+"""Every name that an adapter uses exists in every supported release. Engines ignore unknown keys without a word."""
+
+import json
+from pathlib import Path
+
+import pytest
+from recipes import recipe
+
+from specconform._engines import RECIPES, sglang, vllm
+from specconform._engines.recipe import Refusal
+from specconform._engines.wire import Generation
+
+RELEASES = sorted((Path(__file__).parents[1] / "engine_names").glob("*.json"))
+GENERATIONS = [
+    Generation("p", (1, 2, 3), 4, **options) for options in ({"stream": True}, {"logprobs": True}, {"score_last": 2})
+]
+# The adapter does without these: the first is newer than 0.23, and the second is in no class that could be read.
+OPTIONAL = {("metric_labels", "kv_cache_size_tokens"), ("response /version", "version")}
+
+
+class Spy(dict):
+    """A reply that has whatever is asked of it, and notes the path of each key."""
+
+    def __init__(self, used, kind, path=""):
+        self.used, self.kind, self.path = used, kind, path
+
+    def __getitem__(self, key):
+        if not isinstance(key, str):
+            return [] if isinstance(key, slice) else self
+        path = f"{self.path}.{key}".lstrip(".")
+        self.used.add((self.kind, path))
+        leaves = {"finish_reason": "stop"} if self.kind.endswith("completions") else {"type": "stop"}
+        if key in ("choices", "internal_states", "data"):
+            return [Spy(self.used, self.kind, path)]
+        if key in leaves:
+            return leaves[key]
+        if key in ("meta_info", "finish_reason", "usage", "logprobs"):
+            return Spy(self.used, self.kind, path)
+        if key == "context_length":
+            return None  # so that the fallback is read too
+        if key == "version":
+            return "1"
+        return [] if key.endswith(("logprobs", "_ids", "histogram")) or key == "tokens" else 1
+
+    def get(self, key, default=None):
+        return self[key]
+
+    def __contains__(self, key):
+        return self[key] is not ...
+
+    def __bool__(self):
+        return True
+
+
+class SpyControl:
+    def __init__(self, used):
+        self.used = used
+
+    def text(self, path):
+        self.used.add(("routes", path))
+        return ""
+
+    def json(self, path, body=None):
+        self.used.add(("routes", path))
+        for key, value in (body or {}).items():
+            self.used.add((f"request {path}", key))
+            if isinstance(value, dict):
+                self.used.update((f"request {path}", f"{key}.{inner}") for inner in value)
+        return Spy(self.used, f"response {path}")
+
+
+def names_used(kind, version, monkeypatch):
+    used = set()
+
+    def parse_metrics(text, names):
+        used.update(("metrics", name) for name in names)
+        return {"vllm:cache_config_info": [(Labels(), 1)]}
+
+    class Labels(dict):
+        def __contains__(self, key):
+            return bool(self.get(key))
+
+        def get(self, key, default=""):
+            used.add(("metric_labels", key))
+            return ""
+
+        def __bool__(self):
+            return True
+
+    monkeypatch.setattr({"vllm": vllm, "sglang": sglang}[kind], "parse_metrics", parse_metrics)
+    for method in (None, *RECIPES[kind].methods):
+        server = recipe(kind, method, image=f"maker/{kind}:v{version}")
+        try:
+            server.check()
+        except Refusal:
+            continue
+        flags = server.flags("127.0.0.1", "1")
+        used |= {("flags", flag) for flag in flags if flag.startswith("--")}
+        used |= {("environment", name) for name in server.environment()}
+        for flag, value in zip(flags, flags[1:], strict=False):
+            if flag == "--speculative-config":
+                used |= {("speculative_keys", key) for key in json.loads(value)}
+                used.add(("speculative_methods", json.loads(value)["method"]))
+            elif flag == "--speculative-algorithm":
+                used.add(("speculative_methods", value))
+    wire = RECIPES[kind].wire(SpyControl(used), 3)
+    used.add(("routes", wire.health_path))
+    wire.settings("")
+    wire.counters()
+    wire.encode_text("a")
+    wire.encode_chat([{}], [{}])
+    wire.decode([1])
+    for generation in GENERATIONS:
+        request = wire.request(generation)
+        wire.completion(generation, [(0, wire.control.json(request.path, request.body))])
+    return used
+
+
+def unknown_names(release, monkeypatch):
+    known = json.loads(release.read_text())
+    lists = {name: listed for name, listed in known.items() if isinstance(listed, list)}
+    lists["metric_labels"] = known.get("metric_labels", {}).get("vllm:cache_config_info", [])
+    for side in ("request", "response"):
+        lists |= {f"{side} {route}": keys for route, keys in known[f"{side}_keys"].items()}
+    used = names_used(*release.stem.split("-"), monkeypatch)
+    assert len(used) > 50
+    return {(kind, name) for kind, name in used - OPTIONAL if name not in lists.get(kind, ())}
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_every_name_exists_in_the_release(release, monkeypatch):
+    assert unknown_names(release, monkeypatch) == set()
+
+
+@pytest.mark.parametrize(
+    ("module", "right", "wrong"),
+    [
+        (vllm, "--max-num-seqs", "--max-num-seq"),
+        (vllm, "return_token_ids", "return_tokens_ids"),
+        (vllm, "/detokenize", "/detokenise"),
+        (vllm, "vllm:num_preemptions_total", "vllm:num_preemptions"),
+        (vllm, "num_speculative_tokens", "num_spec_tokens"),
+        (sglang, "eagle-topk", "eagle-top-k"),
+        (sglang, "max_new_tokens", "max_tokens"),
+        (sglang, "spec_num_proposed_drafts", "spec_proposed_draft"),
+        (sglang, "STANDALONE", "STAND_ALONE"),
+    ],
+)
+def test_a_misspelt_name_is_caught(module, right, wrong, monkeypatch):
+    kind = module.__name__.rpartition(".")[2]
+    mutant = {"__name__": module.__name__}
+    exec(Path(module.__file__).read_text().replace(right, wrong), mutant)
+    monkeypatch.setitem(RECIPES, kind, mutant[RECIPES[kind].__name__])
+    mutant["parse_metrics"] = lambda *given: module.parse_metrics(*given)
+    newest = [release for release in RELEASES if release.stem.startswith(kind)][-1]
+    assert [name for _, name in unknown_names(newest, monkeypatch) if wrong in name]

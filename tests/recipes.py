@@ -1,0 +1,25 @@
+"""Recipes for every method of an engine, with every setting that adds a flag."""
+
+from specconform._engines import RECIPES
+from specconform._engines.recipe import Deployment, Speculation, Weights
+from specconform._matrix.schema import LOOKUP_METHODS, Engine
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def recipe(kind, method, *, k=3, tensor_parallel=2, args=(), **engine):
+    drafter = None if method in (*LOOKUP_METHODS, "mtp") else Weights(MODEL, "main")
+    deployment = Deployment(
+        engine=Engine(**engine or {"command": [kind]}),
+        device="cpu",
+        model=Weights(MODEL, "main"),
+        speculation=method and Speculation(method, k, drafter),
+        args=tuple(args),
+        env={},
+        context=512,
+        max_sequences=8,
+        tensor_parallel=tensor_parallel,
+        memory_share=0.5,
+        busiest=8,
+    )
+    return RECIPES[kind](deployment)
