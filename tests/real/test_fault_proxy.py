@@ -1,0 +1,44 @@
+"""Each fault, planted by a proxy in front of the real server, turns its own check red."""
+
+import pytest
+
+from harness import ONE_WORKLOAD, Lab
+
+pytestmark = pytest.mark.engine
+
+# fault -> (the check that is run, the cause that it must give)
+FAULTS = {
+    "wrong_tokens": ("identity", "wrong tokens"),
+    "lost_tail": ("identity", "lose their tail"),
+    "speculation_off": ("acceptance", "the server drafted nothing"),
+    "cold": ("cold_start", "this is a second boot"),
+    "collapsed_acceptance": ("acceptance", "too low"),
+    "crash_under_load": ("memory", "killed by SIGABRT"),
+    "hang_under_load": ("memory", "and /health answers 200"),
+}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, real_matrix):
+    text = f"{ONE_WORKLOAD}\ntimeouts.stall = 15\nchecks.cold_start.output_tokens = 6\n"
+    for name in ("healthy", *FAULTS):
+        drafter = (
+            'method = "draft", model = "$MODEL", quant = "q8_0"' if name.startswith("collapsed") else 'method = "ngram"'
+        )
+        text += f'drafts.{name} = {{ {drafter}, k = 4, env.FAULT = "{name}" }}\n'
+    wanted = [f"(test_{check} and q8-{name})" for name, (check, _) in FAULTS.items()]
+    lab = Lab(tmp_path_factory.mktemp("proxied"))
+    return lab.run("-k", " or ".join(["q8-healthy", *wanted]), matrix=real_matrix(text, proxied=True))
+
+
+def test_the_proxy_alone_changes_no_verdict(run):
+    judged = {result["check"]: result["verdict"] for result in run.results("healthy") if result["verdict"] != "skipped"}
+    assert judged == dict.fromkeys(("identity", "cold_start", "acceptance", "memory"), "pass")
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_fault_is_caught(run, name):
+    check, cause = FAULTS[name]
+    result = run.results(name, check)[-1]
+    assert (result["verdict"], run.status) == ("fail", 1)
+    assert cause in result["summary"]
