@@ -52,7 +52,8 @@ def test_a_watchdog_trip_keeps_its_partial_figures_marked():
     finding = stays_under_ceiling(arms(killed, THEIRS), MemoryLimits())
     assert (finding.verdict, finding.concurrency, finding.figures["tainted_concurrency"]) == ("fail", 128, 128)
     assert finding.summary == (
-        "at concurrency 128, with 85 of 128 requests done: the watchdog killed the server; the highest safe concurrency is 64"
+        "at concurrency 128, with 85 of 128 requests done: the watchdog killed the server; "
+        "the highest safe concurrency is 64"
     )
 
 

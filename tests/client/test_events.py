@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -17,7 +18,7 @@ def test_any_split_of_the_bytes_gives_the_same_messages(texts, newline, data):
     lines = [f"data: {json.dumps({'text': text}, ensure_ascii=False)}" for text in texts]
     stream = (2 * newline).join([": ping", *lines, "data: [DONE]", ""]).encode()
     cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(stream))))), len(stream)]
-    chunks = [stream[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+    chunks = [stream[start:end] for start, end in pairwise(cuts)]
     assert [message["text"] for _, message in messages(exchange(*chunks), streamed=True)] == texts
 
 

@@ -1,6 +1,7 @@
 """Every name that an adapter uses exists in every supported release. Engines ignore unknown keys without a word."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -97,7 +98,7 @@ def names_used(kind, version, monkeypatch):
         flags = server.flags("127.0.0.1", "1")
         used |= {("flags", flag) for flag in flags if flag.startswith("--")}
         used |= {("environment", name) for name in server.environment()}
-        for flag, value in zip(flags, flags[1:], strict=False):
+        for flag, value in pairwise(flags):
             if flag == "--speculative-config":
                 used |= {("speculative_keys", key) for key in json.loads(value)}
                 used.add(("speculative_methods", json.loads(value)["method"]))

@@ -83,9 +83,14 @@ def test_a_file_as_people_save_it_reads_the_same(load, encoding):
             "line 11: checks.acceptance.min_rate: 66 is not a share between 0 and 1; for 66% write 0.66",
         ),
         ("[checks.acceptance]\nmin_length = 0.66", "meant as min_rate?"),
+        ('args = ["--spec-tokens", 5]', "leave out --spec-tokens: k sets it"),
+        ('[models.b]\npath = "a/b"\nargs = ["--speculative-config.method", "ngram"]', "as one JSON object"),
+        ("env.CUDA_VISIBLE_DEVICES = 1", "the run hands out GPUs"),
+        ('[engines.llamacpp]\ninstall = 9222\nargs = ["-md", "d.gguf"]', "the baseline would speculate too"),
+        ('[engines.sglang]\nurl = "http://a"\nbaseline_url = "http://b"', "one running server cannot be both"),
         (
-            "[checks.acceptance]\nmin_length = 2.5",
-            "line 11: checks.acceptance.min_length: vllm-fp8-mtp-k1 cannot reach 2.5",
+            '[models.b]\npath = "a/b"\ncontext = 4096\n[workloads.code]\ninput_tokens = 8000',
+            "line 12: models.b.context: vllm-b-mtp-k1: 8000 tokens in",
         ),
         (
             "[checks.acceptance]\nmin_length = { reasonng = 1.5 }",
@@ -139,6 +144,12 @@ def test_a_slip_is_named_with_its_file_place_and_cause(load, tmp_path, added, me
     assert message in str(refused.value)
 
 
+def test_a_floor_that_one_k_cannot_reach_is_pointed_out(load, tmp_path, capsys):
+    load(LEAST + "[checks.acceptance]\nmin_length = { sharegpt = 2.5, reasoning = 1.8 }")
+    assert main(["plan", "--matrix", str(tmp_path / "specconform.toml")]) == 0
+    assert "will fail: vllm-fp8-mtp-k1 cannot reach min_length 2.5" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("name", "count"),
     [
@@ -163,7 +174,7 @@ def test_every_bundled_matrix_plans_with_nothing_installed(name, count, capsys, 
     [
         ("", "Qwen/Qwen3-1.7B --host 0.0.0.0 --port $PORT --max-model-len 4096 --speculative-config"),
         (
-            "HF_TOKEN=hf_typed_secret vllm serve Qwen/Q --port 8000 --api-key=sk-typed-secret --max_model_len 65536 -tp 2 \\\n"
+            "HF_TOKEN=hf_typed_secret vllm serve Qwen/Q --port 8000 --api-key secret-one secret-two --max_model_len 65536 -tp 2 \\\n"
             """ --kv-cache-dtype fp8 --speculative-config '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_max":4}'""",
             "vllm serve Qwen/Q --host 127.0.0.1 --port $PORT --max-model-len 65536 --tensor-parallel-size 2 --speculative-config "
             """'{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 4}' --kv-cache-dtype fp8""",
@@ -175,7 +186,7 @@ def test_every_bundled_matrix_plans_with_nothing_installed(name, count, capsys, 
             "--speculative-num-steps 4 --speculative-eagle-topk 1 --speculative-num-draft-tokens 5",
         ),
         (
-            "docker run --gpus all -v ~/.cache/vllm:/root/.cache/vllm vllm/vllm-openai:v0.35.0 --model Qwen/Q --spec-method mtp --spec-tokens 2",
+            "docker run --gpus all -v ~/.cache/vllm:/root/.cache/vllm vllm/vllm-openai:v0.35.0 --model Qwen/Q --spec-method mtp -sc.num_speculative_tokens 2",
             """in vllm/vllm-openai:v0.35.0: Qwen/Q --host 0.0.0.0 --port $PORT --speculative-config '{"method": "mtp", "num_speculative_tokens": 2}'""",
         ),
     ],

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-
 from harness import PROXY
+
 from specconform._launch import conda
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

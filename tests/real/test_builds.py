@@ -1,7 +1,6 @@
 """llama.cpp's packaged builds differ in their flags and on the wire."""
 
 import pytest
-
 from harness import ONE_WORKLOAD, ROOT
 
 pytestmark = pytest.mark.engine

@@ -1,7 +1,6 @@
 """Each fault, planted by a proxy in front of the real server, turns its own check red."""
 
 import pytest
-
 from harness import ONE_WORKLOAD, Lab
 
 pytestmark = pytest.mark.engine

@@ -3,7 +3,6 @@
 import signal
 
 import pytest
-
 from docker_daemon import containers_of, model_file, require_daemon, server_image
 from harness import ONE_WORKLOAD, read_until
 

@@ -92,7 +92,17 @@ def test_a_users_own_tests_run_for_every_case_at_no_extra_boot(lab):
     assert {result["verdict"] for result in run.results() if result["check"] != "live"} == {"pass"}
 
 
-def test_own_tests_alone_boot_no_baseline_and_free_the_device_for_the_next_group(lab):
+def test_own_tests_alone_boot_no_baseline_and_make_no_green_gate(lab):
     (lab.folder / "test_mine.py").write_text(OWN_TESTS)
     run = lab.run("test_mine.py", "-k", "test_chat", matrix=toy_matrix('[models.n]\npath = "toy.gguf"'))
-    assert (run.status, run.verdict["boots"]) == (0, 2)
+    assert [result["verdict"] for result in run.results()] == ["pass", "pass"]
+    assert (run.status, run.verdict["verdict"], run.verdict["boots"]) == (1, "inconclusive", 2)
+
+
+def test_a_secret_in_a_users_own_failure_is_masked(lab):
+    test = "import os\ndef test_leak(live):\n    raise RuntimeError(os.environ['MY_TOKEN'])"
+    (lab.folder / "test_mine.py").write_text(test)
+    run = lab.run("test_mine.py", "-k", "test_leak", matrix=toy_matrix(), env={"MY_TOKEN": KEY, "CACHE_KEY": "toy-m-"})
+    assert run.result("good", "live")["summary"] == "test_leak: RuntimeError: ***"
+    assert run.result("good", "live")["case"] == "toy-m-good-k3"
+    assert KEY not in run.everything()

@@ -1,7 +1,8 @@
 import json
 import shutil
 
-from harness import read_until, toy_matrix, wait_for
+import pytest
+from harness import fault, read_until, toy_matrix, wait_for
 
 CHECKS = ("-k", "identity or acceptance")
 
@@ -13,7 +14,9 @@ def test_a_replay_needs_no_engine_and_takes_other_limits(lab):
     same = lab.run("--replay=run", out="same")
     assert (same.status, same.verdict["boots"], same.verdict["replayed"]) == (0, 0, True)
     assert same.results() == first.results()
-    stricter = toy_matrix('[checks]\nidentity.mode = "exact"\nacceptance.min_length = 3.9', command=["${NOT_SET}"])
+    stricter = toy_matrix(
+        '[checks]\nidentity.mode = "exact"\nacceptance.min_length = 3.9', env='TOY_NOISE = "${NOT_SET}"'
+    )
     other = lab.run("--replay=same", "--matrix=specconform.toml", matrix=stricter, out="other")
     assert other.outcomes() == {"identity": "fail", "acceptance": "fail"}
 
@@ -54,3 +57,25 @@ def test_a_damaged_or_newer_run_is_refused_by_name(lab):
     damaged = lab.run("--replay=run", out="b")
     assert (damaged.status, damaged.verdict["verdict"]) == (1, "error")
     assert "acceptance.json, line 1: is damaged" in damaged.results()[0]["summary"]
+
+
+@pytest.mark.parametrize("mode", ["replay", "resume"])
+def test_evidence_is_never_credited_to_another_engine_or_ladder(lab, mode):
+    assert lab.run("-k", "acceptance", matrix=toy_matrix()).status == 0
+    for changed in toy_matrix(command=["newer-engine"]), toy_matrix("[checks.memory]\nconcurrency = 64"):
+        run = lab.run(f"--{mode}=run", "--matrix=specconform.toml", matrix=changed, out="again")
+        assert (run.status, run.verdict["verdict"]) == (4, "error")
+        assert f"cannot {mode} that run" in run.output
+
+
+def test_a_wider_resume_has_the_baseline_score_the_new_case(lab):
+    matrix = toy_matrix(drafts={"good": "", "bad": fault("wrong_tokens")})
+    assert lab.run("-k", "identity and good", matrix=matrix, out=None).status == 0
+    run = lab.run("--resume=reports/latest", "-k", "identity", "-n", "2", out=None)
+    assert ([result["verdict"] for result in run.results()], run.verdict["boots"]) == (["pass", "fail"], 2)
+
+
+def test_a_resume_under_a_longer_deadline_tries_again(lab):
+    assert lab.run("-k", "acceptance", matrix=toy_matrix("[timeouts]\nboot = 0.001")).verdict["verdict"] == "fail"
+    assert lab.run("--resume=run", "-k", "acceptance").verdict["boots"] == 0
+    assert lab.run("--resume=run", "-k", "acceptance", matrix=toy_matrix()).status == 0

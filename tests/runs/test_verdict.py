@@ -90,6 +90,12 @@ def test_a_known_issue_excuses_its_own_failure_and_goes_stale(lab):
     assert "models.m.path" in broken.results()[0]["summary"]
 
 
+def test_no_known_issue_excuses_a_server_that_never_drafts(lab):
+    issue = '[[known_issues]]\ncase = "*"\ncheck = "acceptance"\nreason = "a weak drafter"'
+    run = lab.run("-k", "acceptance", matrix=toy_matrix(issue, drafts={"off": fault("speculation_off")}))
+    assert (run.status, run.verdict["verdict"]) == (1, "fail")
+
+
 def test_a_bad_matrix_replaces_an_old_pass_and_loses_nothing(lab):
     assert lab.run("-k", "acceptance", matrix=toy_matrix()).status == 0
     run = lab.run(matrix=toy_matrix("[checks.acceptance]\nmin_rate = 66"))

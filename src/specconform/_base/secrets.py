@@ -12,6 +12,8 @@ _SECRET_NAME = re.compile(r"(^|[_-])(TOKEN|KEY|APIKEY|PAT|PASSWORD|PASSWD|CREDEN
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 # Masking shorter values ("1", "true") would wreck every log, and hide nothing.
 _SHORTEST = 6
+# Names by which stored things find each other. A variable such as CACHE_KEY may well hold a part of one.
+_IDENTIFIERS = frozenset(("id", "case", "check", "workload", "baseline", "covers", "prompt_id", "log", "matrix_path"))
 
 
 def is_secret_name(name: str) -> bool:
@@ -47,6 +49,11 @@ def ambient_secrets() -> list[str]:
     return found
 
 
+def _identifies(key: object, value: object) -> bool:
+    # An excerpt has a "baseline" too, and that one is model output.
+    return key in _IDENTIFIERS and (key != "baseline" or "-baseline" in str(value))
+
+
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         longest_first = sorted({secret for secret in secrets if len(secret) >= _SHORTEST}, key=len, reverse=True)
@@ -56,13 +63,13 @@ class Redactor:
         return self._pattern.sub(MASK, text) if self._pattern else text
 
     def data(self, value: Any) -> Any:
-        """The same JSON-like value, with every string in it masked."""
+        """The same JSON-like value, with its text masked."""
         if self._pattern is None:
             return value
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, dict):
-            return {key: self.data(item) for key, item in value.items()}
+            return {key: item if _identifies(key, item) else self.data(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.data(item) for item in value]
         return value

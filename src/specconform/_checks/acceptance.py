@@ -42,7 +42,9 @@ def judge_sample(sample: AcceptanceSample, case: Case) -> Finding:
         if min_length is None and min_rate is None and sample.workload != REPETITIVE:
             return Finding("skipped", f"{case.draft.method} found nothing to copy in {len(replies)} requests", figures)
         summary = f"the server drafted nothing in {len(replies)} requests: speculation is off"
-        return Finding("fail", summary, figures, "Look in the server's log for a drafter that did not load.")
+        return Finding(
+            "fail", summary, figures, "Look in the server's log for a drafter that did not load.", excusable=False
+        )
     units = _units(sample)
     accepted = [unit.accepted for unit in units]
     length = ratio_of_sums(accepted, [unit.steps for unit in units]).shifted(1).within(1, case.k + 1)

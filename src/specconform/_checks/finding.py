@@ -16,6 +16,7 @@ class Finding:
     details: str = ""
     warnings: tuple[str, ...] = ()
     concurrency: int | None = None
+    excusable: bool = True  # by a known issue
 
 
 def log_of(fault: Fault) -> str:

@@ -56,7 +56,10 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Fin
         )
     cost = _cost(top, baseline.get(top.traffic.concurrency))
     if cost is None and limits.max_over_baseline is not None:
-        return replace(no_baseline(arms.baseline), figures=figures)
+        if not arms.baseline.finished:
+            return replace(no_baseline(arms.baseline), figures=figures)
+        summary = f"max_over_baseline cannot be judged: the baseline's requests failed at concurrency {max(baseline)}"
+        return Finding("inconclusive", summary, figures)
     summary = f"safe up to concurrency {safe}: peak {size(peak)} ({ladder.source})"
     summary += "" if limits.max_peak is None else f", ceiling {size(limits.max_peak)}"
     summary += "" if cost is None else f", {size(abs(cost))} {'over' if cost >= 0 else 'under'} the baseline"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from specconform._base.wording import plural
 from specconform._checks.finding import Finding
-from specconform._evidence.run import Selected
+from specconform._evidence.run import LIVE, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.limits import Limits
 
@@ -27,7 +27,7 @@ def results_of(finding: Finding, test: Selected, limits: Limits, known_issue: st
         summary=summary,
         figures=finding.figures,
         details=finding.details or None,
-        known_issue=known_issue if verdict in ("pass", "fail") else None,
+        known_issue=known_issue if verdict in ("pass", "fail") and finding.excusable else None,
     )
     warning: dict[str, object] = {
         "verdict": "fail",
@@ -58,7 +58,9 @@ def decide(results: Sequence[Result], cases: Sequence[str]) -> Decision:
             where = plural(len({result.case for result in blocking}), "case")
             checks = ", ".join(dict.fromkeys(result.check for result in blocking))
             return verdict, f"{checks} {wording} in {where}"  # type: ignore[return-value]
-    judged = {result.case for result in results if result.level == "gate" and result.verdict in ("pass", "fail")}
+    # A user's own tests can block a deploy, but do not show that the server speculated.
+    ran = [result for result in results if result.verdict in ("pass", "fail") and result.check != LIVE]
+    judged = {result.case for result in ran if result.level == "gate"}
     if unjudged := [case for case in cases if case not in judged]:
         return "inconclusive", f"no gated check ran for {', '.join(unjudged)}"
     summary = f"{plural(len(cases), 'case')} passed"

@@ -33,7 +33,7 @@ _TAIL = """\
 
 # [checks.memory]
 # concurrency = [1, 32, 128]
-# max_peak = "70 GiB"
+# max_peak = "70 GiB"  # summed over the server's GPUs
 """
 
 

@@ -9,7 +9,7 @@ from specconform._base.wording import inert, plural
 from specconform._engines.recipe import Recipe
 from specconform._matrix.matrix import Case, Matrix
 from specconform._probes import PROBES
-from specconform._runner import plan
+from specconform._runner import plan, validation
 from specconform._runner.run import Options, load_matrix
 
 _PORT = "$PORT"
@@ -28,13 +28,15 @@ def describe(matrix_file: str | None) -> str:
             boots += not recipe.deployment.engine.url
         if plan.baseline(matrix, cases[0]).lowers_limits and not cases[0].engine.url and _compared(cases):
             lines.append("    with the context and sequence limits that the speculative servers report")
-    lacking = [problem for case in matrix.cases.values() for problem in plan.missing(matrix, case)]
+    lacking = [problem for case in matrix.cases.values() for problem in validation.missing(matrix, case)]
     lacking += [
         str(matrix.source.error(f"{matrix.local(workload.path)} does not exist", "workloads", name, "path"))
         for name, workload in matrix.workloads.items()
         if workload.path and not matrix.local(workload.path).exists()
     ]
     lines += ["", *(f"not on this machine: {problem}" for problem in dict.fromkeys(lacking))]
+    doomed = (floor for case in matrix.cases.values() for floor in validation.unreachable_floors(matrix, case))
+    lines += [f"will fail: {floor}" for floor in dict.fromkeys(doomed)]
     lines.append(f"{plural(len(matrix.cases), 'case')}, {plural(boots, 'boot')}")
     return inert("\n".join(lines))
 

@@ -49,6 +49,18 @@ class _Flags:
             del self.rest[index : index + (1 if equals else 2)]
         return value
 
+    def take_all(self, *prefixes: str) -> list[str]:
+        """Each flag that starts so, with every value up to the next flag."""
+        taken: list[str] = []
+        kept: list[str] = []
+        into = kept
+        for word in self.rest:
+            if word.startswith("-"):
+                into = taken if word.startswith(prefixes) else kept
+            into.append(word)
+        self.rest = kept
+        return taken
+
     def number(self, *names: str) -> int | float | None:
         """A value such as 32k or auto stays among the engine's own arguments."""
         value = self.take(*names)
@@ -65,9 +77,12 @@ def adopt(words: Sequence[str]) -> Adopted:
         words.pop(0)
     adopted, flags = _split(words)
     secret = [name for word in flags.rest if word.startswith("--") and is_secret_name(name := word.partition("=")[0])]
-    for name in ("--host", "--port", *secret):
-        if flags.take(name.replace("_", "-")) is not None:
+    for name in ("--host", "--port"):
+        if flags.take(name) is not None:
             adopted.left_out.append(name)
+    for name in dict.fromkeys(secret):
+        flags.take_all(name)
+        adopted.left_out.append(name)
     (_read_vllm if adopted.kind == "vllm" else _read_sglang)(adopted, flags)
     if not adopted.model["path"]:
         raise InputError("the command line names no model")
@@ -120,9 +135,15 @@ def _read_vllm(adopted: Adopted, flags: _Flags) -> None:
         ("model", "--spec-model"),
         ("num_speculative_tokens", "--spec-tokens"),
     ):
-        names = (short, f"--speculative-config.{key.replace('_', '-')}")
-        if (value := flags.number(*names) if key == "num_speculative_tokens" else flags.take(*names)) is not None:
-            config[key] = value
+        if (value := flags.take(short)) is not None:
+            config[key] = _json_or_text(value)
+    dotted = [
+        part
+        for word in flags.take_all("--speculative-config.", "--speculative_config.", "-sc.")
+        for part in word.split("=", 1)
+    ]
+    for flag, value in zip(dotted[::2], dotted[1::2], strict=False):
+        config[flag.partition(".")[2].replace("-", "_")] = _json_or_text(value)
     if not config:
         return
     theirs = str(config.get("method"))
@@ -134,6 +155,13 @@ def _read_vllm(adopted: Adopted, flags: _Flags) -> None:
     adopted.draft = {"method": method, "k": config.pop("num_speculative_tokens", None)}
     adopted.draft |= {key: config.pop(key, None) for key in ("model", "revision")}
     adopted.draft["args"] = ["--speculative-config", json.dumps(config)] if config else []
+
+
+def _json_or_text(value: str) -> object:
+    try:
+        return json.loads(value)
+    except ValueError:
+        return value
 
 
 def _read_sglang(adopted: Adopted, flags: _Flags) -> None:
@@ -160,10 +188,7 @@ def _read_sglang(adopted: Adopted, flags: _Flags) -> None:
         draft["args"] = ["--speculative-eagle-topk", str(width), "--speculative-num-draft-tokens", str(tokens)]
     if draft["method"] == "eagle" and not draft["model"]:
         draft["method"] = "mtp"
-    while at := next((i + 1 for i, word in enumerate(flags.rest) if word.startswith("--speculative-")), None):
-        end = at + (at < len(flags.rest) and not flags.rest[at].startswith("--"))
-        draft["args"] += flags.rest[at - 1 : end]
-        del flags.rest[at - 1 : end]
+    draft["args"] += flags.take_all("--speculative-")
     adopted.draft = draft
 
 

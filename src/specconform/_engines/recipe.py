@@ -72,6 +72,7 @@ class Recipe(ABC):
     title: ClassVar[str]
     wire: ClassVar[type[Wire]]
     methods: ClassVar[Mapping[str, str]]  # our name for a method -> the engine's
+    speculation_flags: ClassVar[tuple[str, ...]]  # any of these turns it on
     api_key_variable: ClassVar[str | None] = None
     compile_caches: ClassVar[tuple[str, ...]] = ()
     # Inherited variables that would change a server without showing in its command line.
@@ -97,6 +98,23 @@ class Recipe(ABC):
             raise Refusal(f"{self.title} has no method {speculation.method}; it has {known}", "drafts", "method")
         if self.given("--port", "--host"):
             raise Refusal("leave out --host and --port: the run picks a free port on loopback", "", "args")
+        if self.deployment.device == "gpu" and "CUDA_VISIBLE_DEVICES" in self.deployment.env:
+            raise Refusal("the run hands out GPUs; set CUDA_VISIBLE_DEVICES for the run itself to limit it", "", "env")
+        if not speculation and self.given(*self.speculation_flags):
+            raise Refusal("the baseline would speculate too; move these flags to a draft", "", "args")
+        if flag := next(filter(self.given, self.size_flags()), None):
+            raise Refusal(f"leave out {flag}: k sets it, and names the case", "", "args")
+
+    def size_flags(self) -> tuple[str, ...]:
+        """The engine's own ways to set k."""
+        return ()
+
+    def gpu_count(self) -> int:
+        return self.deployment.tensor_parallel
+
+    def context(self) -> int | None:
+        """The tokens that one request may hold, if the command line says."""
+        return self.deployment.context
 
     def executable(self) -> list[str]:
         engine = self.deployment.engine
@@ -157,6 +175,10 @@ class Recipe(ABC):
             if _flag_name(args[index]) in names:
                 return args[index].partition("=")[2] or next(iter(args[index + 1 :]), None)
         return None
+
+    def number_given(self, *names: str) -> int | None:
+        value = self.value_given(*names) or ""
+        return int(value) if value.isdigit() and int(value) else None
 
     def args_without(self, *names: str) -> list[str]:
         """The user's `args`, less a flag that takes one value."""

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from specconform._base.errors import SetupError
 from specconform._client.control import ControlError, parse_metrics
 from specconform._client.events import Event
 from specconform._client.load import Request
 from specconform._engines import wire
-from specconform._engines.recipe import Recipe, Refusal, Speculation
+from specconform._engines.recipe import Recipe, Speculation
 from specconform._engines.wire import Completion, Counters, Generation, Wire
 from specconform._evidence.run import Settings
 from specconform._evidence.traffic import Drafts
@@ -40,11 +41,22 @@ class SglangWire(Wire):
         )
 
     def encode_text(self, text: str) -> list[int]:
-        return list(self.control.json("/tokenize", {"prompt": text})["tokens"])
+        return self._tokenize({"prompt": text})
 
     def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]:
         chat = {"messages": list(messages)} | ({"tools": list(tools)} if tools else {})
-        return list(self.control.json("/tokenize", chat)["tokens"])
+        return self._tokenize(chat)
+
+    def _tokenize(self, body: dict[str, Any]) -> list[int]:
+        try:
+            return list(self.control.json("/tokenize", body)["tokens"])
+        except ControlError as error:
+            if error.status != 500:
+                raise
+            # Seen on 0.5.17, which cannot write the library's default of 10**30 as JSON.
+            raise SetupError(
+                f"{error}. SGLang does that if the model's tokenizer_config.json has no model_max_length; add one"
+            ) from error
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.control.json("/detokenize", {"tokens": list(tokens), "skip_special_tokens": False})["text"])
@@ -126,15 +138,26 @@ class SglangRecipe(Recipe):
         "draft": "STANDALONE",
         "ngram": "NGRAM",
     }
+    speculation_flags = ("--speculative-algorithm",)
     compile_caches = ("SGLANG_CACHE_DIR", "SGLANG_JIT_CACHE_DIR", "SGLANG_DG_CACHE_DIR", "SGLANG_CUTE_AOT_CACHE_DIR")
     unsafe_variables = ("SGLANG_SIMULATE_ACC_",)
     image_command = ("python3", "-m", "sglang.launch_server")
     tested_versions = ((0, 5, 17), (1, 0, 1))
 
-    def check(self) -> None:
-        super().check()
-        if not self.deployment.speculation and self.given("--speculative-algorithm"):
-            raise Refusal("the baseline would speculate too; move these flags to a draft", "", "args")
+    def size_flags(self) -> tuple[str, ...]:
+        # In a tree, k is the depth, and the number of tokens is the user's to choose.
+        tree = (self.number_given("--speculative-eagle-topk", "--speculative-ngram-max-bfs-breadth") or 1) > 1
+        sizes = ("num-steps", "dspark-block-size", "dflash-block-size", *(() if tree else ("num-draft-tokens",)))
+        return tuple(f"--speculative-{size}" for size in sizes)
+
+    def gpu_count(self) -> int:
+        tensor = self.number_given("--tp-size", "--tensor-parallel-size", "--tp") or self.deployment.tensor_parallel
+        pipeline = self.number_given("--pp-size", "--pipeline-parallel-size") or 1
+        copies = self.number_given("--dp-size", "--data-parallel-size", "--dp") or 1
+        return tensor * pipeline * (1 if self.given("--enable-dp-attention") else copies)
+
+    def context(self) -> int | None:
+        return self.number_given("--context-length") or self.deployment.context
 
     def environment(self) -> dict[str, str]:
         # Otherwise each health poll generates a token, and the server is warm before its first request.

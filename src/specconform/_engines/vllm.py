@@ -17,6 +17,7 @@ _DRAFT_COUNTERS = wire.draft_counters("vllm")
 _PREEMPTIONS = "vllm:num_preemptions_total"
 _CACHE_INFO = "vllm:cache_config_info"
 _SPECULATIVE = ("--speculative-config", "-sc")
+_DOTTED = tuple(f"{flag}." for flag in _SPECULATIVE)
 _FIRST_WITH_DSPARK = (0, 25)
 _TOP_LOGPROBS = 20
 # The scored token is always listed too, and each entry is sent for the whole prompt.
@@ -35,8 +36,8 @@ class VllmWire(Wire):
         # Speculation changes both of these by itself, and only the log says so.
         if scheduling := re.search(r"Asynchronous scheduling is (\w+)", log):
             other["async_scheduling"] = scheduling[1]
-        if log:
-            other["model_runner"] = "V2" if "Using V2 Model Runner" in log else "V1"
+        if "Using V2 Model Runner" in log:
+            other["model_runner"] = "V2"
         return Settings(
             version=self.control.json("/version").get("version", "unknown"),
             context=self.control.json("/v1/models")["data"][0]["max_model_len"],
@@ -122,6 +123,7 @@ class VllmRecipe(Recipe):
         "ngram": "ngram",
         "suffix": "suffix",
     }
+    speculation_flags = (*_SPECULATIVE, "--spec-method", "--spec-model")
     api_key_variable = "VLLM_API_KEY"
     compile_caches = ("VLLM_CACHE_ROOT", "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR")
     tested_versions = ((0, 23), (0, 35))
@@ -130,14 +132,25 @@ class VllmRecipe(Recipe):
         super().check()
         if self.given("--disable-log-stats"):
             raise Refusal("leave out --disable-log-stats: it turns off the counters of drafted tokens", "", "args")
+        if any(argument.replace("_", "-").startswith(_DOTTED) for argument in self.deployment.args):
+            raise Refusal("give --speculative-config as one JSON object, in a draft's args", "", "args")
         if not (speculation := self.deployment.speculation):
-            if self.given(*_SPECULATIVE, "--spec-method", "--spec-model", "--spec-tokens"):
-                raise Refusal("the baseline would speculate too; move these flags to a draft", "", "args")
             return
         version = self.image_version()
         if speculation.method == "dspark" and version and self.tested_versions[0] <= version < _FIRST_WITH_DSPARK:
             raise Refusal(f"vLLM {'.'.join(map(str, version))} has no method dspark", "drafts", "method")
         self._speculative_config(speculation)
+
+    def size_flags(self) -> tuple[str, ...]:
+        return ("--spec-tokens",)
+
+    def gpu_count(self) -> int:
+        tensor = self.number_given("--tensor-parallel-size", "-tp") or self.deployment.tensor_parallel
+        pipeline = self.number_given("--pipeline-parallel-size", "-pp") or 1
+        return tensor * pipeline * (self.number_given("--data-parallel-size", "-dp") or 1)
+
+    def context(self) -> int | None:
+        return self.number_given("--max-model-len") if self.given("--max-model-len") else self.deployment.context
 
     def flags(self, host: str, port: str) -> list[str]:
         deployment = self.deployment
@@ -161,6 +174,8 @@ class VllmRecipe(Recipe):
         config: dict[str, Any] = {"method": self.methods[speculation.method], "num_speculative_tokens": speculation.k}
         if drafter := speculation.drafter:
             config |= {"model": str(drafter.source)} | ({"revision": drafter.revision} if drafter.revision else {})
+        elif speculation.method == "mtp" and self.deployment.model.revision:
+            config["revision"] = self.deployment.model.revision  # or the head would come from the main branch
         try:
             extra = dict(json.loads(self.value_given(*_SPECULATIVE) or "{}"))
         except (ValueError, TypeError) as error:

@@ -8,6 +8,7 @@ from pydantic import Field
 from specconform._evidence.traffic import Stored
 
 FORMAT = 1
+LIVE = "live"  # the check that a user's own tests are reported under
 
 E = TypeVar("E", bound=Stored)
 B = TypeVar("B", bound=Stored)
@@ -93,6 +94,7 @@ class Recording(Stored, Generic[E]):
     evidence: E | None = None
     fault: Fault | None = None
     finished: bool = False
+    covers: tuple[str, ...] = ()  # on a baseline: the cases whose requests it repeated
     strangers: tuple[str, ...] = ()  # other processes on the GPU meanwhile
 
 

@@ -9,6 +9,8 @@ from specconform._matrix.values import Count, Counts, Lower, Name, Share, Size, 
 T = TypeVar("T")
 
 EVERY_WORKLOAD = "*"
+# The keys of a check that decide what is sent, not how it is judged.
+TRAFFIC_KEYS = ("concurrency", "workload", "requests", "output_tokens")
 
 
 def _by_workload(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """A matrix with its defaults filled in: the cases, their groups and the workloads."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from specconform._base.errors import nearest
 from specconform._base.secrets import secrets_in_arguments, secrets_in_variables
 from specconform._matrix import source as matrix_source
-from specconform._matrix.limits import Checks, for_workload
+from specconform._matrix.limits import Checks
 from specconform._matrix.profiles import sizes_for
 from specconform._matrix.schema import LOOKUP_METHODS, Draft, Engine, KnownIssue, MatrixFile, Model, Workload
 from specconform._matrix.source import Key, Source
@@ -54,11 +54,10 @@ class Matrix:
         self.workloads = self._fill_workloads()
         self.busiest = self._busiest_by_group()
         self._check_patterns()
-        self._check_floors()
 
     @classmethod
-    def load(cls, path: Path, *, expand_variables: bool = True) -> "Matrix":
-        return cls(*matrix_source.read(path.absolute(), expand_variables=expand_variables))
+    def load(cls, path: Path, unexpanded: Collection[str] = ()) -> "Matrix":
+        return cls(*matrix_source.read(path.absolute(), unexpanded))
 
     @classmethod
     def restore(cls, path: Path, tables: dict[str, Any]) -> "Matrix":
@@ -194,15 +193,3 @@ class Matrix:
         for pattern, keys in patterns:
             if not any(fnmatchcase(case, pattern.lower()) for case in self.cases):
                 raise self.source.error(f"matches no case; {nearest(pattern, self.cases)}", *keys)
-
-    def _check_floors(self) -> None:
-        """A floor that no drafter could reach would cost a boot to find out."""
-        for case in self.cases.values():
-            limits = case.checks.acceptance
-            for workload in self.workloads_of(case) if limits.level != "off" else ():
-                if (floor := for_workload(limits.min_length, workload) or 1) > case.k + 1:
-                    raise self.source.error(
-                        f"{case.id} cannot reach {floor:g}: its accept length is at most k + 1 = {case.k + 1}; "
-                        f'give it a floor of its own under [cases."{case.id}".checks.acceptance]',
-                        *("checks", "acceptance", "min_length"),
-                    )

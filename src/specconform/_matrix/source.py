@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,8 @@ def _split_key(dotted: str) -> list[Key]:
     return ["".join(part).lower() for part in _KEY_PART.findall(dotted)]
 
 
-def read(path: Path, *, expand_variables: bool = True) -> tuple[Source, MatrixFile]:
+def read(path: Path, unexpanded: Collection[str]) -> tuple[Source, MatrixFile]:
+    """Variables are left as they are in the tables named by `unexpanded`."""
     source = Source(path, read_text(path, _MAX_BYTES))
     try:
         tables = tomllib.loads(source.text)
@@ -68,7 +70,10 @@ def read(path: Path, *, expand_variables: bool = True) -> tuple[Source, MatrixFi
         raise source.error(f"is not valid TOML: {error}{hint}") from error
     except RecursionError as error:
         raise source.error(f"is nested more than {_MAX_DEPTH} deep") from error
-    return source, validate(source, _expand(source, tables, ()) if expand_variables else tables)
+    expanded = {
+        key: value if key.lower() in unexpanded else _expand(source, value, (key,)) for key, value in tables.items()
+    }
+    return source, validate(source, expanded)
 
 
 def _expand(source: Source, value: Any, keys: tuple[Key, ...]) -> Any:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import pytest
 
-from specconform._evidence.run import Selected
+from specconform._evidence.run import LIVE, Selected
 from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import Case, Matrix
 from specconform._plugin.live import LiveServer
 from specconform._probes import PROBES
+from specconform._runner.folder import RunFolder
 from specconform._runner.run import Options
 
-LIVE = "live"
 CASE = "spec_case"
 # pytest-timeout is only a backstop: boots, requests and stalls have deadlines of their own.
 _REQUEST_DEADLINES_PER_SERVER = 50
@@ -65,7 +65,9 @@ class Collector:
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         if self.options.replay and self.options.earlier:
             # What the stored run never set out to judge is left out; what it did and lacks is an error.
-            stored = {(test.case, test.check) for test in self.options.earlier.selection() if test.check != LIVE}
+            stored = {
+                (test.case, test.check) for test in RunFolder(self.options.earlier).selection() if test.check != LIVE
+            }
             keep = {item: not (test := selected(item)) or (test.case, test.check) in stored for item in items}
             config.hook.pytest_deselected(items=[item for item in items if not keep[item]])
             items[:] = [item for item in items if keep[item]]

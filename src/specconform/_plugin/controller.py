@@ -8,6 +8,7 @@ import pytest
 from specconform._evidence.verdict import Result, Verdict
 from specconform._report import overview, terminal
 from specconform._runner.run import Run
+from specconform._runner.validation import unreachable_floors
 
 _TROUBLE = {
     pytest.ExitCode.INTERRUPTED: "the run was interrupted",
@@ -28,6 +29,7 @@ class Controller:
         return [
             f"matrix: {matrix.source.path} ({matrix.file.profile} profile, on {matrix.file.device})",
             f"run folder: {self._run.folder.path}",
+            *dict.fromkeys(floor for case in matrix.cases.values() for floor in unreachable_floors(matrix, case)),
         ]
 
     @pytest.hookimpl(optionalhook=True)
@@ -45,6 +47,7 @@ class Controller:
             trouble = "a test failed outside the checks; see pytest's output"
         self._verdict = self._run.finish(self._results, folder.selection() if session.testscollected else [], trouble)
         overview.write(folder.allure_results, self._run.manifest, self._verdict, folder.servers())
+        folder.mask_allure_results()
         if self._users_allure_dir:
             shutil.copytree(folder.allure_results, self._users_allure_dir, dirs_exist_ok=True)
         if self._verdict.verdict != "pass" and session.exitstatus == pytest.ExitCode.OK:

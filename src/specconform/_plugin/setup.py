@@ -4,11 +4,12 @@ import os
 import re
 import signal
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from specconform._base.errors import SpecconformError
+from specconform._base.errors import InputError, SpecconformError
 from specconform._base.progress import Ticker
 from specconform._plugin.collector import Collector
 from specconform._plugin.controller import Controller
@@ -36,8 +37,10 @@ def _register(config: pytest.Config, options: Options) -> None:
     ticker = _ticker(config)
     _interrupt_on_sigterm(config)
     if from_controller := getattr(config, "workerinput", None):
+        path = Path(from_controller["specconform_folder"])
+        options = replace(options, earlier=options.earlier and path)  # the controller has copied it there
         matrix = load_matrix(options)
-        folder = RunFolder(Path(from_controller["specconform_folder"]), plan.redactor_for(matrix))
+        folder = RunFolder(path, plan.redactor_for(matrix))
         supply = Supply(matrix, ticker)
         config.option.loadgroup = True
     else:
@@ -57,12 +60,20 @@ def _register(config: pytest.Config, options: Options) -> None:
 def _options(config: pytest.Config) -> Options:
     marker = config.option.markexpr
     wants_gpu = re.search(r"\bgpu\b|\bnot\s+cpu\b", re.sub(r"\bnot\s+gpu\b", "", marker))
+    here, replay, resume = config.invocation_params.dir, config.option.spec_replay, config.option.spec_resume
+    if replay is not None and resume is not None:
+        raise InputError("give either a run to replay or a run to resume, not both")
+
+    def resolved(given: str | None) -> Path | None:
+        # At once: reports/latest is about to point at this run.
+        return None if given is None else (here / Path(given).expanduser()).resolve()
+
     return Options(
-        here=config.invocation_params.dir,
+        here=here,
         matrix=config.option.spec_matrix,
-        out=config.option.spec_out,
-        replay=config.option.spec_replay,
-        resume=config.option.spec_resume,
+        out=resolved(config.option.spec_out or None),
+        earlier=resolved(resume if replay is None else replay),
+        replay=replay is not None,
         device="gpu" if wants_gpu else "cpu",
         keyword=config.option.keyword,
         marker=marker,

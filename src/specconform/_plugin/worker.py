@@ -12,11 +12,11 @@ from specconform._base.progress import Ticker
 from specconform._base.wording import inert
 from specconform._checks.finding import Finding
 from specconform._checks.verdict import results_of
-from specconform._evidence.run import Arms, Fault, Recording, Selected
+from specconform._evidence.run import LIVE, Arms, Fault, Recording, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
 from specconform._plugin import annotate
-from specconform._plugin.collector import LIVE, Collector, probes_of, selected
+from specconform._plugin.collector import Collector, probes_of, selected
 from specconform._plugin.live import LiveServer, connect
 from specconform._probes import PROBES
 from specconform._probes.probe import Job
@@ -37,7 +37,7 @@ class NoVerdict(Exception):
 class Worker:
     def __init__(self, collector: Collector, folder: RunFolder, supply: Supply, ticker: Ticker) -> None:
         self.matrix = collector.matrix
-        self._replaying = bool(collector.options.replay)
+        self._replaying = collector.options.replay
         self._folder, self._supply, self._ticker = folder, supply, ticker
         self._items: dict[str, list[pytest.Item]] = {}
         self._groups: dict[str, Group] = {}

@@ -18,6 +18,15 @@ def text_of(prompt: Prompt) -> str:
     return prompt.text if prompt.text is not None else "\n\n".join(message["content"] for message in prompt.messages)
 
 
+def misfit(context: int, input_tokens: int | None, output_tokens: int) -> str | None:
+    wanted = input_tokens or _SHORTEST_PROMPT
+    if wanted + output_tokens + _MARGIN <= context:
+        return None
+    return (
+        f"{wanted} tokens in, {output_tokens} out and {_MARGIN} for drafts do not fit a context of {context}; raise it"
+    )
+
+
 def generations(
     session: Session,
     prompts: Sequence[Prompt],
@@ -28,12 +37,9 @@ def generations(
 ) -> list[Generation]:
     """Timed requests are streamed, and run to the limit so that each is the same work."""
     assert session.settings
+    if problem := misfit(session.settings.context, input_tokens, max_tokens):
+        raise SetupError(problem)
     room = session.settings.context - max_tokens - _MARGIN
-    if room < (input_tokens or _SHORTEST_PROMPT):
-        raise SetupError(
-            f"{input_tokens or _SHORTEST_PROMPT} tokens in and {max_tokens} out do not fit the server's context of "
-            f"{session.settings.context}, less {_MARGIN} for drafts; raise context"
-        )
     encoded = [_encode(session, prompt) for prompt in prompts]
     if input_tokens:
         filler = [token for prompt in prompts for token in session.wire.encode_text(text_of(prompt))]

@@ -19,7 +19,8 @@ _WIDEST_BATCH = 512
 
 def write(session: Session, job: Job) -> Iterator[Outputs]:
     sizes = job.sizes
-    prompts = job.supply.for_identity(sizes.identity_alone + sizes.identity_batched)
+    concurrency = job.case.checks.identity.concurrency or sizes.identity_concurrency
+    prompts = job.supply.for_identity(sizes.identity_alone + max(sizes.identity_batched, concurrency))
     # Limits differ, so that requests leave a batch at different times and end at every offset in a draft.
     requests = [
         replace(request, max_tokens=request.max_tokens - 7 * index % (request.max_tokens // 3))
@@ -29,7 +30,6 @@ def write(session: Session, job: Job) -> Iterator[Outputs]:
         prompt.id: IdentityPrompt(text=encoding.text_of(prompt), tokens=request.prompt)
         for prompt, request in zip(prompts, requests, strict=True)
     }
-    concurrency = job.case.checks.identity.concurrency or sizes.identity_concurrency
     phases: list[Traffic] = []
     for part, together in (requests[: sizes.identity_alone], 1), (requests[sizes.identity_alone :], concurrency):
         phases.append(session.send(part, together).traffic)
@@ -58,7 +58,7 @@ def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[
         return  # equal outputs need no tolerance
     # A verify step computes k + 1 rows for each request, and engines pick their kernels by the number of rows.
     rows = max(written.phases[-1].concurrency * (job.case.k + 1) for job, written in earlier)
-    batched = [reply.prompt_id for reply in earlier[0][1].phases[-1].replies]
+    batched = list(dict.fromkeys(reply.prompt_id for _, written in earlier for reply in written.phases[-1].replies))
     repeats = (
         *_in_a_batch(session, [requests[name] for name in batched], rows),
         *_as_prompts(session, requests, own, batched),

@@ -26,7 +26,8 @@ class Supply:
         self._matrix = matrix
         self._progress = progress
         self._pools: dict[str, Pool] = {}
-        real = matrix.sizes.identity_alone + matrix.sizes.identity_batched
+        widest = max(case.checks.identity.concurrency or 1 for case in matrix.cases.values())
+        real = matrix.sizes.identity_alone + max(matrix.sizes.identity_batched, widest)
         real -= math.ceil(real / _REPETITIVE_EVERY)
         self._kept_for_identity = math.ceil(real / len(matrix.workloads))
 

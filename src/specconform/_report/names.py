@@ -48,4 +48,5 @@ def differences(server: ServerRecord, baseline: ServerRecord | None) -> list[str
         settings.model_dump(exclude={"other", "kv_tokens"}) | settings.other
         for settings in (server.settings, baseline.settings)
     )
-    return [f"{key} is {ours[key]} against {theirs[key]}" for key in ours if key in theirs and ours[key] != theirs[key]]
+    pairs = {key: (ours.get(key, "the default"), theirs.get(key, "the default")) for key in ours | theirs}
+    return [f"{key} is {own} against {other}" for key, (own, other) in pairs.items() if own != other]

@@ -108,6 +108,19 @@ class RunFolder:
     def forget(self, server_id: str, name: str) -> None:
         (self.path / f"servers/{server_id}/{name}.json").unlink(missing_ok=True)
 
+    def forget_faults(self, *kinds: str) -> None:
+        for path in sorted(self.path.glob("servers/*/*.json")):
+            recording = self.recording(path.parent.name, path.stem, Stored)
+            if recording and recording.fault and recording.fault.kind in kinds:
+                path.unlink()
+
+    def mask_allure_results(self) -> None:
+        """Allure copies the exceptions and output of a user's own tests as they are."""
+        for path in (*self.allure_results.glob("*.json"), *self.allure_results.glob("*.txt")):
+            text = path.read_text(encoding="utf-8", errors="replace")
+            if (masked := self.redactor.text(text)) != text:
+                write_atomically(path, masked)
+
     def arms(self, case_id: str, probe: Probe[E, B]) -> Arms[E, B]:
         server = self.server(case_id)
         baseline = self.recording(server.baseline, probe.name, probe.baseline_evidence) if server.baseline else None

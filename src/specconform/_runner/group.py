@@ -18,7 +18,7 @@ from specconform._matrix.matrix import REPETITIVE, Matrix
 from specconform._probes import COLD_START, PROBES
 from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
-from specconform._runner import plan
+from specconform._runner import plan, validation
 from specconform._runner.boot import Booter
 from specconform._runner.folder import SECOND_BOOT, RunFolder
 from specconform._runner.visit import Live, Pause, Step, visit
@@ -72,13 +72,12 @@ class Group:
 
     def _record(self) -> Live:
         first = self._orders[0].job.case
-        deployment = plan.baseline(self._matrix, first).deployment
-        gpu_count = deployment.tensor_parallel if deployment.device == "gpu" else 0
+        gpu_count = plan.baseline(self._matrix, first).gpu_count() if self._matrix.file.device == "gpu" else 0
         attached = bool(first.engine.url)
         if gpu_count and not attached:
             machine.require_gpus(gpu_count)
         for order in self._orders:
-            if problem := next(plan.missing(self._matrix, order.job.case), None):
+            if problem := next(validation.missing(self._matrix, order.job.case), None):
                 raise SetupError(problem)
         image = self._prepare()
         with contextlib.ExitStack() as held:
@@ -158,21 +157,17 @@ class Group:
 
     def _baseline_steps(self, server_id: str, orders: list[Order]) -> Iterator[Step]:
         for probe in PROBES.values():
-            if probe.on_baseline is None or self._done(server_id, probe.name, probe.baseline_evidence):
-                continue
             earlier = []
             for order in orders:
                 recording = self._folder.recording(order.job.case.id, probe.name, probe.evidence)
                 # After an overload the lower rungs still count; any other probe that broke off has its verdict.
-                if (
-                    probe in order.probes
-                    and recording
-                    and recording.evidence
-                    and (recording.finished or probe.overloads)
-                ):
+                usable = recording and (recording.finished or probe.overloads)
+                if probe in order.probes and recording and recording.evidence and usable:
                     earlier.append((order.job, recording.evidence))
-            if earlier:
-                yield Step(probe.name, probe.on_baseline, earlier, cold=probe is COLD_START)
+            cases = tuple(job.case.id for job, _ in earlier)
+            stored = self._folder.recording(server_id, probe.name, probe.baseline_evidence)
+            if probe.on_baseline and earlier and not (stored and stored.finished and set(cases) <= set(stored.covers)):
+                yield Step(probe.name, probe.on_baseline, earlier, cold=probe is COLD_START, covers=cases)
 
     def _second_boots(self, booter: Booter) -> Live:
         name = COLD_START.name + SECOND_BOOT

@@ -1,21 +1,18 @@
-"""Which servers a matrix needs, and all that can be refused about them before any boot."""
+"""Which servers a matrix needs."""
 
 import os
 import re
-import shutil
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from specconform._base.errors import nearest
 from specconform._base.folders import bundled
-from specconform._base.secrets import Redactor, ambient_secrets, is_secret_name, secrets_in_arguments
+from specconform._base.secrets import Redactor, ambient_secrets
 from specconform._engines import RECIPES
-from specconform._engines.recipe import Deployment, Recipe, Refusal, Speculation, Weights
+from specconform._engines.recipe import Deployment, Recipe, Speculation, Weights
 from specconform._evidence.run import Settings
 from specconform._matrix.matrix import Case, Matrix
 from specconform._matrix.schema import Draft, Model
-from specconform._prompts import named_sets
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
@@ -101,68 +98,3 @@ def _deployment(matrix: Matrix, case: Case) -> Deployment:
 def _weights(matrix: Matrix, path: str, table: Model | Draft) -> Weights:
     on_hub = _HUB_ID.fullmatch(path) and not path.lower().endswith(".gguf") and not matrix.local(path).exists()
     return Weights(path if on_hub else matrix.local(path), table.revision, table.quant)
-
-
-def validate(matrix: Matrix) -> None:
-    """Raise InputError for what an engine lacks, or what cannot be safe. Looks at no file that a run would need."""
-    known = named_sets()
-    for name, workload in matrix.workloads.items():
-        if workload.dataset and workload.dataset not in known:
-            cause = (
-                f"there is no prompt set called {workload.dataset!r}, and no path; {nearest(workload.dataset, known)}"
-            )
-            raise matrix.source.error(cause, "workloads", name, "dataset")
-    for case in matrix.cases.values():
-        for recipe in baseline(matrix, case), speculative(matrix, case):
-            try:
-                recipe.check()
-                recipe.executable()
-                _check_container(recipe)
-            except Refusal as refusal:
-                table, name = _place(case, refusal)
-                hint = "; keep a draft from an engine with engines = [...]" if refusal.key == "method" else ""
-                raise matrix.source.error(f"{case.id}: {refusal}{hint}", table, name, refusal.key) from None
-
-
-def _check_container(recipe: Recipe) -> None:
-    deployment = recipe.deployment
-    if not deployment.engine.image or deployment.engine.container.trusted:
-        return
-    advice = "an untrusted image gets no secrets; leave it out, or set container.trusted = true"
-    ambient = Redactor(ambient_secrets())
-    for name, value in deployment.env.items():
-        if is_secret_name(name) or ambient.text(value) != value:
-            raise Refusal(f"{name} holds a secret, and {advice}", "", "env")
-    if secrets_in_arguments(deployment.args) or any(ambient.text(arg) != arg for arg in deployment.args):
-        raise Refusal(f"an argument holds a secret, and {advice}", "", "args")
-
-
-def _place(case: Case, refusal: Refusal) -> tuple[str, str]:
-    tables = {
-        "engines": (case.engine_name, case.engine),
-        "models": (case.model_name, case.model),
-        "drafts": (case.draft_name, case.draft),
-    }
-    table = refusal.table or next(
-        (key for key, (_, found) in tables.items() if getattr(found, refusal.key, None)), "engines"
-    )
-    return table, tables[table][0]
-
-
-def missing(matrix: Matrix, case: Case) -> Iterator[str]:
-    """What this machine lacks for a case. Another machine may have it, so a plan only mentions it."""
-    recipe = speculative(matrix, case)
-    engine = recipe.deployment.engine
-    if engine.api_key_env and not os.environ.get(engine.api_key_env):
-        cause = f"the environment variable {engine.api_key_env} is not set"
-        yield str(matrix.source.error(cause, "engines", case.engine_name, "api_key_env"))
-    if engine.url:
-        return
-    if engine.command and not shutil.which(engine.command[0], path=recipe.deployment.env.get("PATH")):
-        yield str(
-            matrix.source.error(f"there is no program {engine.command[0]}", "engines", case.engine_name, "command")
-        )
-    places = ("models", case.model_name, "path"), ("drafts", case.draft_name, "model")
-    for weights, keys in zip(recipe.deployment.weights, places, strict=False):
-        if isinstance(weights.source, Path) and not weights.source.exists():
-            yield str(matrix.source.error(f"{weights.source} does not exist", *keys))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from specconform._base.errors import InputError, SpecconformError
+from specconform._base.errors import SpecconformError
 from specconform._base.folders import Progress
 from specconform._checks.verdict import decide, settle_known_issues
 from specconform._evidence.run import Manifest, Selected
@@ -17,92 +17,84 @@ from specconform._launch import machine
 from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import Matrix
 from specconform._probes.supply import Supply
-from specconform._runner import plan
+from specconform._runner import earlier, plan
 from specconform._runner.folder import RunFolder
-
-# These judge or guard a run, and do not change what its servers are or what they are asked.
-_FREE_ON_RESUME = ("checks", "cases", "known_issues", "timeouts", "watchdog")
+from specconform._runner.validation import validate
 
 
 @dataclass(frozen=True)
 class Options:
     here: Path
     matrix: str | None = None
-    out: str | None = None
-    replay: str | None = None
-    resume: str | None = None
+    out: Path | None = None
+    earlier: Path | None = None  # the stored run that this one starts from
+    replay: bool = False  # judge it again; otherwise finish it
     device: str = "cpu"  # picks the bundled matrix
     keyword: str = ""
     marker: str = ""
 
-    @property
-    def earlier(self) -> RunFolder | None:
-        """The stored run that this one starts from."""
-        given = self.replay or self.resume
-        return RunFolder((self.here / Path(given).expanduser()).resolve()) if given else None
-
 
 def load_matrix(options: Options) -> Matrix:
-    if options.replay and options.resume:
-        raise InputError("give either a run to replay or a run to resume, not both")
-    manifest = options.earlier.manifest() if options.earlier else None
-    if options.replay and manifest and options.matrix is None:
-        return Matrix.restore(Path(manifest.matrix_path), manifest.matrix)
+    manifest = RunFolder(options.earlier).manifest() if options.earlier else None
     given = manifest.matrix_path if manifest and options.matrix is None else options.matrix
-    matrix = Matrix.load(plan.find_matrix(given, options.here, options.device), expand_variables=not options.replay)
-    if not options.replay:
-        plan.validate(matrix)
-    if options.resume and manifest:
-        tables = plan.redactor_for(matrix).data(matrix.tables())
-        for key in sorted({*tables, *manifest.matrix} - {*_FREE_ON_RESUME}):
-            if tables.get(key) != manifest.matrix.get(key):
-                raise matrix.source.error(f"cannot resume {options.resume}: this has changed since it ran", key)
+    path = plan.find_matrix(given, options.here, options.device)
+    if manifest and options.replay:
+        if options.matrix is None:
+            return earlier.recorded_matrix(manifest)
+        matrix = Matrix.load(path, unexpanded=earlier.RECORDED_TABLES)
+        earlier.require_same_traffic(matrix, manifest, "replay")
+        return earlier.with_limits_of(matrix, manifest)
+    matrix = Matrix.load(path)
+    validate(matrix)
+    if manifest:
+        earlier.require_same_traffic(matrix, manifest, "resume")
     return matrix
 
 
 class Run:
-    """Owns the run folder. From the first moment that it holds anything, its verdict is `error`."""
+    """Owns the run folder. Its verdict is `error` before anything else is read, so no old pass can stand for it."""
 
     def __init__(self, options: Options, progress: Progress) -> None:
         self._options = options
-        earlier = options.earlier
-        if earlier:
-            earlier.manifest()
-        named = (options.here / Path(options.out).expanduser()).resolve() if options.out else None
-        path = named or (earlier.path if earlier and options.resume else None)
-        # A folder that the caller named loses its old verdict even if the matrix turns out to be bad.
-        folder = self._open(path, earlier) if path else None
+        stored = RunFolder(options.earlier) if options.earlier else None
+        if stored and not options.replay and not options.out:
+            stored.manifest()  # a mistyped folder is not to be written to
+        path = options.out or (stored.path if stored and not options.replay else _new_folder(options.here / "reports"))
+        self.folder = RunFolder(path, plan.redactor_for(None))
+        self.folder.claim()
+        self.folder.set_aside(keep_evidence=path == options.earlier)
+        self.folder.write_verdict(Verdict(verdict="error", summary="the run has not finished"))
         try:
             self.matrix = load_matrix(options)
             self.supply = Supply(self.matrix, progress)
             for name, workload in () if options.replay else self.matrix.workloads.items():
                 if workload.path:
                     self.supply.pool(name)
+            self.folder.redactor = plan.redactor_for(self.matrix)
+            if stored:
+                self._take_over(stored)
+            self._boots_before = self.folder.boots()
         except SpecconformError as error:
-            if folder:
-                folder.write_verdict(Verdict(verdict="error", summary=str(error)))
-                folder.release()
+            self.folder.write_verdict(Verdict(verdict="error", summary=str(error)))
+            self.folder.release()
             raise
-        self.folder = folder or self._open(_new_folder(options.here / "reports"), earlier)
-        self.folder.redactor = plan.redactor_for(self.matrix)
-        self._boots_before = self.folder.boots()
-        self.manifest = self._manifest(earlier)
+        self.manifest = self._manifest(stored)
         self.folder.write_manifest(self.manifest)
 
-    def _open(self, path: Path, earlier: RunFolder | None) -> RunFolder:
-        folder = RunFolder(path, plan.redactor_for(None))
-        folder.claim()
-        in_place = earlier is not None and earlier.path == path
-        folder.set_aside(keep_evidence=in_place)
-        folder.write_verdict(Verdict(verdict="error", summary="the run has not finished"))
-        if earlier and not in_place:
-            folder.copy_evidence_from(earlier)
-        return folder
+    def _take_over(self, stored: RunFolder) -> None:
+        if stored.path != self.folder.path:
+            self.folder.copy_evidence_from(stored)
+        now, then = self.matrix.file, earlier.recorded_matrix(stored.manifest()).file
+        # A probe that one of our own limits ended deserves another try under a new one.
+        if not self._options.replay and now.timeouts != then.timeouts:
+            self.folder.forget_faults("boot", "stall")
+        if not self._options.replay and now.watchdog != then.watchdog:
+            self.folder.forget_faults("watchdog")
 
-    def _manifest(self, earlier: RunFolder | None) -> Manifest:
+    def _manifest(self, stored: RunFolder | None) -> Manifest:
         matrix = {"matrix_path": str(self.matrix.source.path), "matrix": self.matrix.tables()}
-        if earlier:
-            return earlier.manifest().model_copy(update=matrix)
+        if stored:
+            return stored.manifest().model_copy(update=matrix)
         return Manifest(
             specconform=importlib.metadata.version("specconform"),
             started=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -132,7 +124,7 @@ class Run:
             verdict=decision,
             summary=summary,
             boots=self.folder.boots() - self._boots_before,
-            replayed=bool(self._options.replay),
+            replayed=self._options.replay,
             selection=Selection(
                 cases=cases, checks=checks, keyword=self._options.keyword, marker=self._options.marker, partial=partial
             ),

@@ -20,6 +20,7 @@ class Step:
     run: Callable[[Session, Any], Iterator[Stored]]
     given: object  # what `run` gets beside the session
     cold: bool = False
+    covers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -88,5 +89,7 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step) -> Non
     if fault:
         booter.ticker(f"{server_id}: {fault.message}")
     strangers = session.watch.strangers_since(start)
-    recording = Recording[Any](evidence=evidence, fault=fault, finished=fault is None, strangers=strangers)
+    recording = Recording[Any](
+        evidence=evidence, fault=fault, finished=fault is None, strangers=strangers, covers=step.covers
+    )
     booter.folder.write_recording(server_id, step.name, recording)

@@ -16,6 +16,7 @@ from specconform._launch import conda
 
 _QUANTIZER = "llama.cpp ==9222 cpu*"
 _DEFAULT_CONTEXT = 2048
+_SMALLEST_SLOT = 512
 _NGRAM_MATCH = 3  # the engine's default of 12 rarely matches
 
 
@@ -54,6 +55,7 @@ class LlamaCppRecipe(Recipe):
         "draft": "draft-simple",
         "ngram": "ngram-simple",
     }
+    speculation_flags = ("--spec-type", "--spec-default", "-md", "--model-draft", "--spec-draft-model")
     api_key_variable = "LLAMA_API_KEY"
     unsafe_variables = ("LLAMA_ARG_",)
     lowers_limits = False
@@ -91,11 +93,31 @@ class LlamaCppRecipe(Recipe):
     def hub_models(self) -> list[str]:
         return []
 
+    def size_flags(self) -> tuple[str, ...]:
+        return (
+            "--draft",
+            "--draft-n",
+            "--draft-max",
+            "--spec-draft-n-max",
+            "--spec-ngram-size-m",
+            "--spec-ngram-simple-size-m",
+        )
+
+    def context(self) -> int | None:
+        if self.deployment.engine.url:
+            return None
+        if total := self.number_given("-c", "--ctx-size"):
+            return total if self.given("-kvu", "--kv-unified") else total // self._slots()
+        return self.deployment.context or _DEFAULT_CONTEXT
+
+    def _slots(self) -> int:
+        """Enough for the busiest probe, unless that would cut a context that the user gave too small."""
+        total, busiest = self.number_given("-c", "--ctx-size"), self.deployment.busiest
+        fitting = min(busiest, max(1, total // _SMALLEST_SLOT)) if total else busiest
+        return self.number_given("-np", "--parallel") or self.deployment.max_sequences or fitting
+
     def flags(self, host: str, port: str) -> list[str]:
-        deployment = self.deployment
-        slots = deployment.max_sequences or deployment.busiest
-        if (given := self.value_given("-np", "--parallel")) and given.isdigit():
-            slots = int(given)
+        deployment, slots = self.deployment, self._slots()
         options: list[tuple[str, object]] = [
             ("--model -m", weights.location(deployment.model)),
             ("--host", host),

@@ -1,0 +1,61 @@
+"""Runs that were recorded on a real GPU, judged again by today's checks."""
+
+import json
+
+import pytest
+from browser import open_html
+from evidence import unpack
+from harness import SPECCONFORM
+
+
+@pytest.fixture
+def replay(lab):
+    return lambda name: lab.run(f"--replay={unpack(name, lab.folder)}")
+
+
+@pytest.mark.parametrize(
+    ("name", "failures"),
+    [
+        ("llamacpp-healthy", []),
+        ("llamacpp-synthetic", [("llamacpp-f16-wrong-k4", "identity"), ("llamacpp-f16-rejected-k4", "acceptance")]),
+        ("llamacpp-watchdog", [("llamacpp-f16-draft-k4", "memory")]),
+        ("llamacpp-standard", [("llamacpp-f16-q4weights-k4", "identity")]),
+        ("vllm-untrained-head", [("vllm-bf16-untrained-k4", "acceptance")]),
+    ],
+)
+def test_a_stored_run_gets_the_results_that_it_had(lab, replay, name, failures):
+    run = replay(name)
+    assert [(r["case"], r["check"]) for r in run.results() if r["verdict"] not in ("pass", "skipped")] == failures
+    recorded = json.loads((lab.folder / name / "verdict.json").read_text())
+    assert run.verdict["verdict"] == recorded["verdict"]
+    assert [r["figures"] for r in run.verdict["results"]] == [r["figures"] for r in recorded["results"]]
+
+
+def test_an_interrupted_run_shows_its_cold_first_request_and_passes_no_identity(replay):
+    run = replay("vllm-interrupted")
+    cold = run.result("draft", "cold_start")["figures"]
+    assert cold["first_request_tokens_per_s"] < cold["warm_tokens_per_s"] / 4
+    assert (run.status, {result["verdict"] for result in run.results(check="identity")}) == (1, {"error"})
+
+
+def test_the_report_opens_in_a_browser_with_its_failure_plots_and_logs(lab, replay):
+    run = replay("llamacpp-synthetic")
+    assert lab.run("run", command=(*SPECCONFORM, "report"), out=None).status == 0
+    with open_html(run.folder / "report.html") as visit:
+        page = visit.page
+        home = page.url
+        leaves = page.get_by_test_id("tree-leaf")
+        leaves.first.wait_for()
+        for words in ("llamacpp", "wrong, k = 4", "NVIDIA H100"):
+            assert words in page.inner_text("body")
+        leaves.filter(has_text="identity").last.click()
+        page.get_by_text("wrong tokens in 22 of 26 outputs").first.wait_for()
+        attachments = page.get_by_test_id("test-result-attachment").all_inner_texts()
+        for name in ("figures", "limits", "hardware", "speculative server: version", "baseline: boot-1.log"):
+            assert any(name in attachment for attachment in attachments)
+        for check in ("cold_start", "acceptance", "memory"):
+            page.goto(home)
+            leaves.filter(has_text=check).first.click()
+            plot = page.get_by_test_id("test-result-description-frame").content_frame.locator("img")
+            assert plot.evaluate("image => image.decode().then(() => image.naturalWidth)") == 840
+    assert (visit.requests, visit.errors) == ([], [])
