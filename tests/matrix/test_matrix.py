@@ -1,10 +1,14 @@
+import re
 import shlex
+from typing import get_args
 
 import pytest
 from harness import ROOT
 
 from specconform._base.errors import InputError
 from specconform._cli import main
+from specconform._matrix.schema import MatrixFile
+from specconform._matrix.values import Table
 from specconform._runner.run import Options, load_matrix
 
 LEAST = """\
@@ -208,3 +212,18 @@ def test_init_overwrites_nothing_and_refuses_what_it_cannot_read(tmp_path, monke
     assert main(["init"]) == 4
     assert (tmp_path / "specconform.toml").read_text() == "mine"
     assert "exists already" in capsys.readouterr().err
+
+
+def keys_of(table):
+    yield from table.model_fields
+    for field in table.model_fields.values():
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, Table):
+                yield from keys_of(inner)
+
+
+def test_the_docs_name_every_key():
+    docs = "".join((ROOT / "docs" / page).read_text() for page in ("matrix.md", "checks.md"))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`|\n## \w+", docs, re.DOTALL))))
+    keys = set(keys_of(MatrixFile))
+    assert {"min_free_gpu", "host_ipc", "max_kv_loss", "reason"} <= keys <= named

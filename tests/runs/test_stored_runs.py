@@ -48,7 +48,7 @@ def test_the_report_opens_in_a_browser_with_its_failure_plots_and_logs(lab, repl
         leaves.first.wait_for()
         for words in ("llamacpp", "wrong, k = 4", "NVIDIA H100"):
             assert words in page.inner_text("body")
-        leaves.filter(has_text="identity").last.click()
+        leaves.filter(has_text="identity").first.click()
         page.get_by_text("wrong tokens in 22 of 26 outputs").first.wait_for()
         attachments = page.get_by_test_id("test-result-attachment").all_inner_texts()
         for name in ("figures", "limits", "hardware", "speculative server: version", "baseline: boot-1.log"):

@@ -103,8 +103,8 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
         return Finding("inconclusive", reason, figures)
     summary = (
         f"the first {len(ours.cold)} requests ran at {ours.cold_rate:.1f} tokens/s, against {ours.warm_rate.value:.1f} "
-        f"warm: {ours.ratio}x, floor {limits.min_ratio:g}"
-    ) + (f", baseline {theirs.ratio.value:.2f}x" if theirs else "")
+        f"warm: a ratio of {ours.ratio}, floor {limits.min_ratio:g}"
+    ) + (f", baseline {theirs.ratio.value:.2f}" if theirs else "")
     verdict = ours.ratio.at_least(limits.min_ratio)
     warnings = _warnings(ours, theirs, limits) if theirs else [no_baseline(baseline).summary]
     if verdict != "pass" and theirs is None:

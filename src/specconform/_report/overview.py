@@ -25,9 +25,7 @@ def write(results: Path, manifest: Manifest, verdict: Verdict, servers: Sequence
         "Hardware": names.hardware_text(manifest.hardware),
         "Boots": str(sum(len(server.boots) for server in servers)),
         "specconform": manifest.specconform,
-        **{
-            f"Version.{server.id}": server.settings.version for server in servers if server.settings and server.baseline
-        },
+        "Engines": ", ".join(dict.fromkeys(server.settings.version for server in servers if server.settings)),
         **{f"Prompts.{name}": label for name, label in names.prompt_sets(servers).items()},
     }
     lines = (f"{key}={' '.join(value.replace(chr(92), '/').split())}\n" for key, value in facts.items())

@@ -1,0 +1,30 @@
+from specconform._evidence.run import ServerRecord, Settings
+from specconform._matrix.matrix import Matrix
+from specconform._report.names import differences
+from specconform._runner import plan
+
+MATRIX = """
+engines.sglang = { command = "sglang", args = ["--shared"], env.BOTH = 1 }
+models.m.path = "a/b"
+drafts.d = { method = "mtp", k = 3, args = ["--speculative-only"], env.DRAFT = 1 }
+"""
+
+
+def test_the_baseline_has_nothing_of_the_draft_but_the_limits_that_it_imposed(tmp_path):
+    (tmp_path / "m.toml").write_text(MATRIX)
+    matrix = Matrix.load(tmp_path / "m.toml")
+    baseline = plan.baseline(
+        matrix, matrix.cases["sglang-m-d-k3"], Settings(version="1", context=4096, max_sequences=48)
+    )
+    assert " ".join(baseline.flags("h", "p")).endswith("--context-length 4096 --max-running-requests 48 --shared")
+    assert not [flag for flag in baseline.flags("h", "p") if "speculative" in flag]
+    assert ("BOTH" in baseline.environment(), "DRAFT" in baseline.environment()) == (True, False)
+
+
+def test_what_still_differs_is_shown():
+    ours = Settings(version="1", context=64, kv_tokens=1, other={"async_scheduling": "disabled"})
+    theirs = Settings(version="1", context=64, kv_tokens=2, other={"async_scheduling": "enabled", "model_runner": "V2"})
+    assert differences(ServerRecord(id="a", settings=ours), ServerRecord(id="b", settings=theirs)) == [
+        "async_scheduling is disabled against enabled",
+        "model_runner is the default against V2",
+    ]

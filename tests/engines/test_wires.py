@@ -1,0 +1,106 @@
+"""Replies that real vLLM 0.35.0 and SGLang 1.0.1 servers gave, read by the adapters."""
+
+import json
+
+import pytest
+from harness import ROOT
+from recipes import recipe
+
+from specconform._base.errors import SetupError
+from specconform._client.control import ControlError
+from specconform._client.events import BadReply, messages
+from specconform._client.load import Exchange
+from specconform._engines.sglang import SglangWire
+from specconform._engines.vllm import VllmWire
+from specconform._engines.wire import Generation
+from specconform._evidence.traffic import Drafts
+
+CAPTURED = ROOT.parent / "shared" / "wire"
+OUTPUT = (1296, 1876, 2531, 30, 582, 827, 1296, 1876, 2531, 30, 582, 827)
+captured = pytest.mark.skipif(not CAPTURED.is_dir(), reason="needs the captured replies in ../shared/wire")
+
+
+class Pages:
+    def __init__(self, **files):
+        self.files = files
+
+    def text(self, path):
+        return (CAPTURED / self.files[path.rpartition("/")[2]]).read_text()
+
+    def json(self, path):
+        return json.loads(self.text(path))
+
+
+def read(wire, name, cut=None, **options):
+    generation = Generation("p", (1,), 12, **options)
+    body = b"".join((CAPTURED / name).read_bytes().splitlines(keepends=True)[:cut])
+    exchange = Exchange(started=0, status=200, chunks=[(1, body)])
+    return wire(None, 3).completion(generation, messages(exchange, generation.stream))
+
+
+@captured
+@pytest.mark.parametrize(
+    ("wire", "whole", "streamed"),
+    [
+        (VllmWire, "vllm-0.35.0/completion.json", "vllm-0.35.0/completion-stream.sse"),
+        (SglangWire, "sglang-1.0.1/generate.json", "sglang-1.0.1/generate-stream.sse"),
+    ],
+)
+def test_tokens_are_counted_and_not_chunks(wire, whole, streamed):
+    for completion in read(wire, whole), read(wire, streamed, stream=True):
+        assert (completion.tokens, completion.count, completion.finish) == (OUTPUT, 12, "length")
+    with pytest.raises(BadReply, match="without a finish reason"):
+        read(wire, streamed, cut=4, stream=True)
+
+
+@captured
+def test_forced_scores_are_of_the_last_prompt_tokens():
+    *_, france, verb = read(VllmWire, "vllm-0.35.0/prompt-logprobs.json", score_last=2).tops
+    assert (round(france[4649], 3), round(verb[314], 3)) == (-1.974, -1.257)
+    one, two = read(SglangWire, "sglang-1.0.1/generate.json", score_last=2).tops
+    assert (round(one[582], 3), round(two[827], 3)) == (-2.277, -0.641)
+
+
+@captured
+def test_drafts_come_from_true_counts():
+    drafts = VllmWire(Pages(metrics="vllm-0.35.0/metrics-after.txt"), 3).counters().drafts
+    assert (drafts.steps, drafts.proposed, drafts.accepted, sum(drafts.per_position)) == (100, 300, 25, 25)
+    assert read(SglangWire, "sglang-1.0.1/generate.json").drafts == Drafts(
+        steps=3, proposed=9, accepted=9, per_position=(3, 3, 3)
+    )
+
+
+@captured
+def test_settings_are_read_back():
+    pages = Pages(
+        metrics="vllm-0.35.0/metrics-after.txt", version="vllm-0.35.0/version.json", models="vllm-0.35.0/models.json"
+    )
+    vllm = VllmWire(pages, 3).settings("")
+    sglang = SglangWire(Pages(server_info="sglang-1.0.1/server_info.json"), 3).settings("")
+    assert (vllm.version, vllm.context, vllm.kv_tokens) == ("0.35.0", 1024, 23296)
+    assert (sglang.version, sglang.context, sglang.max_sequences, sglang.kv_tokens) == ("1.0.1", 1024, 8, 8192)
+
+
+def test_a_counter_that_is_absent_is_unknown_and_not_zero():
+    class Silent:
+        def text(self, path):
+            return "vllm:num_preemptions_total 2.0\n"
+
+    counters = VllmWire(Silent(), 3).counters()
+    assert (counters.drafts, counters.preemptions) == (None, 2)
+
+
+def test_a_tokenizer_that_sglang_cannot_describe_is_no_fault_of_speculation():
+    class Broken:
+        def json(self, path, body):
+            raise ControlError("/tokenize answered 500", 500)
+
+    with pytest.raises(SetupError, match="model_max_length"):
+        SglangWire(Broken(), 3).encode_text("a")
+
+
+@pytest.mark.parametrize(
+    ("version", "noted"), [("0.23.0", False), ("0.35.2rc1", False), ("0.22.1", True), ("0.36.0", True), ("dev", True)]
+)
+def test_an_unknown_version_is_tried_with_a_note(version, noted):
+    assert (recipe("vllm", None).version_note(version) is not None) == noted
