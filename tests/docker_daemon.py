@@ -14,7 +14,6 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-import time
 import uuid
 from pathlib import Path
 
@@ -118,14 +117,6 @@ def _import(name, tag, layout, changes):
                     archive.add(source, str(target))
             _client().api.import_image_from_file(file.name, repository, tag, changes)
     return f"{repository}:{tag}"
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return found
 
 
 def containers_of(client, pid):

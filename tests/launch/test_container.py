@@ -7,7 +7,8 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from docker_daemon import containers_of, model_file, require_daemon, server_image, shell_image, starter, wait_for
+from docker_daemon import containers_of, model_file, require_daemon, server_image, shell_image, starter
+from harness import wait_for
 from huggingface_hub import constants
 
 from specconform._base.errors import SetupError

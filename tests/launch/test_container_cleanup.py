@@ -8,7 +8,8 @@ import uuid
 
 import psutil
 import pytest
-from docker_daemon import containers_of, require_daemon, shell_image, starter, wait_for
+from docker_daemon import containers_of, require_daemon, shell_image, starter
+from harness import wait_for
 
 from specconform._launch.container import owner, provide_image
 
