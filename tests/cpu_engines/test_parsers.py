@@ -11,7 +11,7 @@ from recipes import recipe
 from specconform._engines import RECIPES
 
 # These need a GPU or a drafter of their own kind, so the engine reads their flags and then stops, for this reason.
-PARSED_ONLY = {("vllm", "dflash"): "DFlash", ("sglang", "dflash"): "cpu", ("sglang", "dspark"): "cpu"}
+PARSED_ONLY = {("vllm", "dflash"): "DFlash", ("sglang", "dflash"): "device", ("sglang", "dspark"): "device"}
 
 
 @pytest.mark.skipif("CPU_ENGINES" not in os.environ, reason="needs real vLLM and SGLang: make test-cpu-engines")
