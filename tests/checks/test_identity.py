@@ -80,6 +80,14 @@ def test_the_tolerance_is_never_below_the_resolution_of_the_logits():
     assert judge({7: 0.125}, noise=0).verdict == "fail"
 
 
+def test_a_baseline_too_narrow_to_show_the_verify_kernel_allows_for_it():
+    def narrow(scores):
+        return scores | {"narrow": True}
+
+    assert judge({7: 0.04}, noise=0.002).verdict == "fail"
+    assert [judge({7: regret}, noise=0.002, edit=narrow).verdict for regret in (0.04, 0.14)] == ["pass", "fail"]
+
+
 @pytest.mark.parametrize("regret", [0, 0.001])
 def test_exact_mode_allows_no_tie(regret):
     assert (judge({7: regret}).verdict, judge({7: regret}, mode="exact").verdict) == ("pass", "fail")

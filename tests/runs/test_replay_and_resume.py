@@ -75,6 +75,12 @@ def test_a_wider_resume_has_the_baseline_score_the_new_case(lab):
     assert ([result["verdict"] for result in run.results()], run.verdict["boots"]) == (["pass", "fail"], 2)
 
 
+def test_a_wider_resume_sends_the_workloads_that_were_left_out(lab):
+    assert lab.run("-k", "acceptance and code", matrix=toy_matrix(workloads="")).status == 0
+    run = lab.run("--resume=run", "-k", "acceptance")
+    assert (run.status, len(run.results()), run.verdict["boots"]) == (0, 4, 1)
+
+
 def test_a_resume_under_a_longer_deadline_tries_again(lab):
     assert lab.run("-k", "acceptance", matrix=toy_matrix("[timeouts]\nboot = 0.001")).verdict["verdict"] == "fail"
     assert lab.run("--resume=run", "-k", "acceptance").verdict["boots"] == 0

@@ -18,10 +18,12 @@ def python(code):
 
 
 def test_a_failed_boot_shows_its_status_and_log_and_wastes_no_other(lab):
-    run = lab.run(matrix=toy_matrix(command=python("print('unknown model architecture'); sys.exit(3)")))
+    issue = '[[known_issues]]\ncase = "*"\ncheck = "identity"\nreason = "no excuse for not booting"'
+    run = lab.run(matrix=toy_matrix(issue, command=python("print('unknown model architecture'); sys.exit(3)")))
     assert (run.verdict["verdict"], run.verdict["boots"]) == ("fail", 1)
     for result in run.results():
         assert result["summary"] == "while booting, the server exited with status 3"
+        assert "known_issue" not in result
         assert "unknown model architecture" in result["details"]
 
 

@@ -28,7 +28,8 @@ def test_a_stored_run_gets_the_results_that_it_had(lab, replay, name, failures):
     assert [(r["case"], r["check"]) for r in run.results() if r["verdict"] not in ("pass", "skipped")] == failures
     recorded = json.loads((lab.folder / name / "verdict.json").read_text())
     assert run.verdict["verdict"] == recorded["verdict"]
-    assert [r["figures"] for r in run.verdict["results"]] == [r["figures"] for r in recorded["results"]]
+    for now, then in zip(run.verdict["results"], recorded["results"], strict=True):
+        assert now["figures"].items() >= then["figures"].items()
 
 
 def test_an_interrupted_run_shows_its_cold_first_request_and_passes_no_identity(replay):

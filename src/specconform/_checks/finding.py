@@ -30,7 +30,7 @@ def cut_short(recording: Recording[Any]) -> Finding:
         return Finding("error", "no evidence was recorded: the run ended before this probe did")
     if fault.kind in ("error", "unsupported"):
         return Finding("error" if fault.kind == "error" else "unsupported", fault.message, details=log_of(fault))
-    return Finding("fail", fault.message, {"fault": fault.kind}, log_of(fault))
+    return Finding("fail", fault.message, {"fault": fault.kind}, log_of(fault), excusable=fault.kind != "boot")
 
 
 def no_baseline(recording: Recording[Any]) -> Finding:

@@ -13,6 +13,9 @@ from specconform._evidence.probes import Position, Scores
 _SLACK = 2
 # Half-precision arithmetic leaves this much doubt in a logit, even where the result is stored in full precision.
 _FINEST_RESOLUTION = 1 / 128
+# Kernels for many rows may sum in half precision, which moved gaps by about this much on a GPU. A baseline that cannot
+# run that many rows never shows it.
+_UNSEEN_KERNEL = 1 / 32
 _FALSE_ALARMS = 1e-4
 
 
@@ -60,7 +63,7 @@ def measure(scores: Scores) -> Noise:
             if repeat.tokens[index] != reference.tokens[index]:
                 break  # from here on, the prefixes differ
     gaps = [lead for scored in scores.reference.values() for position in scored.positions if (lead := gap(position))]
-    return Noise(np.sort(moves), _resolution(np.asarray(gaps)))
+    return Noise(np.sort(moves), max(_resolution(np.asarray(gaps)), _UNSEEN_KERNEL if scores.narrow else 0))
 
 
 def _resolution(gaps: NDArray[np.float64]) -> float:

@@ -43,6 +43,7 @@ class Scores(Stored):
     reference: dict[str, Scored]  # the baseline's own output for each prompt, decoded alone
     repeats: tuple[Scored, ...]  # the same, computed in a batch or as a prompt
     outputs: tuple[Scored, ...]  # each speculative output that differs from the reference
+    narrow: bool = False  # whether the server could not run a batch as wide as a verify step
     proposed: int = 0  # tokens that the baseline drafted; a true baseline drafts none
 
 

@@ -94,7 +94,7 @@ class Recording(Stored, Generic[E]):
     evidence: E | None = None
     fault: Fault | None = None
     finished: bool = False
-    covers: tuple[str, ...] = ()  # on a baseline: the cases whose requests it repeated
+    covers: tuple[str, ...] = ()  # the workloads that were sent; on a baseline, the cases that it repeated
     strangers: tuple[str, ...] = ()  # other processes on the GPU meanwhile
 
 

@@ -9,6 +9,7 @@ from specconform._checks.noise import regret
 from specconform._engines.wire import Completion, Generation
 from specconform._evidence.probes import Excerpt, IdentityPrompt, Outputs, Position, Scored, Scores
 from specconform._evidence.traffic import Traffic
+from specconform._matrix.matrix import Case
 from specconform._probes import encoding, scoring
 from specconform._probes.probe import Job
 from specconform._probes.session import Session
@@ -58,12 +59,13 @@ def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[
         return  # equal outputs need no tolerance
     # A verify step computes k + 1 rows for each request, and engines pick their kernels by the number of rows.
     rows = max(written.phases[-1].concurrency * (job.case.k + 1) for job, written in earlier)
+    width = min(rows, _most_at_once(session, earlier[0][0].case))
     batched = list(dict.fromkeys(reply.prompt_id for _, written in earlier for reply in written.phases[-1].replies))
     repeats = (
-        *_in_a_batch(session, [requests[name] for name in batched], rows),
+        *_in_a_batch(session, [requests[name] for name in batched], width),
         *_as_prompts(session, requests, own, batched),
     )
-    scores = scores.model_copy(update={"repeats": repeats})
+    scores = scores.model_copy(update={"repeats": repeats, "narrow": width < rows})
     yield scores
     outputs: list[Scored] = []
     for name, tokens in differing:
@@ -78,10 +80,14 @@ def _as_written(name: str, completion: Completion) -> Scored:
     )
 
 
-def _in_a_batch(session: Session, requests: list[Generation], rows: int) -> Iterator[Scored]:
-    """The baseline's own outputs again, in a batch as wide as a verify step, as far as the server allows."""
+def _most_at_once(session: Session, case: Case) -> int:
     assert session.settings
-    width = min(rows, session.settings.max_sequences or rows, _WIDEST_BATCH)
+    limit = session.settings.max_sequences or case.model.max_sequences or case.engine.max_sequences
+    return min(limit or _WIDEST_BATCH, _WIDEST_BATCH)
+
+
+def _in_a_batch(session: Session, requests: list[Generation], width: int) -> Iterator[Scored]:
+    """The baseline's own outputs again, decoded side by side."""
     # Copies fill the batch. They need no logprobs, which are slow, and run on so that it stays full.
     longest = max(request.max_tokens for request in requests)
     copies = [

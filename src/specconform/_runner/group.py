@@ -121,21 +121,25 @@ class Group:
         }
         return list(dict.fromkeys(name for probe in order.probes for name in used[probe.name]))
 
-    def _done(self, server_id: str, name: str, evidence: Any) -> bool:
+    def _done(self, server_id: str, name: str, evidence: Any, covers: tuple[str, ...] = ()) -> bool:
         recording = self._folder.recording(server_id, name, evidence)
-        return bool(recording and (recording.finished or (recording.fault and recording.fault.kind != "error")))
+        if recording and recording.finished:
+            return set(covers) <= set(recording.covers)
+        return bool(recording and recording.fault and recording.fault.kind != "error")
 
     def _speculative(self, booter: Booter, order: Order) -> Live:
         case = order.job.case
         steps: list[Step | Pause] = []
         overloads: list[Step] = []
         for probe in order.probes:
+            tests = (test for test in order.job.tests if test.check == probe.name and test.workload)
+            covers = tuple(f"{test.workload} at {test.concurrency}" for test in tests)
             if probe.needs_own_server and case.engine.url:
                 self._folder.write_recording(case.id, probe.name, Recording(fault=_NOT_OURS))
-            elif not self._done(case.id, probe.name, probe.evidence):
+            elif not self._done(case.id, probe.name, probe.evidence, covers):
                 if baseline := self._folder.server(case.id).baseline:
                     self._folder.forget(baseline, probe.name)  # it has not seen what this probe will write
-                step = Step(probe.name, probe.on_speculative, order.job, cold=probe is COLD_START)
+                step = Step(probe.name, probe.on_speculative, order.job, cold=probe is COLD_START, covers=covers)
                 (overloads if probe.overloads else steps).append(step)
         if order.live:
             steps.append(Pause(lambda: self._wanted == case.id))
