@@ -33,7 +33,7 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, ColdStart]]) -> Iterat
 def _phases(session: Session, job: Job) -> Iterator[ColdStart]:
     """The evidence after the cold requests, and again after each wave of warm ones."""
     limits = job.case.checks.cold_start
-    # By default word cycles: every drafter accepts them alike, so a slow request is not merely a hard prompt.
+    # By default word cycles: their acceptance varies little, so a slow request is not merely a hard prompt.
     name = limits.workload or REPETITIVE
     workload = job.supply.workload(name)
     length = limits.output_tokens or workload.output_tokens or job.sizes.timed_tokens
