@@ -107,7 +107,9 @@ def test_two_runs_cannot_share_a_folder(lab):
 def test_secrets_reach_no_file_and_no_screen(lab):
     key = "sk-matrix-key-123"
     matrix = toy_matrix(
-        engine=f'args = ["--api-key", "{key}"]', env='TOY_SAYS = "${HF_TOKEN}"', drafts={"bad": fault("wrong_tokens")}
+        engine=f'args = ["--api-key", "{key}"]',
+        env='TOY_SAYS = "${HF_TOKEN} my-baseline"',
+        drafts={"bad": fault("wrong_tokens")},
     )
     run = lab.run("-k", "identity", matrix=matrix, env={"HF_TOKEN": SECRET})
     assert run.result("bad", "identity")["verdict"] == "fail"  # so the key was sent, and the text was shown

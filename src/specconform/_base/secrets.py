@@ -14,6 +14,7 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _SHORTEST = 6
 # Names by which stored things find each other. A variable such as CACHE_KEY may well hold a part of one.
 _IDENTIFIERS = frozenset(("id", "case", "check", "workload", "baseline", "covers", "prompt_id", "log", "matrix_path"))
+_BASELINE_ID = re.compile(r"[a-z0-9._-]+-baseline(-\d+)?")
 
 
 def is_secret_name(name: str) -> bool:
@@ -51,7 +52,7 @@ def ambient_secrets() -> list[str]:
 
 def _identifies(key: object, value: object) -> bool:
     # An excerpt has a "baseline" too, and that one is model output.
-    return key in _IDENTIFIERS and (key != "baseline" or "-baseline" in str(value))
+    return key in _IDENTIFIERS and (key != "baseline" or bool(_BASELINE_ID.fullmatch(str(value))))
 
 
 class Redactor:
