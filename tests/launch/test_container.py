@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from docker_daemon import containers_of, model_file, require_daemon, server_image, shell_image, starter
+from docker_daemon import containers_of, model_file, server_image, shell_image
 from harness import wait_for
 from huggingface_hub import constants
 
@@ -16,23 +16,12 @@ from specconform._launch.container import CACHE, provide_image
 from specconform._launch.server import free_port
 from specconform._matrix.schema import Container
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("client")]
 
 TOKEN = "hf_not_a_real_token"
 FOREVER = "echo up; exec sleep 600"
 SOMEBODY = 4242
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file to another user")
-
-
-@pytest.fixture(autouse=True)
-def client():
-    return require_daemon()
-
-
-@pytest.fixture
-def start(tmp_path):
-    with starter(tmp_path) as start:
-        yield start
 
 
 @pytest.fixture

@@ -8,26 +8,15 @@ import uuid
 
 import psutil
 import pytest
-from docker_daemon import containers_of, require_daemon, shell_image, starter
+from docker_daemon import containers_of, shell_image
 from harness import wait_for
 
 from specconform._launch.container import owner, provide_image
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("client")]
 
 FOREVER = "echo up; exec sleep 600"
 SOMEBODY = 4242
-
-
-@pytest.fixture(autouse=True)
-def client():
-    return require_daemon()
-
-
-@pytest.fixture
-def start(tmp_path):
-    with starter(tmp_path) as start:
-        yield start
 
 
 RUN = """

@@ -10,6 +10,8 @@ from specconform._evidence.traffic import Stored
 FORMAT = 1
 LIVE = "live"  # the check that a user's own tests are reported under
 
+FaultKind = Literal["boot", "crash", "stall", "watchdog", "request", "unsupported", "error"]
+
 E = TypeVar("E", bound=Stored)
 B = TypeVar("B", bound=Stored)
 
@@ -85,7 +87,7 @@ class ServerRecord(Stored):
 class Fault(Stored):
     """Why a probe ended early. Only `error` is the run's own fault."""
 
-    kind: Literal["boot", "crash", "stall", "watchdog", "request", "unsupported", "error"]
+    kind: FaultKind
     message: str
     log_tail: str = ""
 

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from specconform._base.progress import Ticker
 from specconform._client import events, load
 from specconform._client.control import ControlError
 from specconform._engines.wire import Completion, Counters, Generation, Wire
-from specconform._evidence.run import Fault, Settings
+from specconform._evidence.run import Fault, FaultKind, Settings
 from specconform._evidence.traffic import Reply, Traffic, total
 from specconform._launch.memory import Watch
 from specconform._launch.server import Log, Server
@@ -18,8 +17,6 @@ from specconform._launch.server import Log, Server
 _DEATH_SECONDS = 3
 # The errors of reading a message that lacks a field, or has one of the wrong type.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
-
-FaultKind = Literal["boot", "crash", "stall", "watchdog", "request", "error"]
 
 
 class Interrupted(Exception):

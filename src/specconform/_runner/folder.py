@@ -13,7 +13,7 @@ from specconform._base.errors import InputError
 from specconform._base.folders import write_atomically
 from specconform._base.secrets import Redactor
 from specconform._base.text import read_text
-from specconform._evidence.run import FORMAT, Arms, B, E, Manifest, Recording, Selected, ServerRecord
+from specconform._evidence.run import FORMAT, Arms, B, E, FaultKind, Manifest, Recording, Selected, ServerRecord
 from specconform._evidence.traffic import Stored
 from specconform._evidence.verdict import Verdict
 from specconform._probes.probe import Probe
@@ -108,7 +108,7 @@ class RunFolder:
     def forget(self, server_id: str, name: str) -> None:
         (self.path / f"servers/{server_id}/{name}.json").unlink(missing_ok=True)
 
-    def forget_faults(self, *kinds: str) -> None:
+    def forget_faults(self, *kinds: FaultKind) -> None:
         for path in sorted(self.path.glob("servers/*/*.json")):
             recording = self.recording(path.parent.name, path.stem, Stored)
             if recording and recording.fault and recording.fault.kind in kinds:

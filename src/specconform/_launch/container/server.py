@@ -4,8 +4,6 @@ import contextlib
 import json
 import secrets
 import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,14 +14,12 @@ import psutil
 from specconform._base.errors import SetupError
 from specconform._launch.container import owner, request
 from specconform._launch.container.daemon import connect, remove
-from specconform._launch.keeper import GRACE_SECONDS, KILL
+from specconform._launch.leash import Leash
 from specconform._launch.server import Log, describe_exit
 
 if TYPE_CHECKING:  # the keeper imports this package too, and should start quickly
     from specconform._matrix.schema import Container
 
-# A process that holds a hundred gigabytes on a GPU takes a while to die.
-_STOP_SECONDS = GRACE_SECONDS + 110
 _KEEPER = "from specconform._launch.container.keeper import main; main()"
 _NO_GPU_RUNTIME = ("could not select device driver", "failed to discover GPU vendor")
 
@@ -61,19 +57,10 @@ class ContainerServer:
             compile_cache=compile_cache,
         )
         launch = {"name": self.name, "request": wanted | {"Labels": owner.labels(self.name)}}
-        # In a session of its own, Ctrl-C reaches the run alone, and the run decides when the server ends.
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-P", "-c", _KEEPER],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        assert self._keeper.stdin and self._keeper.stdout and self._keeper.stderr
-        self._orders, self._reports = self._keeper.stdin, self._keeper.stdout
+        self._leash = Leash("-c", _KEEPER)
+        self._keeper, self._reports = self._leash.process, self._leash.reports
         try:
-            log.follow(self._keeper.stderr)
-            self._order(json.dumps(launch).encode() + b"\n")
+            self._leash.launch(launch, log)
             started = _next_report(self._reports)
             if "id" not in started:
                 log.drain()
@@ -99,13 +86,10 @@ class ContainerServer:
         return self._ended
 
     def kill(self) -> None:
-        self._order(KILL)
+        self._leash.kill()
 
     def stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self._orders.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(_STOP_SECONDS)
+        self._leash.release()
         if self._keeper.returncode != 0:
             self._remove()
         if self._keeper.returncode is not None:
@@ -125,11 +109,6 @@ class ContainerServer:
         # If the daemon is down, the next run finds the container by its labels.
         with contextlib.suppress(SetupError), connect() as api:
             remove(api, self.name)
-
-    def _order(self, line: bytes) -> None:
-        with contextlib.suppress(OSError, ValueError):  # it has ended already
-            self._orders.write(line)
-            self._orders.flush()
 
 
 def _next_report(reports: IO[bytes]) -> dict[str, Any]:

@@ -1,0 +1,46 @@
+"""The run's end of a keeper, the process that ends a server however the run itself ends."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from specconform._launch.keeper import GRACE_SECONDS, KILL
+from specconform._launch.server import Log
+
+# A process that holds a hundred gigabytes on a GPU takes a while to die.
+_STOP_SECONDS = GRACE_SECONDS + 110
+
+
+class Leash:
+    def __init__(self, *python_arguments: str) -> None:
+        # In a session of its own, Ctrl-C reaches the run alone, and the run decides when the server ends.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", *python_arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self.process.stdin and self.process.stdout and self.process.stderr
+        self._orders, self.reports, self._output = self.process.stdin, self.process.stdout, self.process.stderr
+
+    def launch(self, server: Mapping[str, object], log: Log) -> None:
+        log.follow(self._output)
+        self._order(json.dumps(server).encode() + b"\n")
+
+    def kill(self) -> None:
+        self._order(KILL)
+
+    def release(self) -> None:
+        """Have the keeper stop the server, and wait for it."""
+        with contextlib.suppress(OSError):
+            self._orders.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_STOP_SECONDS)
+
+    def _order(self, line: bytes) -> None:
+        with contextlib.suppress(OSError, ValueError):  # it has ended already
+            self._orders.write(line)
+            self._orders.flush()
