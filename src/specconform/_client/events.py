@@ -21,7 +21,7 @@ def messages(exchange: Exchange, streamed: bool) -> list[Event]:
         raise BadReply(f"HTTP {exchange.status}: {exchange.body[:300].decode(errors='replace')}")
     payloads = server_sent(exchange.chunks) if streamed else [(exchange.ended, exchange.body)]
     events = [(stamp, _parse(payload)) for stamp, payload in payloads if payload != b"[DONE]"]
-    if not events:
+    if not events and not exchange.hung_up:
         raise BadReply("the reply was empty")
     return events
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ class Request:
     path: str
     body: dict[str, Any]
     streamed: bool
+    hang_up_after: int | None = None  # drop the connection after this many reads
 
 
 @dataclass(slots=True)
@@ -32,6 +34,7 @@ class Exchange:
     status: int | None = None
     chunks: list[tuple[float, bytes]] = field(default_factory=list)
     error: str | None = None
+    hung_up: bool = False
 
     @property
     def body(self) -> bytes:
@@ -53,29 +56,44 @@ class Load:
 
     exchanges: list[Exchange] = field(default_factory=list)
     stall: str | None = None
+    lag: float = 0  # the mean seconds by which the event loop was late: how stale a stamp can be
+    busy: float = 0  # the share of wall time that the busiest client process spent on CPU
 
 
-def send(endpoint: Endpoint, requests: Sequence[Request], concurrency: int, keep_going: Callable[[int], bool]) -> Load:
-    """Keep `concurrency` requests in flight. `keep_going` gets the number finished, ten times a second."""
+def send(
+    endpoint: Endpoint,
+    requests: Sequence[Request],
+    concurrency: int,
+    keep_going: Callable[[int], bool],
+    *,
+    seconds: float | None = None,
+) -> Load:
+    """Keep `concurrency` requests in flight, and start none once `seconds` have passed.
+
+    `keep_going` gets the number finished, ten times a second.
+    """
     import uvloop
 
-    return uvloop.run(_Sender(endpoint, requests, keep_going).run(concurrency))
+    return uvloop.run(_Sender(endpoint, requests, keep_going).run(concurrency, seconds))
 
 
 class _Sender:
     def __init__(self, endpoint: Endpoint, requests: Sequence[Request], keep_going: Callable[[int], bool]) -> None:
         self._endpoint = endpoint
         self._keep_going = keep_going
-        self._queue: Iterator[tuple[str, bytes]] = iter([(r.path, json.dumps(r.body).encode()) for r in requests])
+        self._queue: Iterator[tuple[Request, bytes]] = iter([(r, json.dumps(r.body).encode()) for r in requests])
         # An unstreamed request is silent until it ends, so only its own deadline can tell that it hangs.
         self._streamed = all(request.streamed for request in requests)
         self._load = Load()
         self._finished = 0
         self._last_progress = time.perf_counter()
 
-    async def run(self, concurrency: int) -> Load:
+    async def run(self, concurrency: int, seconds: float | None) -> Load:
         import aiohttp
 
+        began, cpu = time.perf_counter(), time.process_time()
+        self._deadline = math.inf if seconds is None else began + seconds
+        lateness: list[float] = []
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=not self._endpoint.keep_alive),
             headers={"Content-Type": "application/json", "Accept-Encoding": "identity"}
@@ -86,12 +104,16 @@ class _Sender:
             everyone = asyncio.gather(*workers)
             try:
                 while not everyone.done() and self._healthy():
+                    due = time.perf_counter() + _WATCH_SECONDS
                     await asyncio.wait([everyone], timeout=_WATCH_SECONDS)
+                    lateness.append(max(0, time.perf_counter() - due))
                 if everyone.done():
                     everyone.result()
             finally:
                 everyone.cancel()
                 await asyncio.gather(everyone, *workers, return_exceptions=True)
+        self._load.lag = sum(lateness) / max(1, len(lateness))
+        self._load.busy = (time.process_time() - cpu) / (time.perf_counter() - began)
         return self._load
 
     def _healthy(self) -> bool:
@@ -104,13 +126,16 @@ class _Sender:
         import aiohttp
 
         await asyncio.sleep(delay)
-        for path, body in self._queue:
+        for request, body in self._queue:
+            if time.perf_counter() > self._deadline:
+                return
             exchange = Exchange(started=time.perf_counter(), error="cut off")
             self._load.exchanges.append(exchange)
             try:
-                async with session.post(self._endpoint.url + path, data=body, allow_redirects=False) as response:
+                url = self._endpoint.url + request.path
+                async with session.post(url, data=body, allow_redirects=False) as response:
                     exchange.status = response.status
-                    exchange.error = await self._receive(response, exchange)
+                    exchange.error = await self._receive(response, request, exchange)
             except TimeoutError:
                 exchange.error = f"a request took over {self._endpoint.request_seconds:g} s (timeouts.request)"
                 self._load.stall = exchange.error
@@ -122,13 +147,17 @@ class _Sender:
             if self._load.stall:
                 return
 
-    async def _receive(self, response: "aiohttp.ClientResponse", exchange: Exchange) -> str | None:
+    async def _receive(self, response: "aiohttp.ClientResponse", request: Request, exchange: Exchange) -> str | None:
         received = 0
         while data := await response.content.readany():
             now = time.perf_counter()
             exchange.chunks.append((now, data))
             if data.strip(b":\r\n "):  # a keep-alive comment is no sign of life
                 self._last_progress = now
+            if len(exchange.chunks) == request.hang_up_after:
+                response.close()
+                exchange.hung_up = True
+                break
             if (received := received + len(data)) > _MAX_REPLY_BYTES:
                 exchange.chunks.clear()
                 return f"the reply did not end within {_MAX_REPLY_BYTES:,} bytes"
