@@ -11,6 +11,7 @@ from specconform._evidence.run import Arms
 from specconform._matrix.matrix import Case
 from specconform._plugin import activate
 from specconform._plugin.worker import Worker
+from specconform._probes import PROBES
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -38,21 +39,13 @@ def conform(request: pytest.FixtureRequest) -> Callable[[Finding], None]:
     return functools.partial(_worker(request).conform, request.node)
 
 
-@pytest.fixture
-def identity_evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
-    return _worker(request).evidence(request.node, "identity")
+def _evidence_of(probe: str) -> object:
+    def evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
+        """What this probe recorded, on the case's server and on its baseline."""
+        return _worker(request).evidence(request.node, probe)
+
+    return pytest.fixture(evidence)
 
 
-@pytest.fixture
-def cold_start_evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
-    return _worker(request).evidence(request.node, "cold_start")
-
-
-@pytest.fixture
-def acceptance_evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
-    return _worker(request).evidence(request.node, "acceptance")
-
-
-@pytest.fixture
-def memory_evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
-    return _worker(request).evidence(request.node, "memory")
+# identity_evidence, cold_start_evidence and so on.
+globals().update({f"{probe}_evidence": _evidence_of(probe) for probe in PROBES})

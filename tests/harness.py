@@ -11,15 +11,26 @@ from pathlib import Path
 
 import psutil
 
+from specconform._matrix.limits import CHECK_NAMES
+
 ROOT = Path(__file__).resolve().parents[1]
 FAKES = ROOT / "tests" / "fakes"
 TOY = [sys.executable, str(FAKES / "toy_llama.py")]
 PROXY = [sys.executable, str(FAKES / "fault_proxy.py")]
 SPECCONFORM = [sys.executable, "-m", "specconform"]
+CORE = ("identity", "cold_start", "acceptance", "memory")
 ONE_WORKLOAD = "workloads = { chat.enabled = false, reasoning.enabled = false, tools.enabled = false }"
 
 
-def toy_matrix(*tables, drafts=None, engine="", env="", device="cpu", command=(*PROXY, *TOY), workloads=ONE_WORKLOAD):
+def only(*checks):
+    """A table that turns every other check off."""
+    others = [check for check in CHECK_NAMES if check not in (*checks, "soak", "regression")]
+    return '\n[cases."**".checks]\n' + "".join(f'{check}.level = "off"\n' for check in others)
+
+
+def toy_matrix(
+    *tables, drafts=None, engine="", env="", device="cpu", command=(*PROXY, *TOY), workloads=ONE_WORKLOAD, checks=CORE
+):
     """`drafts` maps each draft's name to the rest of its table."""
     text = f"""
 profile = "quick"
@@ -37,7 +48,7 @@ path = "toy.gguf"
 """
     for name, rest in (drafts or {"good": ""}).items():
         text += f'\n[drafts.{name}]\nmethod = "draft"\nmodel = "toy.gguf"\nk = 3\n{rest}\n'
-    return text + "\n".join(tables) + "\n"
+    return text + "\n".join(tables) + "\n" + only(*checks)
 
 
 def fault(name):
@@ -64,8 +75,8 @@ class Finished:
         ]
 
     def result(self, draft, check):
-        (only,) = self.results(draft, check)
-        return only
+        (found,) = self.results(draft, check)
+        return found
 
     def outcomes(self, draft=""):
         return {result["check"]: result["verdict"] for result in self.results(draft)}

@@ -13,7 +13,8 @@ from specconform._engines.wire import Generation
 
 RELEASES = sorted((Path(__file__).parents[1] / "engine_names").glob("*.json"))
 GENERATIONS = [
-    Generation("p", (1, 2, 3), 4, **options) for options in ({"stream": True}, {"logprobs": True}, {"score_last": 2})
+    Generation("p", (1, 2, 3), 4, **options)
+    for options in ({"stream": True, "stop": ("a",)}, {"logprobs": True}, {"score_last": 2})
 ]
 # The adapter does without these: the first is newer than 0.23, and the second is in no class that could be read.
 OPTIONAL = {("metric_labels", "kv_cache_size_tokens"), ("response /version", "version")}
@@ -39,7 +40,7 @@ class Spy(dict):
             return Spy(self.used, self.kind, path)
         if key == "context_length":
             return None  # so that the fallback is read too
-        if key == "version":
+        if key in ("version", "text"):
             return "1"
         return [] if key.endswith(("logprobs", "_ids", "histogram")) or key == "tokens" else 1
 

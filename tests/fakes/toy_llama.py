@@ -38,6 +38,10 @@ def top_logprobs(context, way):
     return sorted(((token, logit - norm) for token, logit in logits.items()), key=lambda entry: -entry[1])
 
 
+def text_of(tokens):
+    return "".join(f" w{token}" for token in tokens)
+
+
 def generate(body, counts):
     context, left = list(body["prompt"]), body["n_predict"]
     luck = random.Random(zlib.crc32(repr(context).encode()))
@@ -105,7 +109,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/tokenize":
             self.answer({"tokens": [zlib.crc32(word.encode()) % VOCABULARY for word in body["content"].split()]})
         elif self.path == "/detokenize":
-            self.answer({"content": os.environ.get("TOY_SAYS", "") + "".join(f" w{token}" for token in body["tokens"])})
+            self.answer({"content": os.environ.get("TOY_SAYS", "") + text_of(body["tokens"])})
         elif self.path == "/apply-template":
             self.answer({"prompt": " ".join(message["content"] for message in body["messages"])})
         elif self.path == "/v1/chat/completions":
@@ -123,14 +127,16 @@ class Handler(BaseHTTPRequestHandler):
         for top in generate(body, counts):
             tops.append(top)
             if body["stream"]:
-                self.wfile.write(b"data: %s\n\n" % json.dumps({"tokens": [top[0][0]], "stop": False}).encode())
-        last = {"tokens": [], "stop": True, "stop_type": "limit", "tokens_predicted": len(tops)}
+                chunk = {"tokens": [top[0][0]], "content": text_of([top[0][0]]), "stop": False}
+                self.wfile.write(b"data: %s\n\n" % json.dumps(chunk).encode())
+        last = {"tokens": [], "content": "", "stop": True, "stop_type": "limit", "tokens_predicted": len(tops)}
         last["timings"] = counts if counts["draft_n"] else {}
         running.discard(threading.get_ident())
         if body["stream"]:
             self.wfile.write(b"data: %s\n\n" % json.dumps(last).encode())
             return
         last["tokens"] = [top[0][0] for top in tops]
+        last["content"] = text_of(last["tokens"])
         if body["n_probs"]:
             last["completion_probabilities"] = [
                 {"id": top[0][0], "top_logprobs": [{"id": token, "logprob": value} for token, value in top]}

@@ -1,7 +1,7 @@
 """Each fault, planted by a proxy in front of the real server, turns its own check red."""
 
 import pytest
-from harness import ONE_WORKLOAD, Lab
+from harness import CORE, ONE_WORKLOAD, Lab, only
 
 pytestmark = pytest.mark.engine
 
@@ -27,7 +27,7 @@ def run(tmp_path_factory, real_matrix):
         text += f'drafts.{name} = {{ {drafter}, k = 4, env.FAULT = "{name}" }}\n'
     wanted = [f"(test_{check} and q8-{name})" for name, (check, _) in FAULTS.items()]
     lab = Lab(tmp_path_factory.mktemp("proxied"))
-    return lab.run("-k", " or ".join(["q8-healthy", *wanted]), matrix=real_matrix(text, proxied=True))
+    return lab.run("-k", " or ".join(["q8-healthy", *wanted]), matrix=real_matrix(text + only(*CORE), proxied=True))
 
 
 def test_the_proxy_alone_changes_no_verdict(run):

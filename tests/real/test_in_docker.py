@@ -27,7 +27,9 @@ def test_a_run_in_containers_passes_and_no_token_reaches_them_or_the_report(lab,
     client = require_daemon()
     (home := lab.folder / "hub-home").mkdir()
     (home / "token").write_text(IN_CACHE)
-    process = lab.start("-k", "not cold_start", matrix=matrix, env={"HF_TOKEN": IN_ENVIRONMENT, "HF_HOME": str(home)})
+    process = lab.start(
+        "-k", "identity or acceptance or memory", matrix=matrix, env={"HF_TOKEN": IN_ENVIRONMENT, "HF_HOME": str(home)}
+    )
     read_until(process, "ngram-k4: identity")
     (running,) = containers_of(client, process.pid)
     container = client.containers.get(running["Id"])

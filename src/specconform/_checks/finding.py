@@ -7,6 +7,8 @@ from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Drafts
 from specconform._evidence.verdict import Figures, Outcome
 
+_LONGEST_COMMAND = 6000
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -17,10 +19,19 @@ class Finding:
     warnings: tuple[str, ...] = ()
     concurrency: int | None = None
     excusable: bool = True  # by a known issue
+    advisory: bool = False  # this result only warns, whatever the check's level
 
 
 def log_of(fault: Fault) -> str:
-    return f"The end of the server's log:\n{fault.log_tail}" if fault.log_tail else ""
+    parts = [f"The first request that failed:\n{shortened(fault.request)}"] if fault.request else []
+    return "\n".join(parts + ([f"The end of the server's log:\n{fault.log_tail}"] if fault.log_tail else []))
+
+
+def shortened(command: str) -> str:
+    if (over := len(command) - _LONGEST_COMMAND) <= 0:
+        return command
+    half = _LONGEST_COMMAND // 2
+    return f"{command[:half]} [{over:,} characters left out; the run folder has them] {command[-half:]}"
 
 
 def cut_short(recording: Recording[Any]) -> Finding:
@@ -47,6 +58,12 @@ def untested(drafts: Drafts | None) -> str | None:
     if drafts.proposed == 0:
         return "the server drafted nothing, so speculation was not tested"
     return None
+
+
+def unproven(drafts: Drafts | None) -> str | None:
+    """The same for a check of what happens inside an accepted run."""
+    none_accepted = drafts is not None and drafts.accepted == 0
+    return untested(drafts) or ("no draft was accepted, so accepted runs were not tested" if none_accepted else None)
 
 
 def draft_figures(drafts: Drafts | None) -> Figures:

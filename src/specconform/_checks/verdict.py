@@ -23,7 +23,7 @@ def results_of(finding: Finding, test: Selected, limits: Limits, known_issue: st
         workload=test.workload,
         concurrency=test.concurrency or finding.concurrency,
         verdict=verdict,
-        level=limits.level,
+        level="warn" if finding.advisory and limits.level == "gate" else limits.level,
         summary=summary,
         figures=finding.figures,
         details=finding.details or None,

@@ -74,6 +74,8 @@ class SglangWire(Wire):
                 "frequency_penalty": 0,
             },
         }
+        if generation.stop:
+            body["sampling_params"]["stop"] = generation.stop
         if generation.logprobs or generation.score_last:
             body |= {"return_logprob": True, "top_logprobs_num": _TOP_LOGPROBS}
         if generation.score_last:
@@ -91,11 +93,15 @@ class SglangWire(Wire):
             listed = [[*best, own] for best, own in pairs]
         elif generation.logprobs:
             listed = meta["output_top_logprobs"]
+        totals = [0, *(message["meta_info"]["completion_tokens"] for _, message in events)]
+        # Without --incremental-streaming-output, each message repeats all that came before it.
+        parts = [last] if len(last["output_ids"]) >= totals[-1] else [message for _, message in events]
         return Completion(
-            tokens=tuple(last["output_ids"]),
+            tokens=tuple(token for part in parts for token in part["output_ids"]),
             count=meta["completion_tokens"],
             finish=finish,
-            first_token=next((stamp for stamp, message in events if message["output_ids"]), None),
+            text="".join(part["text"] for part in parts),
+            arrivals=wire.arrivals((stamp, totals[n + 1] - totals[n]) for n, (stamp, _) in enumerate(events)),
             drafts=_drafts(meta),
             tops=tuple({token: wire.logprob(value) for value, token, *_ in entries} for entries in listed),
         )
@@ -170,6 +176,8 @@ class SglangRecipe(Recipe):
             ("--host", host),
             ("--port", port),
             ("--enable-metrics", True),
+            # Or the native stream, unlike the OpenAI routes, would grow with the square of a reply's length.
+            ("--incremental-streaming-output", True),
             ("--device", "cpu" if deployment.device == "cpu" else None),
             ("--revision", deployment.model.revision),
             ("--context-length", deployment.context),

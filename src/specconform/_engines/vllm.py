@@ -69,6 +69,8 @@ class VllmWire(Wire):
         }
         if generation.stream:
             body["stream_options"] = {"include_usage": True}
+        if generation.stop:
+            body["stop"] = generation.stop
         if generation.logprobs:
             body |= {"logprobs": _TOP_LOGPROBS, "return_tokens_as_token_ids": True}
         if generation.score_last:
@@ -92,7 +94,8 @@ class VllmWire(Wire):
             tokens=tuple(token for _, choice in choices for token in choice["token_ids"] or ()),
             count=events[-1][1]["usage"]["completion_tokens"],
             finish=finish,
-            first_token=next((stamp for stamp, choice in choices if choice["token_ids"]), None),
+            text="".join(choice["text"] for _, choice in choices),
+            arrivals=wire.arrivals((stamp, len(choice["token_ids"] or ())) for stamp, choice in choices),
             tops=tuple(tops),
         )
 

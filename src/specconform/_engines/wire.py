@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -29,6 +29,8 @@ class Generation:
     score_last: int = 0  # ask for the logprobs of this many final prompt tokens, in place of the output's
     recompute: bool = False  # bypass the prefix cache; for engines without teacher forcing
     force: int | None = None  # make this token come out; likewise
+    stop: tuple[str, ...] = ()
+    hang_up_after: int | None = None  # reads of a stream, after which the client drops the connection
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Completion:
     tokens: tuple[int, ...]
     count: int
     finish: Finish
-    first_token: float | None  # the stamp of the first message with a token
+    text: str
+    arrivals: tuple[tuple[float, int], ...]  # when tokens came, and how many
     drafts: Drafts | None = None
     tops: tuple[Top, ...] = ()
 
@@ -87,6 +90,15 @@ def finish_of(reason: object, known: dict[str, Finish]) -> Finish:
             "the reply ended without a finish reason" if reason is None else f"the reply ended with {reason!r}"
         )
     return known[reason]
+
+
+def arrivals(counts: Iterable[tuple[float, int]]) -> tuple[tuple[float, int], ...]:
+    """Messages that came in one read are one arrival."""
+    merged: dict[float, int] = {}
+    for stamp, count in counts:
+        if count:
+            merged[stamp] = merged.get(stamp, 0) + count
+    return tuple(merged.items())
 
 
 def logprob(value: float | None) -> float:

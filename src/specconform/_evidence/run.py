@@ -38,6 +38,7 @@ class Manifest(Stored):
     matrix_path: str
     matrix: dict[str, Any]
     hardware: Hardware
+    seconds: float | None = None  # of wall time, over the commands that recorded it
 
 
 class Selected(Stored):
@@ -72,6 +73,7 @@ class Boot(Stored):
     gpus: tuple[str, ...] = ()
     image: str | None = None  # with its digest
     seconds: float | None = None  # None if it never became ready
+    serving: float | None = None  # the seconds for which it had a request to work on
 
 
 class ServerRecord(Stored):
@@ -90,6 +92,7 @@ class Fault(Stored):
     kind: FaultKind
     message: str
     log_tail: str = ""
+    request: str = ""  # the one that failed first, as a curl command
 
 
 class Recording(Stored, Generic[E]):
@@ -109,3 +112,4 @@ class Arms(Generic[E, B]):
     server: ServerRecord
     baseline_server: ServerRecord | None = None
     second_boot: Recording[E] | None = None
+    rival: Recording[E] | None = None  # the same probe on the case that `versus` names

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from itertools import zip_longest
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+GAP_BASE = 1.01
 
 
 class Stored(BaseModel):
@@ -58,6 +60,9 @@ class Reply(Stored):
     error: str | None = None
     started: float = 0  # seconds since the server was launched
     first_token: float | None = None  # seconds since `started`; streamed requests only
+    last_token: float | None = None  # likewise
+    first_count: int = 1  # the tokens in the first chunk
+    chunks: int = 0
     seconds: float = 0
     drafts: Drafts | None = None
 
@@ -69,15 +74,20 @@ class Traffic(Stored):
     replies: tuple[Reply, ...]
     drafts: Drafts | None = None
     preemptions: int | None = None
+    gaps: dict[int, int] = Field(default_factory=dict)  # n -> the gaps between chunks of about GAP_BASE**n seconds
+    client_lag: float = 0  # the mean seconds by which the client read a chunk late
 
     @property
     def failed(self) -> list[Reply]:
         return [reply for reply in self.replies if reply.error]
 
     @property
+    def seconds(self) -> float:
+        """From the first request's start to the last one's end."""
+        first = min((reply.started for reply in self.replies), default=0)
+        return max(max((reply.started + reply.seconds for reply in self.replies), default=0) - first, 1e-9)
+
+    @property
     def throughput(self) -> float:
         """Output tokens of finished requests, per second of wall time."""
-        if not self.replies:
-            return 0
-        span = max(reply.started + reply.seconds for reply in self.replies) - min(r.started for r in self.replies)
-        return sum(reply.count for reply in self.replies if not reply.error) / max(span, 1e-9)
+        return sum(reply.count for reply in self.replies if not reply.error) / self.seconds

@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from specconform._matrix.values import Count, Counts, Lower, Name, Share, Size, Table, lower_keys
+from specconform._matrix.values import Count, Counts, Lower, Name, Seconds, Share, Size, Table, lower_keys
 
 T = TypeVar("T")
 
 EVERY_WORKLOAD = "*"
 # The keys of a check that decide what is sent, not how it is judged.
-TRAFFIC_KEYS = ("concurrency", "workload", "requests", "output_tokens")
+TRAFFIC_KEYS = ("concurrency", "workload", "requests", "output_tokens", "seconds")
 
 
 def _by_workload(value: Any) -> Any:
@@ -64,7 +64,22 @@ class MemoryLimits(Limits):
     concurrency: Counts | None = None
     workload: Name | None = None
     requests: Count | None = None
+    seconds: Seconds | None = None
     output_tokens: Count | None = None
+
+
+class SpeedupLimits(Limits):
+    min_ratio: PerWorkload[Annotated[float, Field(gt=0, le=20)]] = Field(default_factory=dict)
+    versus: Name | None = None
+    gate_up_to: Count | None = None
+
+
+class SoakLimits(Limits):
+    seconds: Seconds = 600
+
+
+class RegressionLimits(Limits):
+    max_drop: Share = 0.1
 
 
 class Checks(Table):
@@ -72,17 +87,32 @@ class Checks(Table):
     cold_start: ColdStartLimits = Field(default_factory=ColdStartLimits)
     acceptance: AcceptanceLimits = Field(default_factory=AcceptanceLimits)
     memory: MemoryLimits = Field(default_factory=MemoryLimits)
+    speedup: SpeedupLimits = Field(default_factory=SpeedupLimits)
+    drafting: Limits = Field(default_factory=Limits)
+    stopping: Limits = Field(default_factory=Limits)
+    streaming: Limits = Field(default_factory=Limits)
+    logprobs: Limits = Field(default_factory=Limits)
+    structured: Limits = Field(default_factory=Limits)
+    sampling: Limits = Field(default_factory=Limits)
+    state: Limits = Field(default_factory=Limits)
+    soak: SoakLimits = Field(default_factory=lambda: SoakLimits(level="off"))
+    regression: RegressionLimits = Field(default_factory=RegressionLimits)
 
     def of(self, check: str) -> Limits:
         limits: Limits = getattr(self, check)
         return limits
 
+    def unasked(self, check: str) -> bool:
+        """Whether the check is one that runs only on request, and the matrix does not mention it."""
+        return check not in self.model_fields_set and self.of(check).level == "off"
+
     def overlaid(self, other: "Checks") -> "Checks":
         """These limits, with each one that `other` sets taken from there."""
         merged = self.model_dump(exclude_unset=True)
         for check, limits in other.model_dump(exclude_unset=True).items():
+            merged.setdefault(check, {})
             for key, value in limits.items():
-                earlier = merged.setdefault(check, {}).get(key)
+                earlier = merged[check].get(key)
                 by_name = isinstance(earlier, dict) and EVERY_WORKLOAD not in value
                 merged[check][key] = earlier | value if by_name else value
         return Checks.model_validate(merged)

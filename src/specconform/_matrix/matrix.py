@@ -54,6 +54,8 @@ class Matrix:
         self.workloads = self._fill_workloads()
         self.busiest = self._busiest_by_group()
         self._check_patterns()
+        for case in self.cases.values():
+            self.rival(case)
 
     @classmethod
     def load(cls, path: Path, unexpanded: Collection[str] = ()) -> "Matrix":
@@ -70,10 +72,25 @@ class Matrix:
     def local(self, path: str) -> Path:
         return (self.source.path.parent / Path(path).expanduser()).resolve()
 
-    def workloads_of(self, case: Case) -> dict[str, Workload]:
-        """The workloads on which this case's acceptance is judged."""
-        wanted = case.looks_up or REPETITIVE in case.checks.workloads_named()
+    def workloads_of(self, case: Case, check: str = "acceptance") -> dict[str, Workload]:
+        """The workloads on which this check is judged."""
+        named = case.checks.workloads_named().get(REPETITIVE, ())
+        wanted = check in named[:1] or (check == "acceptance" and (case.looks_up or bool(named)))
         return self.workloads | ({REPETITIVE: Workload()} if wanted else {})
+
+    def rival(self, case: Case) -> Case | None:
+        """The case whose speed this one is judged against, in place of the baseline's."""
+        versus = case.checks.speedup.versus
+        if versus is None or versus in (case.draft_name, f"{case.draft_name}-k{case.k}"):
+            return None
+        drafts = self.file.drafts
+        name = f"{versus}-k{drafts[versus].k[0]}" if versus in drafts and len(drafts[versus].k) == 1 else versus
+        if rival := self.cases.get(f"{case.group}-{name}"):
+            return rival
+        others = [other.id.removeprefix(f"{case.group}-") for other in self.cases.values() if other.group == case.group]
+        keys = next(keys for keys, checks in self._limit_tables() if checks.speedup.versus == versus)
+        cause = f"{versus!r} does not name one draft and k of {case.group}; {nearest(versus, others)}"
+        raise self.source.error(cause, *keys, "speedup", "versus")
 
     def known_issue(self, case: str, check: str, workload: str | None) -> KnownIssue | None:
         for issue in self.file.known_issues:

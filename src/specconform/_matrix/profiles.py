@@ -1,10 +1,14 @@
 """Sample sizes and ladders."""
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Sizes:
+    rank: int
     output_tokens: int
     max_prompt_chars: int
     identity_alone: int
@@ -16,8 +20,13 @@ class Sizes:
     ladder: tuple[int, ...]
     ladder_rounds: int
 
+    def pick(self, quick_on_cpu: T, quick: T, standard: T, thorough: T) -> T:
+        """For a size that only one probe needs."""
+        return (quick_on_cpu, quick, standard, thorough)[self.rank]
+
 
 _QUICK = Sizes(
+    rank=1,
     output_tokens=64,
     max_prompt_chars=2000,
     identity_alone=10,
@@ -30,6 +39,7 @@ _QUICK = Sizes(
     ladder_rounds=2,
 )
 _STANDARD = Sizes(
+    rank=2,
     output_tokens=128,
     max_prompt_chars=4000,
     identity_alone=20,
@@ -43,6 +53,7 @@ _STANDARD = Sizes(
 )
 _THOROUGH = replace(
     _STANDARD,
+    rank=3,
     output_tokens=256,
     identity_alone=50,
     identity_batched=128,
@@ -54,6 +65,7 @@ _THOROUGH = replace(
 )
 # Two cores serve about 50 tokens a second.
 _QUICK_ON_CPU = Sizes(
+    rank=0,
     output_tokens=32,
     max_prompt_chars=400,
     identity_alone=5,

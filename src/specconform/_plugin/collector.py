@@ -46,7 +46,7 @@ class Collector:
                     marks=self._marks(case),
                 )
                 for case in self.matrix.cases.values()
-                for name, workload in self.matrix.workloads_of(case).items()
+                for name, workload in self.matrix.workloads_of(case, _check_of(metafunc.definition)).items()
                 for concurrency in workload.concurrency
             ],
         )
@@ -63,12 +63,11 @@ class Collector:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if not self._unasked(selected(item))]
         if self.options.replay and self.options.earlier:
             # What the stored run never set out to judge is left out; what it did and lacks is an error.
-            stored = {
-                (test.case, test.check) for test in RunFolder(self.options.earlier).selection() if test.check != LIVE
-            }
-            keep = {item: not (test := selected(item)) or (test.case, test.check) in stored for item in items}
+            stored = {test for test in RunFolder(self.options.earlier).selection() if test.check != LIVE}
+            keep = {item: not (test := selected(item)) or test in stored for item in items}
             config.hook.pytest_deselected(items=[item for item in items if not keep[item]])
             items[:] = [item for item in items if keep[item]]
         cases = {case_id: index for index, case_id in enumerate(self.matrix.cases)}
@@ -82,6 +81,13 @@ class Collector:
 
         items.sort(key=place)
 
+    def _unasked(self, test: Selected | None) -> bool:
+        return bool(test and test.check != LIVE and self.matrix.cases[test.case].checks.unasked(test.check))
+
+
+def _check_of(item: pytest.Item) -> str:
+    return item.path.stem.removeprefix("test_")
+
 
 def probes_of(item: pytest.Item) -> set[str]:
     return {name for name in PROBES if f"{name}_evidence" in getattr(item, "fixturenames", ())}
@@ -94,7 +100,7 @@ def selected(item: pytest.Item) -> Selected | None:
         return None
     return Selected(
         case=params[CASE],
-        check=item.path.stem.removeprefix("test_") if probes_of(item) else LIVE,
+        check=_check_of(item) if probes_of(item) else LIVE,
         workload=params.get("spec_workload"),
         concurrency=params.get("spec_concurrency"),
     )

@@ -7,6 +7,7 @@ import pytest
 
 from specconform._evidence.verdict import Result, Verdict
 from specconform._report import overview, terminal
+from specconform._report.whole import WholeRun
 from specconform._runner.run import Run
 from specconform._runner.validation import unreachable_floors
 
@@ -46,7 +47,7 @@ class Controller:
         if session.exitstatus == pytest.ExitCode.TESTS_FAILED and not any(result.blocks for result in self._results):
             trouble = "a test failed outside the checks; see pytest's output"
         self._verdict = self._run.finish(self._results, folder.selection() if session.testscollected else [], trouble)
-        overview.write(folder.allure_results, self._run.manifest, self._verdict, folder.servers())
+        overview.write(folder.path, self._whole(self._verdict))
         folder.mask_allure_results()
         if self._users_allure_dir:
             shutil.copytree(folder.allure_results, self._users_allure_dir, dirs_exist_ok=True)
@@ -60,4 +61,7 @@ class Controller:
         if self._verdict:
             writer, folder = terminalreporter.config.get_terminal_writer(), self._run.folder
             terminalreporter.section("specconform")
-            terminalreporter.write(terminal.render(self._verdict, folder.servers(), folder.path, writer.hasmarkup))
+            terminalreporter.write(terminal.render(self._whole(self._verdict), folder.path, writer.hasmarkup))
+
+    def _whole(self, verdict: Verdict) -> WholeRun:
+        return WholeRun(self._run.matrix, self._run.manifest, verdict, self._run.folder.servers())

@@ -41,10 +41,12 @@ class Worker:
         self._folder, self._supply, self._ticker = folder, supply, ticker
         self._items: dict[str, list[pytest.Item]] = {}
         self._groups: dict[str, Group] = {}
+        self._alone = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         tests = []
+        self._alone = not hasattr(session.config, "workerinput")
         for item in session.items:
             if test := selected(item):
                 self._items.setdefault(test.case, []).append(item)
@@ -75,8 +77,14 @@ class Worker:
         if case.group not in self._groups:
             cases = [other for other in self.matrix.cases.values() if other.group == case.group]
             orders = [order for other in cases if (order := self._order(other)).probe_names or order.live]
-            self._groups[case.group] = Group(self.matrix, orders, self._folder, self._ticker)
+            self._groups[case.group] = Group(self.matrix, orders, self._folder, self._ticker, self._after(case.group))
         return self._groups[case.group]
+
+    def _after(self, group: str) -> list[Case]:
+        """The cases of the next group. Among several workers, nobody knows who gets it."""
+        waiting = [self.matrix.cases[case] for case in self._items if self._alone]
+        waiting = [case for case in waiting if case.group != group and case.group not in self._groups]
+        return [case for case in waiting if case.group == waiting[0].group]
 
     def _order(self, case: Case) -> Order:
         tests = {
@@ -100,7 +108,8 @@ class Worker:
             if group.error:
                 failed: Recording[Any] = Recording(fault=Fault(kind="error", message=group.error))
                 return Arms(failed, failed, self._folder.server(test.case))
-        item.stash[_ARMS] = self._folder.arms(test.case, PROBES[probe])
+        rival = self.matrix.rival(self.matrix.cases[test.case]) if probe == "speedup" else None
+        item.stash[_ARMS] = self._folder.arms(test.case, PROBES[probe], rival.id if rival else None)
         return item.stash[_ARMS]
 
     @contextlib.contextmanager

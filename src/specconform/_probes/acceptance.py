@@ -6,7 +6,7 @@ from specconform._checks.acceptance import judge_sample
 from specconform._evidence.probes import Acceptance, AcceptanceSample
 from specconform._evidence.traffic import Traffic
 from specconform._probes import encoding
-from specconform._probes.probe import Job
+from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 
 _FEWEST_WAVES = 3
@@ -41,3 +41,6 @@ def _sample(session: Session, job: Job, name: str, concurrency: int) -> Acceptan
         finding = judge_sample(sample, job.case)
         if finding.verdict != "inconclusive" or "length" not in finding.figures or sent + concurrency > len(prompts):
             return sample
+
+
+PROBE = Probe("acceptance", Acceptance, record, Acceptance, None, workloads=lambda job: dict(job.loads("acceptance")))

@@ -7,7 +7,7 @@ from specconform._evidence.probes import ColdStart
 from specconform._evidence.traffic import Traffic
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding
-from specconform._probes.probe import Job
+from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 
 _COLD_REQUESTS = 5
@@ -49,3 +49,14 @@ def _phases(session: Session, job: Job) -> Iterator[ColdStart]:
     while True:
         yield ColdStart(workload=name, cold=cold, warm=tuple(warm))
         warm.append(send(_COLD_REQUESTS + wave * len(warm), wave))
+
+
+PROBE = Probe(
+    "cold_start",
+    ColdStart,
+    record,
+    ColdStart,
+    repeat,
+    needs_own_server=True,
+    workloads=lambda job: [job.case.checks.cold_start.workload or REPETITIVE],
+)

@@ -9,9 +9,9 @@ from specconform._checks.noise import regret
 from specconform._engines.wire import Completion, Generation
 from specconform._evidence.probes import Excerpt, IdentityPrompt, Outputs, Position, Scored, Scores
 from specconform._evidence.traffic import Traffic
-from specconform._matrix.matrix import Case
+from specconform._matrix.matrix import REPETITIVE, Case
 from specconform._probes import encoding, scoring
-from specconform._probes.probe import Job
+from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 
 _EXCERPT_TOKENS = 8
@@ -151,3 +151,6 @@ def _new_highs(positions: Sequence[Position], start: int) -> Iterator[int]:
             if not position.listed:
                 return
             highest = regret(position)
+
+
+PROBE = Probe("identity", Outputs, write, Scores, score, workloads=lambda job: [*job.supply.names, REPETITIVE])

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from specconform._base.errors import SetupError
 from specconform._evidence.probes import Ladder, Rung
+from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding
-from specconform._probes.probe import Job
+from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Interrupted, Session
 
 _TIMELINE_POINTS = 200
@@ -66,3 +67,15 @@ def _timeline(session: Session) -> tuple[tuple[float, int], ...]:
     step = -(-len(readings) // _TIMELINE_POINTS)
     peaks = (max(readings[at : at + step], key=lambda reading: reading.used) for at in range(0, len(readings), step))
     return tuple((round(peak.time - session.launched, 2), peak.used) for peak in peaks)
+
+
+PROBE = Probe(
+    "memory",
+    Ladder,
+    record,
+    Ladder,
+    repeat,
+    needs_own_server=True,
+    overloads=True,
+    workloads=lambda job: [job.case.checks.memory.workload or job.supply.first_workload, REPETITIVE],
+)

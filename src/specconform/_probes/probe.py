@@ -1,11 +1,11 @@
 """What a probe is, and what it is given."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic
 
 from specconform._evidence.run import B, E, Selected
-from specconform._matrix.matrix import Case
+from specconform._matrix.matrix import REPETITIVE, Case
 from specconform._matrix.profiles import Sizes
 from specconform._probes.session import Session
 from specconform._probes.supply import Supply
@@ -17,6 +17,15 @@ class Job:
     sizes: Sizes
     supply: Supply
     tests: Sequence[Selected]
+
+    def loads(self, check: str) -> list[tuple[str, int]]:
+        """The workloads and concurrencies for which a test of this check is selected."""
+        tests = (test for test in self.tests if test.check == check)
+        return [(test.workload, test.concurrency) for test in tests if test.workload and test.concurrency]
+
+
+def _mixed(job: Job) -> Iterable[str]:
+    return job.supply.first_workload, REPETITIVE
 
 
 @dataclass(frozen=True)
@@ -31,3 +40,4 @@ class Probe(Generic[E, B]):
     on_baseline: Callable[[Session, Sequence[tuple[Job, E]]], Iterator[B]] | None
     needs_own_server: bool = False
     overloads: bool = False
+    workloads: Callable[[Job], Iterable[str]] = _mixed  # fetched before any boot

@@ -1,12 +1,15 @@
 """A running server, as probes use it: requests go in, and evidence or a fault comes out."""
 
+import contextlib
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from specconform._base.progress import Ticker
+from specconform._checks.serving import gap_counts
 from specconform._client import events, load
 from specconform._client.control import ControlError
+from specconform._client.curl import curl
 from specconform._engines.wire import Completion, Counters, Generation, Wire
 from specconform._evidence.run import Fault, FaultKind, Settings
 from specconform._evidence.traffic import Reply, Traffic, total
@@ -28,8 +31,9 @@ class Interrupted(Exception):
 @dataclass(frozen=True)
 class Sent:
     traffic: Traffic
-    completions: list[Completion]  # of the requests that succeeded
+    completions: list[Completion]  # of the requests that succeeded, less those on which we hung up
     fault: Fault | None
+    counters: Counters  # afterwards
 
 
 @dataclass
@@ -44,27 +48,57 @@ class Session:
     chat: bool
     settings: Settings | None = None
     stalled: bool = False
+    serving_seconds: float = 0
+    served: int = 0  # requests so far
+    shared: dict[tuple[str, int], Sent] = field(default_factory=dict)  # traffic that two checks can both use
 
     @property
     def usable(self) -> bool:
         return not self.stalled and not self.watch.tripped and self.server.ended() is None
 
-    def send(self, generations: Sequence[Generation], concurrency: int = 1) -> Sent:
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Counts the time inside as time in which the server had work."""
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.serving_seconds += time.perf_counter() - start
+
+    def send(
+        self,
+        generations: Sequence[Generation],
+        concurrency: int = 1,
+        *,
+        seconds: float | None = None,
+        right_after: Sent | None = None,
+    ) -> Sent:
         """Raises Interrupted unless every request succeeds."""
-        sent = self.attempt(generations, concurrency)
+        sent = self.attempt(generations, concurrency, seconds=seconds, right_after=right_after)
         if sent.fault:
             raise Interrupted(sent.fault)
         return sent
 
-    def attempt(self, generations: Sequence[Generation], concurrency: int) -> Sent:
-        before = self.wire.counters()
-        done = self._load(generations, concurrency)
+    def attempt(
+        self,
+        generations: Sequence[Generation],
+        concurrency: int,
+        *,
+        seconds: float | None = None,
+        right_after: Sent | None = None,
+    ) -> Sent:
+        """No request starts after `seconds`. Naming the traffic just before saves a reading of the counters."""
+        before = right_after.counters if right_after else self.wire.counters()
+        requests = [replace(self.wire.request(each), hang_up_after=each.hang_up_after) for each in generations]
+        done = self._load(requests, concurrency, seconds)
         replies, completions = [], []
         for generation, exchange in zip(generations, done.exchanges, strict=False):
             reply, completion = self._read(generation, exchange)
             replies.append(reply)
             completions += [completion] if completion else []
         fault = self._fault_of(done, replies)
+        if fault and (failed := [request for request, reply in zip(requests, replies, strict=False) if reply.error]):
+            fault = fault.model_copy(update={"request": curl(failed[0])})
         after = Counters()
         try:
             after = self.wire.counters() if self.usable else after
@@ -81,17 +115,20 @@ class Session:
             replies=tuple(replies),
             drafts=drafts,
             preemptions=(after.preemptions or 0) - (before.preemptions or 0) if counted else None,
+            gaps=gap_counts([[stamp for stamp, _ in completion.arrivals] for completion in completions]),
+            client_lag=round(done.lag, 6),
         )
-        return Sent(traffic, completions, fault)
+        self.served += len(replies)
+        self.serving_seconds += traffic.seconds
+        return Sent(traffic, completions, fault, after)
 
-    def _load(self, generations: Sequence[Generation], concurrency: int) -> load.Load:
+    def _load(self, requests: Sequence[load.Request], concurrency: int, seconds: float | None) -> load.Load:
         def keep_going(finished: int) -> bool:
-            if len(generations) > 1:
-                self.ticker.detail = f"{finished} of {len(generations)} requests done"
+            if len(requests) > 1:
+                self.ticker.detail = f"{finished} of {len(requests)} requests done"
             return self.usable
 
-        requests = [self.wire.request(generation) for generation in generations]
-        return load.send(self.endpoint, requests, min(concurrency, len(requests)), keep_going)
+        return load.send(self.endpoint, requests, min(concurrency, len(requests)), keep_going, seconds=seconds)
 
     def _read(self, generation: Generation, exchange: load.Exchange) -> tuple[Reply, Completion | None]:
         reply = Reply(
@@ -101,16 +138,23 @@ class Session:
             started=round(exchange.started - self.launched, 6),
             seconds=round(exchange.ended - exchange.started, 6),
         )
+        if exchange.hung_up:
+            return reply, None
         try:
             completion = self.wire.completion(generation, events.messages(exchange, generation.stream))
-            first = completion.first_token if generation.stream else None
             fields = {
                 "tokens": () if generation.stream else completion.tokens,
                 "count": completion.count,
                 "finish": completion.finish,
-                "first_token": first and round(first - exchange.started, 6),
                 "drafts": completion.drafts,
             }
+            if generation.stream and (arrivals := completion.arrivals):
+                fields |= {
+                    "first_token": round(arrivals[0][0] - exchange.started, 6),
+                    "last_token": round(arrivals[-1][0] - exchange.started, 6),
+                    "first_count": arrivals[0][1],
+                    "chunks": len(arrivals),
+                }
             return Reply.model_validate(dict(reply) | fields), completion
         except events.BadReply as error:
             return reply.model_copy(update={"error": str(error)}), None

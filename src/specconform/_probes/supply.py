@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from specconform._base.folders import Progress
 from specconform._evidence.run import PromptSet
+from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import REPETITIVE, Matrix
 from specconform._matrix.schema import Workload
 from specconform._prompts import Pool, Prompt, load_file, load_named, repetitive
 
 _POOL_SIZE = 2000
 _FEWEST_REQUESTS = 4
-_PHASES = ("cold_start", "identity", "acceptance", "memory")
-_PHASE_STRIDE = 100_003
+_PHASE_STRIDE = 100_000_007
 # In mixed traffic every third prompt repeats itself, so that a method that only copies has something to draft.
 _REPETITIVE_EVERY = 3
 _CHARS_PER_TOKEN = 4
@@ -30,6 +30,14 @@ class Supply:
         real = matrix.sizes.identity_alone + max(matrix.sizes.identity_batched, widest)
         real -= math.ceil(real / _REPETITIVE_EVERY)
         self._kept_for_identity = math.ceil(real / len(matrix.workloads))
+
+    @property
+    def seed(self) -> int:
+        return self._matrix.file.seed
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._matrix.workloads)
 
     @property
     def first_workload(self) -> str:
@@ -104,12 +112,13 @@ class Supply:
             if name == REPETITIVE or (mixed and index % _REPETITIVE_EVERY == 0):
                 prompts.append(self._repetitive(phase, index))
             else:
-                pool, number = self.pool(name).prompts, _PHASES.index(phase) * _PHASE_STRIDE + index
-                prompts.append(_named(name, _with_number(pool[number % len(pool)], number)))
+                pool, place = self.pool(name).prompts, CHECK_NAMES.index(phase)
+                prompt = pool[(place * _PHASE_STRIDE + index) % len(pool)]
+                prompts.append(_named(name, _with_number(prompt, f"{place}.{index}")))
         return prompts
 
     def _repetitive(self, phase: str, index: int) -> Prompt:
-        return repetitive(_PHASES.index(phase) * _PHASE_STRIDE + index, seed=self._matrix.file.seed)
+        return repetitive(CHECK_NAMES.index(phase) * _PHASE_STRIDE + index, seed=self._matrix.file.seed)
 
 
 def _fewest(concurrency: int) -> int:
@@ -121,7 +130,7 @@ def _named(workload: str, prompt: Prompt) -> Prompt:
     return replace(prompt, id=f"{workload}/{prompt.id}")
 
 
-def _with_number(prompt: Prompt, number: int) -> Prompt:
+def _with_number(prompt: Prompt, number: str) -> Prompt:
     prompt = replace(prompt, id=f"{prompt.id}#{number}")
     if prompt.text is not None:
         return replace(prompt, text=f"# {number}\n{prompt.text}")

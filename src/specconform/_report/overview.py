@@ -1,13 +1,11 @@
 """What Allure shows of a whole run: its metadata, and the figures whose trends it follows."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 from specconform._base.folders import write_atomically
-from specconform._evidence.run import Manifest, ServerRecord
-from specconform._evidence.verdict import Verdict
 from specconform._report import names
+from specconform._report.whole import WholeRun
 
 # figure -> (title, unit, scale, which way is better)
 _TRENDS = {
@@ -18,7 +16,8 @@ _TRENDS = {
 }
 
 
-def write(results: Path, manifest: Manifest, verdict: Verdict, servers: Sequence[ServerRecord]) -> None:
+def write(folder: Path, run: WholeRun) -> None:
+    results, manifest, verdict, servers = folder / "allure-results", run.manifest, run.verdict, run.servers
     facts = {
         "Verdict": f"{verdict.verdict}: {verdict.summary}",
         "Recorded": manifest.started + (", and replayed since" if verdict.replayed else ""),

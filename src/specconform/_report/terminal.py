@@ -12,8 +12,9 @@ from rich.text import Text
 
 from specconform._base.wording import inert, plural, size
 from specconform._evidence.run import ServerRecord
-from specconform._evidence.verdict import Figures, Result, Verdict
+from specconform._evidence.verdict import Figures, Result
 from specconform._report import names
+from specconform._report.whole import WholeRun
 
 # Worst first: a cell shows the worst of its results.
 _STYLES = {
@@ -29,7 +30,8 @@ _STYLES = {
 _WIDE_ENOUGH = 1000
 
 
-def render(verdict: Verdict, servers: Sequence[ServerRecord], folder: Path, colour: bool) -> str:
+def render(run: WholeRun, folder: Path, colour: bool) -> str:
+    verdict, servers = run.verdict, run.servers
     text = io.StringIO()
     console = Console(
         file=text,

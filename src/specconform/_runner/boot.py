@@ -76,8 +76,14 @@ class Booter:
             if boot:
                 ready = boot.model_copy(update={"seconds": round(time.perf_counter() - launched, 2)})
                 self.folder.update_server(server_id, boots=(*boots, ready))
+                cleanup.callback(self._note_serving, server_id, session)
             self._read_settings(server_id, recipe, session)
             yield session
+
+    def _note_serving(self, server_id: str, session: Session) -> None:
+        *earlier, boot = self.folder.server(server_id).boots
+        ended = boot.model_copy(update={"serving": round(session.serving_seconds, 2)})
+        self.folder.update_server(server_id, boots=(*earlier, ended))
 
     def _launch(self, recipe: Recipe, log: Log, empty: Path | None) -> tuple[Server, Boot | None]:
         engine = recipe.deployment.engine

@@ -121,7 +121,7 @@ class RunFolder:
             if (masked := self.redactor.text(text)) != text:
                 write_atomically(path, masked)
 
-    def arms(self, case_id: str, probe: Probe[E, B]) -> Arms[E, B]:
+    def arms(self, case_id: str, probe: Probe[E, B], rival_id: str | None = None) -> Arms[E, B]:
         server = self.server(case_id)
         baseline = self.recording(server.baseline, probe.name, probe.baseline_evidence) if server.baseline else None
         return Arms(
@@ -130,6 +130,7 @@ class RunFolder:
             server=server,
             baseline_server=self.server(server.baseline) if server.baseline else None,
             second_boot=self.recording(case_id, probe.name + SECOND_BOOT, probe.evidence),
+            rival=(self.recording(rival_id, probe.name, probe.evidence) or Recording()) if rival_id else None,
         )
 
     def _write(self, name: str, stored: Stored, indent: int | None = None) -> None:

@@ -14,8 +14,8 @@ from specconform._checks.cold_start import needs_second_boot
 from specconform._engines.recipe import Recipe, Weights
 from specconform._evidence.run import Fault, Recording
 from specconform._launch import container, machine
-from specconform._matrix.matrix import REPETITIVE, Matrix
-from specconform._probes import COLD_START, PROBES
+from specconform._matrix.matrix import Case, Matrix
+from specconform._probes import PROBES
 from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 from specconform._runner import plan, validation
@@ -23,6 +23,7 @@ from specconform._runner.boot import Booter
 from specconform._runner.folder import SECOND_BOOT, RunFolder
 from specconform._runner.visit import Live, Pause, Step, visit
 
+COLD_START = PROBES["cold_start"]
 _NOT_OURS = Fault(
     kind="unsupported", message="a server that something else started cannot be booted cold or overloaded"
 )
@@ -44,7 +45,10 @@ class Order:
 class Group:
     """Works only as far as it is asked to, and never twice. What the folder holds already is not recorded again."""
 
-    def __init__(self, matrix: Matrix, orders: Sequence[Order], folder: RunFolder, ticker: Ticker) -> None:
+    def __init__(
+        self, matrix: Matrix, orders: Sequence[Order], folder: RunFolder, ticker: Ticker, upcoming: Sequence[Case] = ()
+    ) -> None:
+        self._upcoming = upcoming
         self._matrix, self._orders, self._folder, self._ticker = matrix, orders, folder, ticker
         self._wanted: str | None = None
         self._work = self._record()
@@ -112,14 +116,7 @@ class Group:
         return image
 
     def _workloads(self, order: Order) -> list[str]:
-        job, checks = order.job, order.job.case.checks
-        used = {
-            "cold_start": [checks.cold_start.workload or REPETITIVE],
-            "identity": [*self._matrix.workloads, REPETITIVE],
-            "acceptance": [test.workload for test in job.tests if test.workload],
-            "memory": [checks.memory.workload or job.supply.first_workload, REPETITIVE],
-        }
-        return list(dict.fromkeys(name for probe in order.probes for name in used[probe.name]))
+        return list(dict.fromkeys(name for probe in order.probes for name in probe.workloads(order.job)))
 
     def _done(self, server_id: str, name: str, evidence: Any, covers: tuple[str, ...] = ()) -> bool:
         recording = self._folder.recording(server_id, name, evidence)

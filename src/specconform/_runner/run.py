@@ -3,10 +3,13 @@
 import contextlib
 import importlib.metadata
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+
+import psutil
 
 from specconform._base.errors import SpecconformError
 from specconform._base.folders import Progress
@@ -130,6 +133,10 @@ class Run:
             ),
             results=tuple(results),
         )
+        if not self._options.replay:
+            seconds = (self.manifest.seconds or 0) + time.time() - psutil.Process().create_time()
+            self.manifest = self.manifest.model_copy(update={"seconds": round(seconds, 2)})
+            self.folder.write_manifest(self.manifest)
         self.folder.write_verdict(verdict)
         self.folder.release()
         return verdict

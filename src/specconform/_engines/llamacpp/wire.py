@@ -61,6 +61,8 @@ class LlamaCppWire(Wire):
         # Otherwise left to the server: build 6441 drafts nothing with the cache off.
         if generation.recompute:
             body["cache_prompt"] = False
+        if generation.stop:
+            body["stop"] = generation.stop
         if generation.force is not None:
             body["logit_bias"] = [[generation.force, 1000]]
         return Request("/completion", body, generation.stream)
@@ -73,7 +75,8 @@ class LlamaCppWire(Wire):
             tokens=tokens,
             count=last["tokens_predicted"],
             finish=finish,
-            first_token=events[0][0],
+            text="".join(message["content"] for _, message in events),
+            arrivals=wire.arrivals((stamp, len(message["tokens"])) for stamp, message in events),
             drafts=self._drafts(last),
             tops=_aligned(tokens, last.get("completion_probabilities", [])) if generation.logprobs else (),
         )
