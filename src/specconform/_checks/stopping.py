@@ -1,0 +1,134 @@
+"""However a reply ends, its text, ids, finish reason and usage agree with each other and with the request.
+
+Nothing here depends on which tokens the model picked, so a near-tie that flips cannot fail it.
+"""
+
+from collections.abc import Iterator
+
+from specconform._base.wording import plural
+from specconform._checks.finding import Finding, cut_short, no_baseline, unproven
+from specconform._checks.flaws import Flaw, conclude, quoted
+from specconform._checks.identity import shared_prefix
+from specconform._evidence.run import Arms
+from specconform._evidence.stopping import Ask, Ending, Endings, Trial, Trials
+from specconform._evidence.traffic import total
+
+Faults = dict[str, str]  # what is wrong, by kind
+
+
+def ends_where_asked(arms: Arms[Trials, Endings]) -> Finding:
+    tried, repeated = arms.speculative.evidence, arms.baseline.evidence
+    if not arms.speculative.finished or tried is None:
+        return cut_short(arms.speculative)
+    if not arms.baseline.finished or repeated is None:
+        return no_baseline(arms.baseline)
+    pairs = sorted(zip(tried.trials, repeated.by_case[arms.server.id], strict=True), key=lambda pair: _size(pair[0]))
+    habits = {kind for trial, plain in pairs for kind in faults_in(trial.ask, plain, tried.end_token)}
+    flaws = [flaw for trial, plain in pairs for flaw in _flaws(trial, plain, tried.end_token, habits)]
+    left_out = list(tried.left_out)
+    edge = [trial.ending.drafts for trial in tried.trials if trial.ask.place == "edge"]
+    if edge and (reason := unproven(total(edge))):
+        left_out.append(f"the context edge, where {reason}")
+    drafts = total(trial.ending.drafts for trial in tried.trials if trial.ask.place == "short")
+    passed = f"{plural(len(pairs), 'request')} ended where they should"
+    return conclude(flaws, drafts, passed, {"requests": len(pairs), "requests_at_edge": len(edge)}, left_out)
+
+
+def faults_in(ask: Ask, ending: Ending, end_token: int | None) -> Faults:
+    """What one reply shows by itself."""
+    if ending.error:
+        return {"failed_at_edge": f"a request at the context edge failed: {ending.error}"}
+    # The text of a token that is part of a character cannot be known by itself, and a stream may drop its id.
+    if not "".join([ending.text, *ending.pieces[:-1]]).isascii():
+        return {}
+    ids = len(ending.tokens)
+    if end_token in ending.tokens[:-1]:
+        return {"past_end_token": f"{plural(ids - 1 - ending.tokens.index(end_token), 'id')} after the end token"}
+    stop_at = _stop_at(ask, ending)
+    if ask.place == "short" and ending.finish == "length" and ids < ask.limit and not stop_at:
+        return {"lost_at_limit": f"text lost at the token limit: {ids} of {ask.limit} tokens came"}
+    faults = dict(_text_faults(ask, ending, stop_at, end_token))
+    if ids > ask.limit:
+        faults["past_limit"] = f"{ids} tokens at a limit of {ask.limit}"
+    if ending.count > ids and (stop_at or ending.finish == "stop"):
+        faults["usage_past_stop"] = f"usage counts past a stop: {ending.count} tokens for {plural(ids, 'id')}"
+    elif ending.count > ids and ask.place == "edge":
+        faults["lost_at_edge"] = f"text lost at the context edge: {ids} of the {ending.count} tokens counted came"
+    elif ending.count != ids:
+        faults["wrong_usage"] = f"usage counts {plural(ending.count, 'token')} for {plural(ids, 'id')}"
+    return faults
+
+
+def _stop_at(ask: Ask, ending: Ending) -> int | None:
+    """How many tokens it takes to complete a stop string."""
+    text = ""
+    for count, piece in enumerate(ending.pieces[: len(ending.pieces) - _ends_unseen(ending)], start=1):
+        text += piece
+        if any(stop in text for stop in ask.stop):
+            return count
+    return None
+
+
+def _ends_unseen(ending: Ending) -> bool:
+    """Whether the last token is a marker such as <|end|>, which has no place in the text."""
+    return bool(ending.pieces) and ending.pieces[-1].startswith("<") and ending.pieces[-1].endswith(">")
+
+
+def _text_faults(ask: Ask, ending: Ending, stop_at: int | None, end_token: int | None) -> Iterator[tuple[str, str]]:
+    said = "".join(ending.pieces[:stop_at])
+    if stop_at:
+        # One token can complete several stop strings, and engines differ on which of them counts.
+        right = [said[: said.index(stop)] for stop in ask.stop if stop in said]
+    else:
+        ended = ending.finish == "stop" or _ends_unseen(ending) or ending.tokens[-1:] == (end_token,)
+        right = [said, *(["".join(ending.pieces[:-1])] if ended else [])]
+    if ending.text not in right:
+        if stop_at and ending.text.startswith(right[0]):
+            yield "missed_stop", f"text goes on past a stop string: {quoted(ending.text)}, not {quoted(right[0])}"
+        else:
+            yield "wrong_text", f"the text is {quoted(ending.text)} where the ids spell {quoted(right[0])}"
+    elif stop_at and stop_at < len(ending.tokens):
+        yield "ids_past_stop", f"{plural(len(ending.tokens) - stop_at, 'id')} after the stop string that ends the text"
+    if stop_at and stop_at < ask.limit and ask.place == "short" and ending.finish != "stop" and ending.text in right:
+        yield "wrong_finish", f"a stop string ended the reply, but the finish reason is {ending.finish}"
+
+
+def _against_baseline(ask: Ask, ending: Ending, plain: Ending) -> Faults:
+    """What shows only beside a baseline that picked the same tokens."""
+    got, wanted = len(ending.tokens), len(plain.tokens)
+    lengths = f"{plural(got, 'token')} where the baseline gives {wanted}"
+    if got < wanted:
+        if ask.place == "edge" and ending.finish == "length":
+            return {"lost_at_edge": f"text lost at the context edge: {lengths}"}
+        return {"ended_early": f"the reply ends early: {lengths}"}
+    if got > wanted:
+        return {"past_end_token": f"the reply goes on past its end: {lengths}"} if plain.finish == "stop" else {}
+    if ending.finish != plain.finish:
+        return {"wrong_finish": f"the finish reason is {ending.finish} where the baseline gives {plain.finish}"}
+    return {}
+
+
+def _flaws(trial: Trial, plain: Ending, end_token: int | None, habits: set[str]) -> Iterator[Flaw]:
+    ask, ending = trial.ask, trial.ending
+    faults, baselines = faults_in(ask, ending, end_token), faults_in(ask, plain, end_token)
+    parted = shared_prefix(ending.tokens, plain.tokens) < min(len(ending.tokens), len(plain.tokens))
+    if parted or ending.error:
+        own = faults.keys() & (habits if parted else baselines)
+    else:
+        # The same kind at another size is not the same fault: one too many must not excuse four too many.
+        own = {kind for kind, what in faults.items() if baselines.get(kind) == what}
+    if not parted and not ending.error and faults.keys() == own and baselines.keys() == own:
+        faults |= _against_baseline(ask, ending, plain)
+    replies = (f"speculative: {_described(ending)}", f"baseline:    {_described(plain)}")
+    for kind, what in faults.items():
+        yield Flaw(kind, what, trial.command, replies, engines_own=kind in own)
+
+
+def _described(ending: Ending) -> str:
+    ids = plural(len(ending.tokens), "id")
+    return ending.error or f"{quoted(ending.text)}, {ids}, finish reason {ending.finish}, usage {ending.count}"
+
+
+def _size(trial: Trial) -> tuple[int, ...]:
+    ask = trial.ask
+    return ask.place == "edge", ask.stream, len(ask.stop), len(trial.ending.tokens), ask.limit, len("".join(ask.stop))

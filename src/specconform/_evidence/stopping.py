@@ -1,0 +1,44 @@
+"""Requests that end in every way, and how they did end."""
+
+from typing import Literal
+
+from specconform._evidence.traffic import Drafts, Stored
+
+Place = Literal["short", "edge"]  # a short prompt, or one that all but fills the context
+
+
+class Ask(Stored):
+    place: Place
+    start: int  # the prompt is this many tokens of the place's script
+    limit: int
+    stop: tuple[str, ...] = ()
+    stream: bool = False
+
+
+class Ending(Stored):
+    tokens: tuple[int, ...] = ()
+    pieces: tuple[str, ...] = ()  # the text of each token
+    text: str = ""
+    count: int = 0  # as the usage gives it
+    finish: Literal["stop", "length"] | None = None
+    error: str | None = None
+    drafts: Drafts | None = None
+
+
+class Trial(Stored):
+    ask: Ask
+    command: str
+    ending: Ending
+
+
+class Trials(Stored):
+    scripts: dict[Place, tuple[int, ...]]  # a prompt, and what the model goes on to say
+    end_token: int | None
+    trials: tuple[Trial, ...]
+    left_out: tuple[str, ...]
+
+
+class Endings(Stored):
+    """The baseline's ending for each trial of each case."""
+
+    by_case: dict[str, tuple[Ending, ...]]

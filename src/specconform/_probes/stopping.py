@@ -1,0 +1,211 @@
+"""Makes replies end in every way at every offset of an accepted run. The baseline repeats the requests."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+
+from specconform._base.errors import SetupError
+from specconform._checks.identity import shared_prefix
+from specconform._checks.stopping import faults_in
+from specconform._client.control import ControlError
+from specconform._client.curl import curl
+from specconform._engines.wire import Generation
+from specconform._evidence.stopping import Ask, Ending, Endings, Place, Trial, Trials
+from specconform._matrix.matrix import REPETITIVE
+from specconform._probes import encoding, endings, recital
+from specconform._probes.endings import Script
+from specconform._probes.probe import Job, Probe
+from specconform._probes.session import Interrupted, Sent, Session
+
+_FEWEST_WORDS = 20
+# Engines refuse a prompt that leaves less room than this and a draft.
+_KEPT_BACK = 6
+_FILLER = " The sky is clear today."
+_REQUESTS_TO_SHRINK = 40
+
+
+class _Refused(Interrupted):
+    """The server will not take a request so close to the edge of its context."""
+
+
+class _Sender:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._last: Sent | None = None
+        self.piece = functools.cache(self._piece)
+        self.ending = functools.cache(self._ending)
+
+    def _piece(self, token: int) -> str:
+        # Some tokenizers drop the space in front of a first token.
+        anchor, text = self._anchor
+        return self._session.wire.decode([anchor, token]).removeprefix(text)
+
+    @functools.cached_property
+    def _anchor(self) -> tuple[int, str]:
+        token = self._session.wire.encode_text("a")[-1]
+        return token, self._session.wire.decode([token])
+
+    def _ending(self, request: Generation) -> Ending:
+        self._last = sent = self._session.attempt([request], 1, right_after=self._last)
+        if fault := sent.fault:
+            if request.prompt_id != "edge" or fault.kind not in ("error", "request"):
+                raise Interrupted(fault)
+            if fault.kind == "error":
+                raise _Refused(fault)
+            return Ending(error=sent.traffic.replies[0].error, drafts=sent.traffic.drafts)
+        (reply,) = sent.completions
+        return Ending(
+            tokens=reply.tokens,
+            pieces=tuple(map(self.piece, reply.tokens)),
+            text=reply.text,
+            count=reply.count,
+            finish=reply.finish,
+            drafts=sent.traffic.drafts,
+        )
+
+
+def _request(ask: Ask, scripts: Mapping[Place, tuple[int, ...]]) -> Generation:
+    return Generation(ask.place, scripts[ask.place][: ask.start], ask.limit, stream=ask.stream, stop=ask.stop)
+
+
+class _Recorder:
+    def __init__(self, session: Session, job: Job) -> None:
+        assert session.settings
+        self._session, self._job, self._context = session, job, session.settings.context
+        self._sender = _Sender(session)
+        self._run = job.case.k + 1
+        self._scripts: dict[Place, tuple[int, ...]] = {}
+        self._trials: dict[Ask, Trial] = {}
+        self._end_token: int | None = None
+        self._left_out: list[str] = []
+
+    def record(self) -> Iterator[Trials]:
+        runs = self._job.sizes.pick(1, 2, 3, 4)
+        script = self._script(max(_FEWEST_WORDS, max(runs, 2) * self._run + _KEPT_BACK + 4))
+        for ask in endings.sweep(script, runs):
+            self._try(ask)
+        self._search(script)
+        yield self._evidence()
+        self._at_the_edge(script)
+        yield self._evidence()
+
+    def _evidence(self) -> Trials:
+        trials, left_out = tuple(self._trials.values()), tuple(self._left_out)
+        return Trials(scripts=self._scripts, end_token=self._end_token, trials=trials, left_out=left_out)
+
+    def _try(self, ask: Ask) -> Ending:
+        self._session.ticker.detail = f"request {len(self._trials) + 1}"
+        request = _request(ask, self._scripts)
+        ending = self._sender.ending(request)
+        self._trials[ask] = Trial(ask=ask, command=curl(self._session.wire.request(request)), ending=ending)
+        return ending
+
+    def _script(self, length: int) -> Script:
+        words = recital.words(self._job, "stopping", length)
+        if turn := self._last_turn(words):
+            prompt, closing = turn
+            ending = self._read_on(prompt, len(words))
+            piece = self._sender.piece(closing)
+            if closing in ending.tokens and not (piece and piece in ending.text):
+                self._end_token = closing
+            said = ending.tokens.index(closing) + 1 if self._end_token is not None else len(ending.tokens)
+            if said >= len(words) - 1:
+                ended = self._end_token is not None or ending.finish == "stop"
+                self._left_out += [] if ended else ["the end token, which the model did not give"]
+                return Script("short", prompt, ending.tokens[:said], ending.pieces[: said - ended], self._run)
+            self._trials.clear()
+        self._left_out.append("the end token, which needs a chat model that will repeat a list of words")
+        prompt = tuple(self._session.wire.encode_text(recital.cycle(words)))
+        ending = self._read_on(prompt, len(words))
+        if not ending.tokens:
+            raise SetupError("the model says nothing after a cycle of words, so there is no reply to end")
+        return Script(
+            "short", prompt, ending.tokens, ending.pieces[: len(ending.tokens) - (ending.finish == "stop")], self._run
+        )
+
+    def _last_turn(self, words: list[str]) -> tuple[tuple[int, ...], int] | None:
+        """A chat that breaks off in its last answer, past any reasoning, and the token that closes an answer."""
+        if not self._session.chat:
+            return None
+        whole = recital.conversation(" ".join(words), times=3)
+        cut = [*whole[:-2], whole[-2] | {"content": words[0]}, whole[-1]]
+        try:
+            longer, shorter = (self._session.wire.encode_chat(messages, ()) for messages in (whole, cut))
+        except ControlError as error:
+            if error.status is None:
+                raise
+            return None
+        start = shared_prefix(longer, shorter)
+        return (tuple(shorter[:start]), shorter[start]) if start < len(shorter) else None
+
+    def _read_on(self, prompt: tuple[int, ...], length: int) -> Ending:
+        limit = length + 2 * self._run
+        if problem := encoding.misfit(self._context, len(prompt), limit + self._run):
+            raise SetupError(problem)
+        self._scripts["short"] = prompt
+        ending = self._try(Ask(place="short", start=len(prompt), limit=limit))
+        self._scripts["short"] += ending.tokens
+        return ending
+
+    def _search(self, script: Script) -> None:
+        examples = self._job.sizes.pick(10, 60, 200, 600)
+        most = len(self._trials) + examples + _REQUESTS_TO_SHRINK
+        # Hypothesis would take an exception for a fault to shrink, and go on sending to a dead server.
+        broken: list[Exception] = []
+
+        def kinds_of(ask: Ask) -> set[str]:
+            if ask not in self._trials and (broken or len(self._trials) >= most):
+                return set()
+            try:
+                return set(faults_in(ask, self._try(ask), self._end_token))
+            except (Interrupted, ControlError) as error:
+                broken.append(error)
+                return set()
+
+        endings.search(script, kinds_of, examples, self._job.supply.seed)
+        if broken:
+            raise broken[0]
+
+    def _at_the_edge(self, short: Script) -> None:
+        """Each prompt is the one before and one more token, so a prefix cache fills the context only once."""
+        most_room = _KEPT_BACK + 2 * self._run
+        once, twice = (self._session.wire.encode_text(_FILLER * times) for times in (1, 2))
+        script = short.padded(twice[len(once) :], self._context - most_room)
+        self._scripts["edge"] = script.prompt + script.tokens
+        try:
+            over = self._furthest_limit(script, most_room) - most_room
+            for skip in range(1, min(self._run, len(script.tokens))):
+                self._try(script.ask(most_room - skip + over, skip=skip, stream=skip % 2 == 1))
+            last = most_room + min(over, 0)
+            self._try(script.ask(most_room - self._run + over, script.piece(last - 1), skip=self._run))
+        except _Refused as refusal:
+            self._left_out.append(f"the context edge, where the server refuses: {refusal}")
+
+    def _furthest_limit(self, script: Script, room: int) -> int:
+        """Some engines take a limit beyond their context, some one that just fits, and some keep room for a draft."""
+        *limits, nearest = room + self._run, *range(room, room - self._run - 3, -1)
+        for limit in limits:
+            try:
+                self._try(script.ask(limit))
+            except _Refused:
+                continue
+            return limit
+        self._try(script.ask(nearest))
+        return nearest
+
+
+def record(session: Session, job: Job) -> Iterator[Trials]:
+    return _Recorder(session, job).record()
+
+
+def repeat(session: Session, earlier: Sequence[tuple[Job, Trials]]) -> Iterator[Endings]:
+    sender = _Sender(session)
+    asked = [(job.case.id, trial.ask, tried.scripts) for job, tried in earlier for trial in tried.trials]
+    by_case: dict[str, list[Ending]] = {job.case.id: [] for job, _ in earlier}
+    # Every case's long prompts come last, so that no short one pushes them out of the cache.
+    for case, ask, scripts in sorted(asked, key=lambda each: each[1].place == "edge"):
+        session.ticker.detail = f"request {sum(map(len, by_case.values())) + 1} of {len(asked)}"
+        by_case[case].append(sender.ending(_request(ask, scripts)))
+    yield Endings(by_case={case: tuple(each) for case, each in by_case.items()})
+
+
+PROBE = Probe("stopping", Trials, record, Endings, repeat, workloads=lambda job: [REPETITIVE])
