@@ -23,6 +23,11 @@ def cache(*parts: str) -> Path:
     return Path(os.environ.get("SPECCONFORM_CACHE") or default).absolute().joinpath(*parts)
 
 
+def typed_path(folder: Path, typed: str) -> Path:
+    """A path as a person gave it. As in a shell, `~models/x` stays as it is unless there is such a user."""
+    return folder / os.path.expanduser(typed)  # noqa: PTH111
+
+
 def write_atomically(path: Path, text: str) -> None:
     """A reader, or a run that is killed, sees the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,6 +35,8 @@ def write_atomically(path: Path, text: str) -> None:
     try:
         partial.write_text(text, encoding="utf-8", errors="replace")
         partial.replace(path)
+    except OSError as error:  # a failed write names no file
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 

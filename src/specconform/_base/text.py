@@ -19,11 +19,12 @@ def encoding_of(head: bytes) -> str:
 
 def read_text(path: Path, max_bytes: int) -> str:
     try:
+        size = path.stat().st_size  # 0 for a pipe
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            data = file.read(max_bytes + 1) if size <= max_bytes else b""
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    if len(data) > max_bytes:
+    if max(size, len(data)) > max_bytes:
         raise InputError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
     try:
         text = data.decode(encoding_of(data))

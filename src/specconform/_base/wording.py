@@ -3,7 +3,8 @@
 import re
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_WORKFLOW_COMMAND = re.compile(r"(?m)(^\s*:)(?=:)|(#)(?=#\[)")
+# As GitHub Actions (::error::, ##[error]), Azure Pipelines (##vso[) and TeamCity (##teamcity[) read them.
+_WORKFLOW_COMMAND = re.compile(r"(?m)^[^\S\n]*:(?=:)|#(?=#\w*\[)")
 
 
 def size(count: float) -> str:

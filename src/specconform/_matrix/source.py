@@ -18,8 +18,23 @@ from specconform._matrix.values import KeyProblem
 
 _MAX_BYTES = 2**20
 _MAX_DEPTH = 12
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}\n]*))?\}")
 _KEY_PART = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([\w-]+))\s*\.?""")
+_LONGEST_LINE = 20_000
+# tomllib needs time and memory in the square of a key's parts.
+_ENDLESS_KEY = re.compile(r"""(?:\.\s*+(?:[\w-]++|"[^"]*+"|'[^']*+')\s*+){100}""")
+_TOO_DEEP = f"is nested more than {_MAX_DEPTH} deep"
+# What a line that is not TOML may have been meant as.
+_HINTS = {
+    "[\u201c\u201d\u2018\u2019]": "use straight quotes",
+    "[\u00a0\u200b\u202f\u3000]": "the line holds a no-break or invisible space; type it again",
+    r"^\s*```": "leave out the Markdown fence",
+    r"=\s*[\d.]+\s*%": "write a share as 0.66, not 66%",
+    r"=\s*\d+,\d": "write a number as 0.66 or 1000, and a list in [brackets]",
+    r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+    r"^\s*[\w-]+:": "write key = value",
+    r"""=\s*(?!true|false)([a-zA-Z/$~]|[\d.]+\s*[a-zA-Z])[^"']*$""": "put text and sizes in quotes",
+}
 
 Key = str | int
 
@@ -63,17 +78,31 @@ def _split_key(dotted: str) -> list[Key]:
 def read(path: Path, unexpanded: Collection[str]) -> tuple[Source, MatrixFile]:
     """Variables are left as they are in the tables named by `unexpanded`."""
     source = Source(path, read_text(path, _MAX_BYTES))
-    try:
-        tables = tomllib.loads(source.text)
-    except tomllib.TOMLDecodeError as error:
-        hint = "; use straight quotes" if re.search("[\u201c\u201d\u2018\u2019]", source.text) else ""
-        raise source.error(f"is not valid TOML: {error}{hint}") from error
-    except RecursionError as error:
-        raise source.error(f"is nested more than {_MAX_DEPTH} deep") from error
+    tables = _parse(source)
     expanded = {
         key: value if key.lower() in unexpanded else _expand(source, value, (key,)) for key, value in tables.items()
     }
     return source, validate(source, expanded)
+
+
+def _parse(source: Source) -> dict[str, Any]:
+    lines = source.text.split("\n")
+    for number, line in enumerate(lines, start=1):
+        if len(line) > _LONGEST_LINE:
+            raise InputError(f"{source.path}, line {number}: is longer than the limit of {_LONGEST_LINE:,} characters")
+        if _ENDLESS_KEY.search(line):
+            raise InputError(f"{source.path}, line {number}: {_TOO_DEEP}")
+    try:
+        return tomllib.loads(source.text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = lines[int(place[1]) - 1 if place else -1]
+        hint = next((f"; {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, line)), "")
+        raise source.error(f"is not valid TOML: {error}{hint}") from error
+    except ValueError as error:
+        raise source.error("holds a number that is too long") from error
+    except RecursionError as error:
+        raise source.error(_TOO_DEEP) from error
 
 
 def _expand(source: Source, value: Any, keys: tuple[Key, ...]) -> Any:
@@ -84,7 +113,9 @@ def _expand(source: Source, value: Any, keys: tuple[Key, ...]) -> Any:
         return found
 
     if len(keys) > _MAX_DEPTH:
-        raise source.error(f"is nested more than {_MAX_DEPTH} deep", *keys[:2])
+        raise source.error(_TOO_DEEP, *keys[:2])
+    if isinstance(value, str) and "\0" in value:
+        raise source.error("holds a NUL character", *keys)
     if isinstance(value, dict):
         return {key: _expand(source, item, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list):
@@ -115,4 +146,4 @@ def _explain(source: Source, problem: dict[str, Any]) -> InputError:
         return source.error(f"{problem['input']!r} is not allowed; {nearest(str(problem['input']), known)}", *keys)
     if problem["type"] in ("model_type", "dict_type"):
         return source.error("should be a table", *keys)
-    return source.error(problem["msg"].removeprefix("Input "), *keys)
+    return source.error(problem["msg"].removeprefix("Input ").partition(", unable to")[0], *keys)

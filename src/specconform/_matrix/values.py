@@ -1,7 +1,9 @@
 """The kinds of value that a matrix holds, forgiving about letter case and strict about the rest."""
 
+import contextlib
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
@@ -32,15 +34,19 @@ def lower_keys(table: Any) -> Any:
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+    # Not strict: a number may stand in quotes, as it must when it comes from a variable.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
+    def _check_keys(cls, table: Any) -> Any:
         table = lower_keys(table)
         for key in table if isinstance(table, dict) else ():
             if key not in cls.model_fields:
                 raise KeyProblem(f"unknown key; {nearest(key, cls.model_fields)}", key)
+            kind = cls.model_fields[key].annotation
+            if isinstance(table[key], bool) and bool not in (kind, *get_args(kind)):
+                raise KeyProblem("takes a value, not true or false", key)
         return table
 
 
@@ -58,6 +64,19 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _check_argument(argument: str) -> str:
+    if flag := re.match(r"--?[a-zA-Z][\w.-]*(?=\s)", argument):
+        raise ValueError(f'a flag and its value are two entries: "{flag[0]}", "..."')
+    return argument
+
+
+def _check_url(url: str) -> str:
+    with contextlib.suppress(ValueError):  # its message could quote a password
+        if (parts := urlsplit(url)).scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError("is not an address such as http://HOST:8000")
+
+
 def _check_names(table: dict[str, T]) -> dict[str, T]:
     for name in table:
         if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
@@ -66,7 +85,7 @@ def _check_names(table: dict[str, T]) -> dict[str, T]:
 
 
 def _parse_size(value: Any) -> int:
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*", value.lower()) if isinstance(value, str) else None
+    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*([a-z]+)\s*", value.lower()) if isinstance(value, str) else None
     if not match or match[2] not in _UNITS:
         raise ValueError(f'{value!r} is not a size; write one with its unit, such as "70 GiB" or "3.5 GB"')
     return round(float(match[1]) * _UNITS[match[2]])
@@ -82,6 +101,8 @@ def _check_share(value: float) -> float:
 Lower = BeforeValidator(_lower)
 Name = Annotated[str, Lower]
 Text = Annotated[str, BeforeValidator(_as_text)]
+Argument = Annotated[Text, AfterValidator(_check_argument)]
+Url = Annotated[str, AfterValidator(_check_url)]
 Count = Annotated[int, Field(ge=1, le=10**7)]
 Seconds = Annotated[float, Field(gt=0, le=10**6)]
 Share = Annotated[float, AfterValidator(_check_share)]
