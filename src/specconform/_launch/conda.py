@@ -7,6 +7,10 @@ from pathlib import Path
 from specconform._base.errors import SetupError
 from specconform._base.folders import Progress, cache, wait_for_lock
 
+# rattler waits for ever on a network that drops packets.
+_INDEX_SECONDS = 120
+_DOWNLOAD_SECONDS = 1800
+
 
 def prefix_of(spec: str) -> Path:
     return cache("programs", re.sub(r"[^\w.]+", "-", spec).strip("-"))
@@ -26,7 +30,8 @@ def install(spec: str, progress: Progress) -> Path:
             asyncio.run(_solve_and_install(spec, prefix))
             complete.touch()
     except Exception as error:  # rattler's errors share no base class
-        raise SetupError(f"could not install {spec} from conda-forge: {error}") from error
+        cause = "it did not answer in time; check the network" if isinstance(error, TimeoutError) else error
+        raise SetupError(f"could not install {spec} from conda-forge: {cause}") from error
     finally:
         lock.release()
     return prefix
@@ -35,10 +40,12 @@ def install(spec: str, progress: Progress) -> Path:
 async def _solve_and_install(spec: str, prefix: Path) -> None:
     import rattler
 
-    records = await rattler.solve(
-        ["conda-forge"],
-        [spec],
-        gateway=rattler.Gateway(cache_dir=cache("conda", "index")),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, target_prefix=prefix, cache_dir=cache("conda", "packages"), show_progress=False)
+    async with asyncio.timeout(_INDEX_SECONDS):
+        records = await rattler.solve(
+            ["conda-forge"],
+            [spec],
+            gateway=rattler.Gateway(cache_dir=cache("conda", "index")),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+    async with asyncio.timeout(_DOWNLOAD_SECONDS):
+        await rattler.install(records, target_prefix=prefix, cache_dir=cache("conda", "packages"), show_progress=False)

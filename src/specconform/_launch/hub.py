@@ -9,6 +9,7 @@ from specconform._base.folders import Progress
 
 _OTHER_COPIES = ("original", "onnx", "openvino", "coreml", "metal", "runs")
 _OTHER_FORMATS = (".bin", ".pth", ".h5", ".msgpack", ".gguf", ".onnx", ".ot")
+_ANSWER_SECONDS = 30
 
 
 @contextlib.contextmanager
@@ -21,16 +22,17 @@ def _explained(repo: str) -> Iterator[None]:
     except Exception as error:  # the hub's errors, its HTTP library's and the disk's
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise SetupError(
-            f"could not fetch {repo} from the model hub: {cause} Check the name, the revision and HF_TOKEN, "
-            "or give a local path."
+            f"could not fetch {repo} from the model hub: {cause.rstrip('.')}. "
+            "Check the network, the name, the revision and HF_TOKEN, or give a local path."
         ) from error
 
 
 def files_of(repo: str, revision: str | None) -> list[str]:
-    from huggingface_hub import list_repo_files
+    from huggingface_hub import model_info
 
     with _explained(repo):
-        return list_repo_files(repo, revision=revision)
+        # Unlike list_repo_files, it takes a deadline: a firewall that drops packets must not hold the run for ever.
+        return [file.rfilename for file in model_info(repo, revision=revision, timeout=_ANSWER_SECONDS).siblings or ()]
 
 
 def download(repo: str, revision: str | None, files: Sequence[str], progress: Progress, to: Path | None = None) -> Path:

@@ -4,13 +4,14 @@ import contextlib
 import json
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from specconform._launch.keeper import GRACE_SECONDS, KILL
 from specconform._launch.server import Log
 
 # A process that holds a hundred gigabytes on a GPU takes a while to die.
 _STOP_SECONDS = GRACE_SECONDS + 110
+_LONGEST_LINE = 2**20
 
 
 class Leash:
@@ -27,16 +28,24 @@ class Leash:
         self._orders, self.reports, self._output = self.process.stdin, self.process.stdout, self.process.stderr
 
     def launch(self, server: Mapping[str, object], log: Log) -> None:
-        log.follow(self._output)
+        log.follow(iter(lambda: self._output.readline(_LONGEST_LINE), b""))
         self._order(json.dumps(server).encode() + b"\n")
 
     def kill(self) -> None:
         self._order(KILL)
 
-    def release(self) -> None:
-        """Have the keeper stop the server, and wait for it."""
+    def release(self, hurry: Callable[[], None]) -> None:
+        """Have the keeper stop the server, and wait for it. If Ctrl-C comes meanwhile, `hurry` ends it at once."""
         with contextlib.suppress(OSError):
             self._orders.close()
+        try:
+            self._wait()
+        except KeyboardInterrupt:
+            hurry()
+            self._wait()
+            raise
+
+    def _wait(self) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(_STOP_SECONDS)
 

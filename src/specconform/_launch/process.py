@@ -44,5 +44,10 @@ class ProcessServer:
         self._leash.kill()
 
     def stop(self) -> None:
-        self._leash.release()
+        self._leash.release(self._kill_without_keeper)
         self.ended()
+
+    def _kill_without_keeper(self) -> None:
+        for pid in self.pids():
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)

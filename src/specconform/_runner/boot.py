@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import os
+import re
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -12,11 +14,12 @@ from pathlib import Path
 from specconform._base.errors import SetupError
 from specconform._base.folders import cache
 from specconform._base.progress import Ticker
+from specconform._base.wording import size
 from specconform._client.control import Control, ControlError
 from specconform._client.load import Endpoint
 from specconform._engines.recipe import Recipe
-from specconform._evidence.run import Boot, Gpu
-from specconform._launch import hub
+from specconform._evidence.run import Boot, Fault, Gpu
+from specconform._launch import hub, network
 from specconform._launch.attached import AttachedServer
 from specconform._launch.container import CACHE, ContainerServer
 from specconform._launch.memory import Meter, Watch
@@ -29,6 +32,13 @@ from specconform._runner.plan import command_line
 
 _POLL_SECONDS = 0.1
 _ATTACH_SECONDS = 30
+_LEAST_FREE_DISK = 2**26
+_PORT_IN_USE = re.compile(r"address already in use|couldn't bind HTTP server socket", re.I)
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+
+
+class _PortTaken(SetupError):
+    """A port is free when it is picked, but an engine may load for minutes before it listens there."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,18 @@ class Booter:
     @contextlib.contextmanager
     def boot(self, server_id: str, recipe: Recipe, *, cold: bool) -> Iterator[Session]:
         """Raises Interrupted if the server does not become ready."""
+        if (free := shutil.disk_usage(self.folder.path).free) < _LEAST_FREE_DISK:
+            raise SetupError(f"the disk of {self.folder.path} is full: {size(free)} are free; make room, and --resume")
+        with contextlib.ExitStack() as booted:
+            try:
+                session = booted.enter_context(self._attempt(server_id, recipe, cold))
+            except _PortTaken as taken:
+                self.ticker(f"{server_id}: {taken}; trying another")
+                session = booted.enter_context(self._attempt(server_id, recipe, cold))
+            yield session
+
+    @contextlib.contextmanager
+    def _attempt(self, server_id: str, recipe: Recipe, cold: bool) -> Iterator[Session]:
         attached = bool(recipe.deployment.engine.url)
         boots = self.folder.server(server_id).boots
         log = Log(self.folder.path / "servers" / server_id / f"boot-{len(boots) + 1}.log", self.folder.redactor)
@@ -57,7 +79,8 @@ class Booter:
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="specconform-")))
             cleanup.callback(meter.wait_for_release)
             launched = time.perf_counter()
-            server, boot = self._launch(recipe, log, scratch if cold else None)
+            port = free_port()
+            server, boot = self._launch(recipe, port, log, scratch if cold else None)
             cleanup.callback(server.stop)
             if boot:
                 self.folder.update_server(server_id, boots=(*boots, boot))
@@ -73,6 +96,8 @@ class Booter:
             session = Session(server, wire, endpoint, log, watch, self.ticker, launched, self.chat)
             cleanup.callback(lambda: server.kill() if session.stalled else None)
             self._wait_until_ready(session, attached)
+            if isinstance(server, ProcessServer) and (stranger := network.stranger_on(port, server.pids())):
+                raise _PortTaken(f"port {port} was taken by {stranger}, which this run did not start")
             if boot:
                 ready = boot.model_copy(update={"seconds": round(time.perf_counter() - launched, 2)})
                 self.folder.update_server(server_id, boots=(*boots, ready))
@@ -85,11 +110,11 @@ class Booter:
         ended = boot.model_copy(update={"serving": round(session.serving_seconds, 2)})
         self.folder.update_server(server_id, boots=(*earlier, ended))
 
-    def _launch(self, recipe: Recipe, log: Log, empty: Path | None) -> tuple[Server, Boot | None]:
+    def _launch(self, recipe: Recipe, port: int, log: Log, empty: Path | None) -> tuple[Server, Boot | None]:
         engine = recipe.deployment.engine
         if engine.url and engine.baseline_url:
             return AttachedServer(engine.url if recipe.deployment.speculation else engine.baseline_url), None
-        port, env, uuids = free_port(), recipe.environment(), [gpu.uuid for gpu in self.gpus]
+        env, uuids = recipe.environment(), [gpu.uuid for gpu in self.gpus]
         command = command_line(recipe, str(port))
         server: Server
         if self.image:
@@ -117,7 +142,7 @@ class Booter:
             }
             if empty and not engine.keep_compile_cache:
                 inherited |= hub.pinned_environment() | recipe.caches_in(empty)
-            server = ProcessServer(command, inherited | env, port, log)
+            server = ProcessServer(command, inherited | network.past_the_proxy(inherited) | env, port, log)
         log_name = str(log.path.relative_to(self.folder.path))
         return server, Boot(command=tuple(command), env=env, log=log_name, gpus=tuple(uuids), image=self.image)
 
@@ -133,6 +158,7 @@ class Booter:
         path = session.wire.health_path
         while (status := session.wire.control.status(path)) != 200:
             if death := session.death():
+                _blame_the_machine(death)
                 kind = "boot" if death.kind == "crash" else death.kind
                 raise Interrupted(death.model_copy(update={"kind": kind, "message": f"while booting, {death.message}"}))
             if time.perf_counter() - session.launched > patience:
@@ -157,3 +183,13 @@ class Booter:
             ) from error
         note = recipe.version_note(session.settings.version)
         self.folder.update_server(server_id, settings=session.settings, notes=(note,) if note else ())
+
+
+def _blame_the_machine(death: Fault) -> None:
+    """Some failed boots say nothing against the engine."""
+    for pattern, error, cause in (
+        (_PORT_IN_USE, _PortTaken, "a port was taken"),
+        (_DISK_FULL, SetupError, "a disk is full"),
+    ):
+        if found := pattern.search(death.log_tail):
+            raise error(f"{cause}: while booting, the server said {found[0]!r}")

@@ -89,7 +89,7 @@ class ContainerServer:
         self._leash.kill()
 
     def stop(self) -> None:
-        self._leash.release()
+        self._leash.release(self._remove)
         if self._keeper.returncode != 0:
             self._remove()
         if self._keeper.returncode is not None:
