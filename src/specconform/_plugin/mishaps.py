@@ -2,27 +2,28 @@
 
 from collections.abc import Generator
 
+import allure_commons
+import pluggy
 import pytest
 
 from specconform._base.errors import InputError
 from specconform._base.wording import inert
 
+_allure_hook = pluggy.HookimplMarker("allure")
+
 
 class Mishaps:
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        guard = _AllureGuard(session)
+        allure_commons.plugin_manager.register(guard)
+        session.config.add_cleanup(lambda: allure_commons.plugin_manager.unregister(guard))
+
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         try:
             return (yield)
         except InputError as error:
             raise pytest.UsageError(inert(str(error))) from None
-        except OSError as error:
-            pytest.exit(_broke(error), pytest.ExitCode.TESTS_FAILED)
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        """Allure writes each result once its test has ended."""
-        try:
-            return (yield)
         except OSError as error:
             pytest.exit(_broke(error), pytest.ExitCode.TESTS_FAILED)
 
@@ -33,6 +34,22 @@ class Mishaps:
         except (OSError, InputError) as error:
             session.config.get_terminal_writer().line(f"\nERROR: {_broke(error)}", red=True)
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
+class _AllureGuard:
+    """Allure writes its files from inside pytest's own hooks. If it cannot, the run stops after that test."""
+
+    def __init__(self, session: pytest.Session) -> None:
+        self._session = session
+
+    @_allure_hook(wrapper=True)
+    def report_result(self) -> Generator[None, object, None]:
+        try:
+            yield
+        except OSError as error:
+            self._session.shouldfail = _broke(error)
+
+    report_container = report_attached_data = report_attached_file = report_result
 
 
 def _broke(error: Exception) -> str:
