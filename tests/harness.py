@@ -100,7 +100,9 @@ class Lab:
     def start(self, *args, matrix=None, out="run", env=None, command=(*SPECCONFORM, "run"), prefix="--"):
         if matrix is not None:
             self.matrix.write_text(matrix)
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        # Without cached bytecode a run takes twice as long.
+        dropped = ("PYTEST_", "PYTHONDONTWRITEBYTECODE")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         process = subprocess.Popen(
             [*command, *([f"{prefix}out={out}"] if out else []), *args],
             cwd=self.folder,

@@ -24,22 +24,25 @@ def reaches_floor(arms: Arms[Acceptance, Any], case: Case, workload: str, concur
         if arms.speculative.finished:
             return Finding("inconclusive", f"the run did not send {workload} at concurrency {concurrency}")
         return cut_short(arms.speculative)
-    finding = judge_sample(sample, case)
-    label = arms.server.prompt_sets[workload].label
+    prompts = arms.server.prompt_sets[workload]
+    finding, label = judge_sample(sample, case, random=prompts.random), prompts.label
+    if prompts.random:
+        warning = "random prompts say little about acceptance, or about the speed-up on real traffic"
+        finding = replace(finding, warnings=(warning,))
     return replace(
         finding, summary=f"{finding.summary}; prompts: {label}", figures=finding.figures | {"prompts": label}
     )
 
 
-def judge_sample(sample: AcceptanceSample, case: Case) -> Finding:
+def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) -> Finding:
     replies = [reply for wave in sample.waves for reply in wave.replies]
     drafts = total(wave.drafts for wave in sample.waves)
     figures: Figures = {"requests": len(replies), **draft_figures(drafts)}
     if drafts is None:
         return Finding("inconclusive", untested(drafts) or "", figures)
-    min_length, min_rate = _floors(case, sample.workload)
+    min_length, min_rate = _floors(case, sample.workload, random)
     if drafts.proposed == 0 or drafts.steps == 0:
-        if min_length is None and min_rate is None and sample.workload != REPETITIVE:
+        if min_length is None and min_rate is None and case.looks_up and sample.workload != REPETITIVE:
             return Finding("skipped", f"{case.draft.method} found nothing to copy in {len(replies)} requests", figures)
         summary = f"the server drafted nothing in {len(replies)} requests: speculation is off"
         return Finding(
@@ -80,10 +83,10 @@ def judge_sample(sample: AcceptanceSample, case: Case) -> Finding:
     return Finding("pass", summary, figures, warnings=tuple(warnings))
 
 
-def _floors(case: Case, workload: str) -> tuple[float | None, float | None]:
+def _floors(case: Case, workload: str, random: bool) -> tuple[float | None, float | None]:
     limits = case.checks.acceptance
     length, rate = for_workload(limits.min_length, workload), for_workload(limits.min_rate, workload)
-    if length is None and rate is None and not case.looks_up:
+    if length is None and rate is None and not case.looks_up and not random:
         length = _CONVERSATION_FLOOR if workload in ("sharegpt", "chat") else _OTHER_FLOOR
     return length, rate
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from statistics import median
 
-from specconform._checks.finding import Finding, cut_short, draft_figures, no_baseline, untested
+from specconform._checks.finding import Finding, crowded, cut_short, draft_figures, no_baseline, untested
 from specconform._checks.statistics import Estimate, rate_of_a_few
 from specconform._evidence.probes import ColdStart
 from specconform._evidence.run import Arms, Recording
@@ -96,9 +96,8 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
     drafts = total(traffic.drafts for traffic in (recording.evidence.cold, *recording.evidence.warm))
     figures = ours.figures() | (theirs.figures("baseline_") if theirs else {}) | draft_figures(drafts)
     figures["min_ratio"] = limits.min_ratio
-    if strangers := ", ".join(sorted({*recording.strangers, *baseline.strangers})):
-        summary = f"another process was on the GPU ({strangers}), so these timings mean nothing; free the GPU"
-        return Finding("inconclusive", summary, figures | {"strangers": strangers})
+    if shared := crowded(recording, baseline):
+        return replace(shared, figures=figures | shared.figures)
     if reason := untested(drafts):
         return Finding("inconclusive", reason, figures)
     summary = (

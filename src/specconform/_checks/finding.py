@@ -51,6 +51,14 @@ def no_baseline(recording: Recording[Any]) -> Finding:
     return Finding(verdict, f"no baseline to compare with: {finding.summary}", details=finding.details)
 
 
+def crowded(*recordings: Recording[Any]) -> Finding | None:
+    """For clocks that were read while something else used the GPU."""
+    if strangers := ", ".join(sorted({name for recording in recordings for name in recording.strangers})):
+        summary = f"another process was on the GPU ({strangers}), so these timings mean nothing; free the GPU"
+        return Finding("inconclusive", summary, {"strangers": strangers})
+    return None
+
+
 def untested(drafts: Drafts | None) -> str | None:
     """Why traffic with these counts says nothing about speculation, if so."""
     if drafts is None:

@@ -4,24 +4,12 @@ from dataclasses import replace
 
 from specconform._base.wording import size
 from specconform._checks.finding import Finding, cut_short, draft_figures, log_of, no_baseline, untested
+from specconform._checks.serving import reached
 from specconform._evidence.probes import Ladder, Rung
 from specconform._evidence.run import Arms
-from specconform._evidence.traffic import Traffic, total
+from specconform._evidence.traffic import total
 from specconform._evidence.verdict import Figures
 from specconform._matrix.limits import MemoryLimits
-
-
-def reached(traffic: Traffic) -> int:
-    """The most requests that were receiving tokens at one time. The others were only queued."""
-    changes = []
-    for reply in traffic.replies:
-        if reply.first_token is not None:
-            changes += [(reply.started + reply.first_token, 1), (reply.started + reply.seconds, -1)]
-    most = running = 0
-    for _, change in sorted(changes, key=lambda entry: (entry[0], -entry[1])):
-        running += change
-        most = max(most, running)
-    return most
 
 
 def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Finding:

@@ -28,6 +28,19 @@ def decoding(reply: Reply) -> tuple[int, float]:
     return max(0, reply.count - reply.first_count), reply.last_token - reply.first_token
 
 
+def reached(traffic: Traffic) -> int:
+    """The most requests that were receiving tokens at one time. The others were only queued."""
+    changes = []
+    for reply in traffic.replies:
+        if reply.first_token is not None:
+            changes += [(reply.started + reply.first_token, 1), (reply.started + reply.seconds, -1)]
+    most = running = 0
+    for _, change in sorted(changes, key=lambda entry: (entry[0], -entry[1])):
+        running += change
+        most = max(most, running)
+    return most
+
+
 def table(rounds: Sequence[Traffic]) -> dict[str, float]:
     """Of the requests that succeeded. A latency that none of them shows is left out."""
     replies = [reply for traffic in rounds for reply in traffic.replies if not reply.error]

@@ -7,9 +7,11 @@ from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 CONFIDENCE = 0.95
 _RESAMPLES = 2000
+_LOOP_WINDOW = 1024
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,23 @@ def ratio_of_sums(numerators: Sequence[float], denominators: Sequence[float]) ->
     return Estimate(value, value - margin, value + margin)
 
 
+def ratio_of_rates(ours: Sequence[tuple[float, float]], theirs: Sequence[tuple[float, float]]) -> Estimate:
+    """Of two rates, each given as pairs of a count and its seconds, over the units that both have.
+
+    The jackknife leaves a unit out of both at once, so what a prompt costs on either side cancels.
+    """
+    units = np.array([(*one, *other) for one, other in zip(ours, theirs, strict=False)], float)
+
+    def log_ratio(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(np.log(np.maximum(sums, 1e-9)) @ [1, -1, -1, 1])
+
+    value = float(log_ratio(units.sum(axis=0)))
+    if len(units) < 2:
+        return Estimate(math.exp(value), 0, math.inf)
+    margin = student_t(len(units) - 1) * math.sqrt((len(units) - 1) * log_ratio(units.sum(axis=0) - units).var())
+    return Estimate(math.exp(value), math.exp(value - margin), math.exp(min(value + margin, 50)))
+
+
 def rate_of_a_few(counts: Sequence[int], seconds: Sequence[float], few: int) -> Estimate:
     """Tokens a second, and the range in which that falls for `few` requests drawn from these."""
     picks = np.random.default_rng(0).integers(len(counts), size=(_RESAMPLES, few))
@@ -81,6 +100,7 @@ def loops(tokens: Sequence[int]) -> bool:
     """Whether the last half of a text, at least, is one stretch repeated three times or more."""
     if len(tokens) < 16:
         return False
+    tokens = tokens[-_LOOP_WINDOW:]
     for period in range(1, len(tokens) // 3 + 1):
         tail = tokens[-max(len(tokens) // 2, 3 * period) :]
         if tail[period:] == tail[:-period]:

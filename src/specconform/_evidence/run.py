@@ -54,6 +54,7 @@ class PromptSet(Stored):
     label: str
     model_written: bool
     digest: str
+    random: bool = False
 
 
 class Settings(Stored):
@@ -84,6 +85,8 @@ class ServerRecord(Stored):
     baseline: str | None = None  # the id of the server that this one is compared with
     prompt_sets: dict[str, PromptSet] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    seconds: dict[str, float] = Field(default_factory=dict)  # spent in each probe
+    hardware: Hardware | None = None  # set by a merge, whose shards may have run on different machines
 
 
 class Fault(Stored):

@@ -54,7 +54,7 @@ class Reply(Stored):
     prompt_id: str
     prompt_tokens: int
     max_tokens: int
-    tokens: tuple[int, ...] = ()  # kept for unstreamed requests only: a stream can lose ids
+    tokens: tuple[int, ...] = ()  # of a stream only where they are needed, and it can lose some
     count: int = 0
     finish: Literal["stop", "length"] | None = None
     error: str | None = None

@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from specconform._matrix.values import Count, Counts, Lower, Name, Seconds, Share, Size, Table, lower_keys
+from specconform._matrix.values import Count, Counts, Lower, Name, Seconds, Share, Size, Table, Text, lower_keys
 
 T = TypeVar("T")
 
 EVERY_WORKLOAD = "*"
 # The keys of a check that decide what is sent, not how it is judged.
-TRAFFIC_KEYS = ("concurrency", "workload", "requests", "output_tokens", "seconds")
+TRAFFIC_KEYS = ("concurrency", "workload", "requests", "output_tokens", "seconds", "context_edge")
 
 
 def _by_workload(value: Any) -> Any:
@@ -74,12 +74,17 @@ class SpeedupLimits(Limits):
     gate_up_to: Count | None = None
 
 
+class StoppingLimits(Limits):
+    context_edge: bool = True
+
+
 class SoakLimits(Limits):
     seconds: Seconds = 600
 
 
 class RegressionLimits(Limits):
     max_drop: Share = 0.1
+    supersedes: Text | None = None  # the id of an approved run whose differences are intended
 
 
 class Checks(Table):
@@ -89,7 +94,7 @@ class Checks(Table):
     memory: MemoryLimits = Field(default_factory=MemoryLimits)
     speedup: SpeedupLimits = Field(default_factory=SpeedupLimits)
     drafting: Limits = Field(default_factory=Limits)
-    stopping: Limits = Field(default_factory=Limits)
+    stopping: StoppingLimits = Field(default_factory=StoppingLimits)
     streaming: Limits = Field(default_factory=Limits)
     logprobs: Limits = Field(default_factory=Limits)
     structured: Limits = Field(default_factory=Limits)

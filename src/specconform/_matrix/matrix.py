@@ -12,7 +12,17 @@ from specconform._base.secrets import secrets_in_arguments, secrets_in_variables
 from specconform._matrix import source as matrix_source
 from specconform._matrix.limits import Checks
 from specconform._matrix.profiles import sizes_for
-from specconform._matrix.schema import LOOKUP_METHODS, Draft, Engine, KnownIssue, MatrixFile, Model, Workload
+from specconform._matrix.schema import (
+    LOOKUP_METHODS,
+    RANDOM,
+    Device,
+    Draft,
+    Engine,
+    KnownIssue,
+    MatrixFile,
+    Model,
+    Workload,
+)
 from specconform._matrix.source import Key, Source
 
 REPETITIVE = "repetitive"
@@ -29,6 +39,7 @@ class Case:
     model: Model
     draft: Draft
     checks: Checks
+    device: Device
 
     @property
     def group(self) -> str:
@@ -140,7 +151,15 @@ class Matrix:
                     if fnmatchcase(f"{engine}-{model}-{draft}-k{k}", pattern.lower()):
                         checks = checks.overlaid(settings.checks)
                 yield Case(
-                    engine, model, draft, k, file.engines[engine], file.models[model], file.drafts[draft], checks
+                    engine,
+                    model,
+                    draft,
+                    k,
+                    file.engines[engine],
+                    file.models[model],
+                    file.drafts[draft],
+                    checks,
+                    file.device,
                 )
 
     def _check_names(self, names: list[str] | None, known: Iterable[str], *keys: Key) -> None:
@@ -170,7 +189,7 @@ class Matrix:
         }
         # The name sharegpt always means the real set, so the quick profile's stand-in has a name of its own.
         conversations = [name for name in ("sharegpt", "chat") if name in declared or name in named]
-        workloads = {}
+        workloads: dict[str, Workload] = {}
         for name in [*(conversations or ["sharegpt" if public else "chat"]), "reasoning", "code", "tools", *declared]:
             workload = declared.get(name, Workload())
             if name == REPETITIVE:
@@ -181,6 +200,10 @@ class Matrix:
                 )
             if not workload.path and not workload.dataset:
                 workload = workload.model_copy(update={"dataset": datasets.get(name, name)})
+            if workload.random and not workload.shaped:
+                raise self.source.error(f"{RANDOM} prompts need input_tokens and output_tokens", "workloads", name)
+            if not workloads and "concurrency" not in workload.model_fields_set:
+                workload = workload.model_copy(update={"concurrency": list(self.sizes.speed_ladder)})
             if workload.enabled:
                 workloads[name] = workload
         if not workloads:

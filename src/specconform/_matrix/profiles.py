@@ -19,6 +19,7 @@ class Sizes:
     acceptance_requests: tuple[int, int]
     ladder: tuple[int, ...]
     ladder_rounds: int
+    speed_ladder: tuple[int, ...]  # of the first workload
 
     def pick(self, quick_on_cpu: T, quick: T, standard: T, thorough: T) -> T:
         """For a size that only one probe needs."""
@@ -37,6 +38,7 @@ _QUICK = Sizes(
     acceptance_requests=(10, 60),
     ladder=(1, 8, 32),
     ladder_rounds=2,
+    speed_ladder=(1, 8),
 )
 _STANDARD = Sizes(
     rank=2,
@@ -50,6 +52,7 @@ _STANDARD = Sizes(
     acceptance_requests=(30, 200),
     ladder=(1, 8, 32, 64, 128),
     ladder_rounds=2,
+    speed_ladder=(1, 8, 32),
 )
 _THOROUGH = replace(
     _STANDARD,
@@ -62,6 +65,7 @@ _THOROUGH = replace(
     acceptance_requests=(100, 500),
     ladder=(1, 8, 32, 64, 128, 256),
     ladder_rounds=4,
+    speed_ladder=(1, 8, 32, 128),
 )
 # Two cores serve about 50 tokens a second.
 _QUICK_ON_CPU = Sizes(
@@ -76,6 +80,7 @@ _QUICK_ON_CPU = Sizes(
     acceptance_requests=(4, 24),
     ladder=(1, 2, 4),
     ladder_rounds=1,
+    speed_ladder=(1,),
 )
 _PROFILES = {"quick": _QUICK, "standard": _STANDARD, "thorough": _THOROUGH}
 
@@ -83,4 +88,4 @@ _PROFILES = {"quick": _QUICK, "standard": _STANDARD, "thorough": _THOROUGH}
 def sizes_for(profile: str, device: str) -> Sizes:
     if device == "gpu":
         return _PROFILES[profile]
-    return _QUICK_ON_CPU if profile == "quick" else replace(_PROFILES[profile], ladder=(1, 4, 16))
+    return _QUICK_ON_CPU if profile == "quick" else replace(_PROFILES[profile], ladder=(1, 4, 16), speed_ladder=(1, 4))

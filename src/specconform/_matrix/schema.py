@@ -26,6 +26,7 @@ Device = Literal["gpu", "cpu"]
 Filled = Annotated[Text, Field(min_length=1)]
 
 LOOKUP_METHODS = ("ngram", "suffix")
+RANDOM = "random"
 
 
 class Flags(Table):
@@ -119,7 +120,18 @@ class Workload(Table):
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     concurrency: Counts = Field(default_factory=lambda: [1])
+    requests: Annotated[int, Field(ge=4, le=10**6)] | None = None
+    seconds: Seconds | None = None
     enabled: bool = True
+
+    @property
+    def random(self) -> bool:
+        return self.dataset == RANDOM
+
+    @property
+    def shaped(self) -> bool:
+        """Whether timed replies run to the token limit, as "8k in, 1k out" implies."""
+        return bool(self.input_tokens and self.output_tokens)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -5,42 +5,58 @@ from collections.abc import Iterator
 from specconform._checks.acceptance import judge_sample
 from specconform._evidence.probes import Acceptance, AcceptanceSample
 from specconform._evidence.traffic import Traffic
-from specconform._probes import encoding
+from specconform._probes import encoding, serial
 from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 
+# An interval needs several requests, or several waves where the engine counts only in total.
 _FEWEST_WAVES = 3
 # Each look at the interval is another chance for it to mislead, so looks grow rarer.
-_LOOK_GROWTH = 1.5
+LOOK_GROWTH = 1.5
 
 
 def record(session: Session, job: Job) -> Iterator[Acceptance]:
+    if job.loads("speedup"):
+        serial.warm_up(session, job, 1)
     samples: list[AcceptanceSample] = []
-    for test in job.tests:
-        if test.check == "acceptance" and test.workload and test.concurrency:
-            samples.append(_sample(session, job, test.workload, test.concurrency))
-            yield Acceptance(samples=tuple(samples))
+    for name, concurrency in job.loads("acceptance"):
+        samples.append(_sample(session, job, name, concurrency))
+        yield Acceptance(samples=tuple(samples))
 
 
 def _sample(session: Session, job: Job, name: str, concurrency: int) -> AcceptanceSample:
     workload = job.supply.workload(name)
-    fewest, most = (max(count, _FEWEST_WAVES * concurrency) for count in job.sizes.acceptance_requests)
-    prompts = job.supply.for_acceptance(name, concurrency, most)
-    length = workload.output_tokens or job.sizes.output_tokens
+    fewest, most = job.sizes.acceptance_requests
+    # Copies of a prompt would narrow the interval and add no knowledge.
+    most = min(workload.requests or most, job.supply.distinct(name))
+    wanted, most = (max(_FEWEST_WAVES, -(-count // concurrency)) for count in (min(fewest, most), most))
     waves: list[Traffic] = []
-    sent, wanted = 0, fewest
     while True:
-        wanted = min(len(prompts) // concurrency, -(-wanted // concurrency)) * concurrency
-        requests = encoding.generations(session, prompts[sent:wanted], length, input_tokens=workload.input_tokens)
-        # A wave at a time, because some engines count only in total.
-        for start in range(0, len(requests), concurrency):
-            session.ticker.detail = f"{name}, request {sent + start + 1}"
-            waves.append(session.send(requests[start : start + concurrency], concurrency).traffic)
+        late = False
+        for wave in _waves(session, job, name, concurrency, range(len(waves), wanted)):
+            waves.append(wave)
+            spent = sum(each.seconds for each in waves)
+            if late := bool(workload.seconds and spent > workload.seconds and len(waves) >= _FEWEST_WAVES):
+                break
         sample = AcceptanceSample(workload=name, concurrency=concurrency, waves=tuple(waves))
-        sent, wanted = wanted, round(wanted * _LOOK_GROWTH)
-        finding = judge_sample(sample, job.case)
-        if finding.verdict != "inconclusive" or "length" not in finding.figures or sent + concurrency > len(prompts):
+        finding = judge_sample(sample, job.case, random=workload.random)
+        if finding.verdict != "inconclusive" or "length" not in finding.figures or late or wanted == most:
             return sample
+        wanted = min(most, round(wanted * LOOK_GROWTH))
+
+
+def _waves(session: Session, job: Job, name: str, concurrency: int, numbers: range) -> Iterator[Traffic]:
+    if concurrency == 1:
+        yield from serial.one_by_one(session, job, name, numbers)
+        return
+    indices = range(numbers.start * concurrency, numbers.stop * concurrency)
+    prompts = job.supply.for_load("acceptance", name, concurrency, indices)
+    length = job.supply.workload(name).output_tokens or job.sizes.output_tokens
+    requests = encoding.of_workload(session, job.supply, name, prompts, length)
+    sent = None
+    for start in range(0, len(requests), concurrency):
+        sent = session.send(requests[start : start + concurrency], concurrency, right_after=sent)
+        yield sent.traffic
 
 
 PROBE = Probe("acceptance", Acceptance, record, Acceptance, None, workloads=lambda job: dict(job.loads("acceptance")))

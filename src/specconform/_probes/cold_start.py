@@ -10,7 +10,7 @@ from specconform._probes import encoding
 from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 
-_COLD_REQUESTS = 5
+COLD_REQUESTS = 5
 
 
 def record(session: Session, job: Job) -> Iterator[ColdStart]:
@@ -40,15 +40,13 @@ def _phases(session: Session, job: Job) -> Iterator[ColdStart]:
 
     def send(start: int, count: int) -> Traffic:
         prompts = job.supply.numbered("cold_start", name, range(start, start + count))
-        return session.send(
-            encoding.generations(session, prompts, length, input_tokens=workload.input_tokens, timed=True)
-        ).traffic
+        return session.send(encoding.of_workload(session, job.supply, name, prompts, length, timed=True)).traffic
 
-    cold, wave = send(0, _COLD_REQUESTS), job.sizes.warm_requests[0]
+    cold, wave = send(0, COLD_REQUESTS), job.sizes.warm_requests[0]
     warm: list[Traffic] = []
     while True:
         yield ColdStart(workload=name, cold=cold, warm=tuple(warm))
-        warm.append(send(_COLD_REQUESTS + wave * len(warm), wave))
+        warm.append(send(COLD_REQUESTS + wave * len(warm), wave))
 
 
 PROBE = Probe(

@@ -1,17 +1,26 @@
 """Turns prompts into token ids that fit the server's context."""
 
 import itertools
+import random
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from specconform._base.errors import SetupError
 from specconform._engines.wire import Generation
 from specconform._probes.session import Session
+from specconform._probes.supply import Supply
 from specconform._prompts import Prompt
 
 # Room for the last draft, and for the few tokens that engines keep back. The same for every k up to this, so that
 # all the servers of a group get the same prompts.
 _MARGIN = 32
 _SHORTEST_PROMPT = 16
+_ENCODERS = 8
+_FILLER_PROMPTS = 400
+_UNIQUE_HEAD = 4
+# Vocabularies keep their special tokens among the lowest ids, or above every ordinary one.
+_FIRST_ORDINARY_TOKEN = 256
 
 
 def text_of(prompt: Prompt) -> str:
@@ -34,21 +43,45 @@ def generations(
     *,
     input_tokens: int | None = None,
     timed: bool = False,
+    filler: Sequence[int] = (),
 ) -> list[Generation]:
     """Timed requests are streamed, and run to the limit so that each is the same work."""
     assert session.settings
     if problem := misfit(session.settings.context, input_tokens, max_tokens):
         raise SetupError(problem)
     room = session.settings.context - max_tokens - _MARGIN
-    encoded = [_encode(session, prompt) for prompt in prompts]
+    with ThreadPoolExecutor(_ENCODERS) as encoders:  # the GPU is idle meanwhile
+        encoded = list(encoders.map(lambda prompt: _encode(session, prompt), prompts))
     if input_tokens:
-        filler = [token for prompt in prompts for token in session.wire.encode_text(text_of(prompt))]
-        encoded = [
-            _lengthen(tokens, input_tokens, filler, index / len(encoded)) for index, tokens in enumerate(encoded)
-        ]
+        filler = filler or session.wire.encode_text("\n\n".join(map(text_of, prompts)))
+        encoded = [_lengthen(tokens, input_tokens, filler, p.id) for tokens, p in zip(encoded, prompts, strict=True)]
     return [
         Generation(prompt.id, _shorten(tokens, input_tokens or room), max_tokens, stream=timed, ignore_eos=timed)
         for prompt, tokens in zip(prompts, encoded, strict=True)
+    ]
+
+
+def of_workload(
+    session: Session, supply: Supply, name: str, prompts: Sequence[Prompt], max_tokens: int, *, timed: bool = False
+) -> list[Generation]:
+    """In the workload's shape. A prompt's tokens do not depend on the others, so any server gets the same ones."""
+    workload = supply.workload(name)
+    if not (length := workload.input_tokens):
+        return generations(session, prompts, max_tokens, timed=timed)
+    if name not in session.filler:
+        text = "\n\n".join(map(text_of, supply.pool(name).prompts[:_FILLER_PROMPTS]))
+        # In pieces: a server may refuse to tokenize more than its context holds.
+        piece = session.settings.context if session.settings else len(text)
+        starts = range(0, min(len(text), 16 * length), piece)
+        session.filler[name] = [token for at in starts for token in session.wire.encode_text(text[at : at + piece])]
+    filler = session.filler[name]
+    if not workload.random:
+        return generations(session, prompts, max_tokens, input_tokens=length, timed=timed, filler=filler)
+    vocabulary = range(min(_FIRST_ORDINARY_TOKEN, max(filler)), max(filler) + 1)
+    shape = generations(session, prompts[:1], max_tokens, input_tokens=length, timed=timed, filler=filler)
+    return [
+        replace(shape[0], prompt_id=p.id, prompt=tuple(random.Random(p.id).choices(vocabulary, k=length)))
+        for p in prompts
     ]
 
 
@@ -58,10 +91,12 @@ def _encode(session: Session, prompt: Prompt) -> list[int]:
     return session.wire.encode_text(text_of(prompt))
 
 
-def _lengthen(tokens: list[int], length: int, filler: list[int], offset: float) -> list[int]:
-    """Other prompts' text goes in front, from another place each time, so that no two requests share a prefix."""
-    start = int(offset * len(filler))
-    return [*itertools.islice(itertools.cycle(filler), start, start + max(0, length - len(tokens))), *tokens]
+def _lengthen(tokens: list[int], length: int, filler: Sequence[int], name: str) -> list[int]:
+    """Other prompts' text goes in front, after a few random tokens, so that no two requests share a prefix."""
+    rng = random.Random(name)
+    start = rng.randrange(len(filler))
+    front = itertools.chain(rng.choices(filler, k=_UNIQUE_HEAD), filler[start:], itertools.cycle(filler))
+    return [*itertools.islice(front, max(0, length - len(tokens))), *tokens]
 
 
 def _shorten(tokens: list[int], length: int) -> tuple[int, ...]:

@@ -34,9 +34,9 @@ def _climb(session: Session, jobs: Mapping[int, Job]) -> Iterator[Ladder]:
         first = concurrency * _PROMPTS_PER_RUNG
         prompts = job.supply.numbered("memory", name, range(first, first + count), mixed=True)
         length = limits.output_tokens or workload.output_tokens or job.sizes.timed_tokens
-        requests = encoding.generations(session, prompts, length, input_tokens=workload.input_tokens, timed=True)
+        requests = encoding.of_workload(session, job.supply, name, prompts, length, timed=True)
         start = time.perf_counter()
-        sent = session.attempt(requests, concurrency)
+        sent = session.attempt(requests, concurrency, seconds=limits.seconds)
         if session.watch.broken and not sent.fault:
             raise SetupError(session.watch.broken)
         if sent.fault and sent.fault.kind == "error":
@@ -46,7 +46,7 @@ def _climb(session: Session, jobs: Mapping[int, Job]) -> Iterator[Ladder]:
         rungs.append(
             Rung(
                 traffic=sent.traffic,
-                planned=count,
+                planned=count if fatal or not limits.seconds else len(sent.traffic.replies),
                 peak=max(reading.used for reading in readings),
                 least_free=min(reading.free for reading in readings),
                 tainted=fatal is not None,
@@ -77,5 +77,6 @@ PROBE = Probe(
     repeat,
     needs_own_server=True,
     overloads=True,
+    piecemeal=True,
     workloads=lambda job: [job.case.checks.memory.workload or job.supply.first_workload, REPETITIVE],
 )

@@ -40,4 +40,5 @@ class Probe(Generic[E, B]):
     on_baseline: Callable[[Session, Sequence[tuple[Job, E]]], Iterator[B]] | None
     needs_own_server: bool = False
     overloads: bool = False
+    piecemeal: bool = False  # what it recorded before a fault still counts, so the baseline repeats it
     workloads: Callable[[Job], Iterable[str]] = _mixed  # fetched before any boot

@@ -50,7 +50,8 @@ class Session:
     stalled: bool = False
     serving_seconds: float = 0
     served: int = 0  # requests so far
-    shared: dict[tuple[str, int], Sent] = field(default_factory=dict)  # traffic that two checks can both use
+    shared: dict[str, Traffic] = field(default_factory=dict)  # by prompt: requests that serve two checks
+    filler: dict[str, list[int]] = field(default_factory=dict)  # by workload: text to make its prompts longer with
 
     @property
     def usable(self) -> bool:

@@ -12,7 +12,9 @@ from specconform._matrix.schema import Workload
 from specconform._prompts import Pool, Prompt, load_file, load_named, repetitive
 
 _POOL_SIZE = 2000
+_RANDOM_POOL_SIZE = 250
 _FEWEST_REQUESTS = 4
+_LOAD_STRIDE = 20_011
 _PHASE_STRIDE = 100_000_007
 # In mixed traffic every third prompt repeats itself, so that a method that only copies has something to draft.
 _REPETITIVE_EVERY = 3
@@ -52,7 +54,9 @@ class Supply:
                 label="generated word cycles", model_written=False, digest=f"seed {self._matrix.file.seed}"
             )
         pool = self.pool(name)
-        return PromptSet(label=pool.label, model_written=pool.model_written, digest=pool.digest)
+        return PromptSet(
+            label=pool.label, model_written=pool.model_written, digest=pool.digest, random=self.workload(name).random
+        )
 
     def pool(self, name: str) -> Pool:
         if name not in self._pools:
@@ -63,6 +67,12 @@ class Supply:
         matrix = self._matrix
         longest = max(matrix.sizes.max_prompt_chars, 2 * _CHARS_PER_TOKEN * (workload.input_tokens or 0))
         seed, progress = matrix.file.seed, self._progress
+        if workload.random:
+            # Checks that need text get word cycles; the others replace them with random tokens.
+            cycles = tuple(
+                repetitive(_PHASE_STRIDE * len(CHECK_NAMES) + n, seed=seed) for n in range(_RANDOM_POOL_SIZE)
+            )
+            return Pool(cycles, "random tokens", model_written=False, usable=len(cycles), digest=f"seed {seed}")
         if workload.path:
             pool = load_file(
                 matrix.local(workload.path), seed=seed, size=_POOL_SIZE, max_chars=longest, progress=progress
@@ -75,11 +85,11 @@ class Supply:
             raise matrix.source.error(
                 "bundled prompts may not go by this name; call the workload chat", "workloads", name
             )
-        needed = self._kept_for_identity + sum(map(_fewest, workload.concurrency))
+        needed = self._kept_for_identity + _FEWEST_REQUESTS
         if len(pool.prompts) < needed:
             raise matrix.source.error(
                 f"{pool.label} has {len(pool.prompts)} distinct prompts of up to {longest:,} characters, and the "
-                f"{matrix.file.profile} profile needs {needed} up to concurrency {max(workload.concurrency)}",
+                f"{matrix.file.profile} profile needs {needed}",
                 *("workloads", name),
             )
         return pool
@@ -96,14 +106,18 @@ class Supply:
                 prompts.append(_named(names[turn], self.pool(names[turn]).prompts[-1 - depth]))
         return prompts
 
-    def for_acceptance(self, name: str, concurrency: int, most: int) -> list[Prompt]:
-        if name == REPETITIVE:
-            return [self._repetitive("acceptance", index) for index in range(most)]
-        prompts = self.pool(name).prompts[: -self._kept_for_identity]
-        # Dealt out in rounds, so that a larger sample begins with the prompts of a smaller one.
-        hands = [each for each in self.workload(name).concurrency for _ in range(_fewest(each))]
-        own = [prompt for prompt, hand in zip(prompts, itertools.cycle(hands)) if hand == concurrency]
-        return [_named(name, prompt) for prompt in own[:most]]
+    def distinct(self, name: str) -> int:
+        """How many different prompts `for_load` has to give."""
+        return _PHASE_STRIDE if name == REPETITIVE else len(self.pool(name).prompts) - self._kept_for_identity
+
+    def for_load(self, phase: str, name: str, concurrency: int, indices: range) -> list[Prompt]:
+        """Acceptance gets the prompts as they are at concurrency 1, for as long as they last."""
+        plain = self.distinct(name) if (phase, concurrency) == ("acceptance", 1) and name != REPETITIVE else 0
+        first = (concurrency - 1) * _LOAD_STRIDE
+        return [
+            *(_named(name, self.pool(name).prompts[index]) for index in indices if index < plain),
+            *self.numbered(phase, name, range(first + max(indices.start, plain), first + indices.stop)),
+        ]
 
     def numbered(self, phase: str, name: str, indices: range, *, mixed: bool = False) -> list[Prompt]:
         """As many as are wanted. A number at the start of each keeps the prefix cache from serving it."""
@@ -119,11 +133,6 @@ class Supply:
 
     def _repetitive(self, phase: str, index: int) -> Prompt:
         return repetitive(CHECK_NAMES.index(phase) * _PHASE_STRIDE + index, seed=self._matrix.file.seed)
-
-
-def _fewest(concurrency: int) -> int:
-    """An interval needs several requests, or several waves where the engine counts only in total."""
-    return max(_FEWEST_REQUESTS, 3 * concurrency)
 
 
 def _named(workload: str, prompt: Prompt) -> Prompt:

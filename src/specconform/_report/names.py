@@ -7,8 +7,12 @@ from specconform._evidence.run import Hardware, ServerRecord
 from specconform._evidence.verdict import Figure, Result
 
 
+def load_text(workload: str, concurrency: int) -> str:
+    return workload + (f" at {concurrency}" if concurrency > 1 else "")
+
+
 def workload_of(result: Result) -> str:
-    return f"{result.workload}" + (f" at {result.concurrency}" if (result.concurrency or 1) > 1 else "")
+    return load_text(result.workload or "", result.concurrency or 1)
 
 
 def name_of(result: Result) -> str:
@@ -19,6 +23,10 @@ def status_of(result: Result) -> str:
     if result.excused:
         return "known"
     return "warn" if result.level == "warn" and result.troubled else result.verdict
+
+
+def figure_label(name: str) -> str:
+    return name.removesuffix("_bytes").replace("_per_s", "/s").replace("_", " ")
 
 
 def figure_text(name: str, value: Figure) -> str:

@@ -13,7 +13,7 @@ from specconform._base.wording import inert
 from specconform._evidence.run import Arms, Hardware, ServerRecord
 from specconform._evidence.verdict import Figures, Result
 from specconform._matrix.matrix import Case
-from specconform._report import names, plots
+from specconform._report import names, plots, tables
 
 # Each of a case's tests carries its logs, and all go into one HTML file. The run folder has them whole.
 _LOG_BYTES = 48 * 1024
@@ -40,7 +40,7 @@ def build(
         parts.append(f"![{title}](data:image/png;base64,{base64.b64encode(png).decode()})")
         attachments.append(Attachment(title, png, "image/png", "png"))
     if result.figures:
-        parts.append(_figure_table(result.figures))
+        parts += _figure_tables(result.figures)
     attachments.append(_json("figures", result.figures))
     attachments.append(_json("limits", case.checks.of(result.check).model_dump(mode="json", exclude_none=True)))
     attachments.append(_json("hardware", hardware.model_dump(exclude_none=True)))
@@ -59,6 +59,20 @@ def _literal(text: str) -> str:
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(inert(text).split()))
 
 
+def _figure_tables(figures: Figures) -> list[str]:
+    if "e2e_mean_ms" not in figures:
+        return [_figure_table(figures)]
+    grid = tables.latencies(figures)
+    rest = {
+        name: value for name, value in figures.items() if name.removeprefix("baseline_") not in tables.LATENCY_FIGURES
+    }
+    return ["\n".join(map(_row, [grid.header, ["---"] * len(grid.header), *grid.rows])), _figure_table(rest)]
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
 def _figure_table(figures: Figures) -> str:
     """The baseline's figure stands beside ours."""
     paired = any(name.startswith("baseline_") and value is not None for name, value in figures.items())
@@ -67,8 +81,7 @@ def _figure_table(figures: Figures) -> str:
         if value is not None and not name.startswith("baseline_"):
             values = [value, figures.get(f"baseline_{name}")] if paired else [value]
             cells = ["" if each is None else _literal(names.figure_text(name, each)) for each in values]
-            label = name.removesuffix("_bytes").replace("_per_s", "/s").replace("_", " ")
-            rows.append(f"| {' | '.join([label, *cells])} |")
+            rows.append(_row([names.figure_label(name), *cells]))
     return "\n".join(rows)
 
 

@@ -1,13 +1,15 @@
 """Plots of the evidence, as PNG."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from specconform._checks.acceptance import judge_sample
+from specconform._checks.statistics import Estimate
 from specconform._evidence.probes import Acceptance, ColdStart, Ladder
-from specconform._evidence.run import Arms
+from specconform._evidence.run import Arms, ServerRecord
 from specconform._matrix.matrix import Case
+from specconform._report.speeds import Field
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 _OURS, _THEIRS, _LIMIT, _AGAIN = "#0072b2", "#8a8a8a", "#d55e00", "#56b4e9"
 
 # All the acceptance tests of a case show the same plot, and they run one after another.
-_last_acceptance: dict[tuple[str, Acceptance], bytes] = {}
+_last_acceptance: dict[str, tuple[Acceptance, bytes]] = {}
 
 
 def draw(case: Case, arms: Arms[Any, Any]) -> Iterator[tuple[str, bytes]]:
@@ -26,11 +28,49 @@ def draw(case: Case, arms: Arms[Any, Any]) -> Iterator[tuple[str, bytes]]:
     elif isinstance(evidence, Ladder):
         yield "memory over time", _memory(case, evidence, arms.baseline.evidence)
     elif isinstance(evidence, Acceptance):
-        if (png := _last_acceptance.get((case.id, evidence))) is None:
+        drawn, png = _last_acceptance.get(case.id, (None, b""))
+        if drawn != evidence:
             _last_acceptance.clear()
-            png = _last_acceptance[case.id, evidence] = _acceptance(case, evidence)
+            png = _acceptance(case, evidence, arms.server)
+            _last_acceptance[case.id] = evidence, png
         if png:
             yield "acceptance by workload and position", png
+
+
+def speedups(field: Field) -> bytes:
+    """By concurrency on the workload with the longest ladder, and by k at each workload's lowest concurrency."""
+    figure, (by_load, by_k) = _figure(2)
+    workloads = [workload for workload, _ in field.loads]
+    busiest = max(workloads, key=workloads.count)
+    for each in field.contenders:
+        ratios = {load[1]: field.speedups(load).get(each.name) for load in field.loads if load[0] == busiest}
+        _series(by_load, each.name, ratios)
+    for workload in dict.fromkeys(workloads):
+        at_lowest = field.speedups(min(load for load in field.loads if load[0] == workload))
+        for number, draft in enumerate(dict.fromkeys(each.case.draft_name for each in field.contenders)):
+            ratios = {
+                each.case.k: at_lowest.get(each.name) for each in field.contenders if each.case.draft_name == draft
+            }
+            _series(by_k, f"{draft}, {workload}", ratios, marker="os^Dv"[number % 5])
+    by_load.set_xscale("log", base=2)
+    for axes, label, ticks in (
+        (by_load, f"concurrency, on {busiest}", {load[1] for load in field.loads if load[0] == busiest}),
+        (by_k, "k", {each.case.k for each in field.contenders}),
+    ):
+        axes.axhline(1, color=_THEIRS, linestyle="--")
+        axes.set_xticks(sorted(ticks), list(map(str, sorted(ticks))))
+        axes.set(xlabel=label, ylabel="speed-up", ylim=(0, 1.1 * axes.get_ylim()[1]))
+    figure.set_figheight(4)
+    figure.subplots_adjust(top=0.72, bottom=0.13)
+    return _png(figure, columns=2)
+
+
+def _series(axes: "Axes", label: str, ratios: Mapping[int, Estimate | None], marker: str = "o") -> None:
+    if known := {place: ratio for place, ratio in ratios.items() if ratio}:
+        values = [ratio.value for ratio in known.values()]
+        below = [max(0, ratio.value - ratio.low) for ratio in known.values()]
+        above = [min(max(0, ratio.high - ratio.value), ratio.value) for ratio in known.values()]
+        axes.errorbar(list(known), values, [below, above], marker=marker, markersize=4, capsize=3, label=label)
 
 
 def _figure(panels: int = 1) -> tuple["Figure", list["Axes"]]:
@@ -45,7 +85,7 @@ def _figure(panels: int = 1) -> tuple["Figure", list["Axes"]]:
     return figure, every
 
 
-def _png(figure: "Figure") -> bytes:
+def _png(figure: "Figure", columns: int = 4) -> bytes:
     for axes in figure.axes:
         if axes.get_legend_handles_labels()[0]:
             axes.legend(
@@ -53,7 +93,7 @@ def _png(figure: "Figure") -> bytes:
                 frameon=False,
                 loc="lower right",
                 bbox_to_anchor=(1, 0.98),
-                ncols=4,
+                ncols=columns,
                 borderpad=0,
                 columnspacing=1,
             )
@@ -80,10 +120,12 @@ def _cold_start(arms: Arms[ColdStart, ColdStart]) -> bytes:
     return _png(figure)
 
 
-def _acceptance(case: Case, evidence: Acceptance) -> bytes:
+def _acceptance(case: Case, evidence: Acceptance, server: ServerRecord) -> bytes:
     rows: dict[str, Any] = {}
     for sample in evidence.samples:
-        if "length" in (figures := judge_sample(sample, case).figures):
+        if "length" in (
+            figures := judge_sample(sample, case, random=server.prompt_sets[sample.workload].random).figures
+        ):
             rows[sample.workload + (f"\nat {sample.concurrency}" if sample.concurrency > 1 else "")] = figures
     if not rows:
         return b""

@@ -2,7 +2,7 @@
 
 import io
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich import box
@@ -13,7 +13,7 @@ from rich.text import Text
 from specconform._base.wording import inert, plural, size
 from specconform._evidence.run import ServerRecord
 from specconform._evidence.verdict import Figures, Result
-from specconform._report import names
+from specconform._report import advice, names, tables, time_spent
 from specconform._report.whole import WholeRun
 
 # Worst first: a cell shows the worst of its results.
@@ -28,6 +28,9 @@ _STYLES = {
     "skipped": "dim",
 }
 _WIDE_ENOUGH = 1000
+_CASES_IN_A_TABLE = 4
+# check -> the figure whose range its cell shows, and its unit
+_RANGES = {"acceptance": ("length", ""), "speedup": ("speedup", "x")}
 
 
 def render(run: WholeRun, folder: Path, colour: bool) -> str:
@@ -42,11 +45,15 @@ def render(run: WholeRun, folder: Path, colour: bool) -> str:
         highlight=False,
         emoji=False,
     )
-    if verdict.results:
-        console.print(_table("case", verdict.results, lambda result: result.check, _check_cell), "")
-    if measured := [result for result in verdict.results if "length" in result.figures]:
-        console.print(_table("accept length", measured, names.workload_of, _acceptance_cell), "")
-    for line in (*_remarks(verdict.results), *_context(servers)):
+    measured = [result for result in verdict.results if "length" in result.figures]
+    for table in (
+        *_by_case("check", verdict.results, lambda result: result.check, _check_cell),
+        *_by_case("accept length", measured, names.workload_of, _acceptance_cell),
+        *(_table(grid.header, grid.rows) for grid in (*tables.speedups(run), *tables.drafters_against_quants(run))),
+    ):
+        console.print(table, "")
+    advised = (f"advice: {line}" for line in advice.lines(run))
+    for line in filter(None, (*advised, *_remarks(verdict.results), *_context(servers), time_spent.line(run))):
         console.print(line)
     how = "replayed" if verdict.replayed else plural(verdict.boots, "boot")
     how += "; only part of the matrix was selected" if verdict.selection.partial and verdict.results else ""
@@ -59,17 +66,25 @@ def render(run: WholeRun, folder: Path, colour: bool) -> str:
     return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
 
-def _table(
-    corner: str, results: Sequence[Result], column_of: Callable[[Result], str], cell: Callable[[list[Result]], Text]
-) -> Table:
-    rows: dict[str, dict[str, list[Result]]] = {}
-    for result in results:
-        rows.setdefault(result.case, {}).setdefault(column_of(result), []).append(result)
-    columns = list(dict.fromkeys(map(column_of, results)))
-    table = Table(corner, *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for case, row in rows.items():
-        table.add_row(case, *(cell(row[column]) if column in row else "-" for column in columns))
+def _table(header: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> Table:
+    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for row in rows:
+        table.add_row(*row)
     return table
+
+
+def _by_case(
+    corner: str, results: Sequence[Result], row_of: Callable[[Result], str], cell: Callable[[list[Result]], Text]
+) -> Iterator[Table]:
+    cells: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        if result.level != "off":
+            cells.setdefault((row_of(result), result.case), []).append(result)
+    rows, cases = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
+    for start in range(0, len(cases), _CASES_IN_A_TABLE):
+        shown = cases[start : start + _CASES_IN_A_TABLE]
+        filled = ([row, *(cell(cells[row, case]) if (row, case) in cells else "-" for case in shown)] for row in rows)
+        yield _table([corner, *shown], filled)
 
 
 def _status(results: Sequence[Result]) -> str:
@@ -78,19 +93,19 @@ def _status(results: Sequence[Result]) -> str:
 
 def _check_cell(results: list[Result]) -> Text:
     status = _status(results)
-    lengths = [length for result in results if isinstance(length := result.figures.get("length"), float)]
     headline = _headline(results[0].check, results[0].figures)
-    if lengths:
-        headline = " to ".join(dict.fromkeys(f"{length:.2f}" for length in (min(lengths), max(lengths))))
+    if figure := _RANGES.get(results[0].check):
+        values = sorted(value for result in results if isinstance(value := result.figures.get(figure[0]), float))
+        headline = " to ".join(dict.fromkeys(f"{value:.2f}{figure[1]}" for value in values[:1] + values[-1:]))
     return Text.assemble((status.upper() if status in ("fail", "error") else status, _STYLES[status]), f" {headline}")
 
 
 def _headline(check: str, figures: Figures) -> str:
     if check == "identity" and "prompts" in figures:
         return str(figures.get("match") or f"{figures['prompts_differing']}/{figures['prompts']} differ")
-    if isinstance(ratio := figures.get("ratio"), float):
+    if check == "cold_start" and isinstance(ratio := figures.get("ratio"), float):
         return f"{ratio:.2f}x"
-    if isinstance(peak := figures.get("peak_bytes"), int):
+    if check == "memory" and isinstance(peak := figures.get("peak_bytes"), int):
         return f"{size(peak)}, safe at {figures.get('highest_safe_concurrency') or 'none'}"
     return ""
 
@@ -107,6 +122,8 @@ def _remarks(results: Sequence[Result]) -> Iterator[Text]:
     for result in results:
         if result.stale:
             causes.setdefault(("stale", f"passes now; remove the known issue: {result.known_issue}"), []).append(result)
+        elif result.level == "warn" and "speedup" in result.figures:
+            continue  # its table and the advice say it better
         elif result.troubled or result.verdict == "unsupported":
             known = f" (known issue: {result.known_issue})" if result.excused else ""
             causes.setdefault((names.status_of(result), result.summary + known), []).append(result)

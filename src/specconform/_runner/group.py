@@ -4,42 +4,29 @@ import contextlib
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from specconform._base.errors import SetupError, SpecconformError
 from specconform._base.progress import Ticker
-from specconform._checks.cold_start import needs_second_boot
 from specconform._engines.recipe import Recipe, Weights
 from specconform._evidence.run import Fault, Recording
+from specconform._evidence.traffic import Stored
 from specconform._launch import container, machine
 from specconform._matrix.matrix import Case, Matrix
 from specconform._probes import PROBES
-from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
-from specconform._runner import plan, validation
+from specconform._runner import plan, second_boot, validation
 from specconform._runner.boot import Booter
 from specconform._runner.folder import SECOND_BOOT, RunFolder
+from specconform._runner.order import Order as Order
+from specconform._runner.order import with_rivals
+from specconform._runner.prefetch import Prefetch
 from specconform._runner.visit import Live, Pause, Step, visit
 
-COLD_START = PROBES["cold_start"]
 _NOT_OURS = Fault(
     kind="unsupported", message="a server that something else started cannot be booted cold or overloaded"
 )
-
-
-@dataclass(frozen=True)
-class Order:
-    """What the selected tests need of one case."""
-
-    job: Job
-    probe_names: frozenset[str]
-    live: bool
-
-    @property
-    def probes(self) -> list[Probe[Any, Any]]:
-        return [probe for probe in PROBES.values() if probe.name in self.probe_names]
 
 
 class Group:
@@ -48,7 +35,8 @@ class Group:
     def __init__(
         self, matrix: Matrix, orders: Sequence[Order], folder: RunFolder, ticker: Ticker, upcoming: Sequence[Case] = ()
     ) -> None:
-        self._upcoming = upcoming
+        self._prefetch = Prefetch([plan.speculative(matrix, case) for case in upcoming])
+        orders = with_rivals(matrix, orders)
         self._matrix, self._orders, self._folder, self._ticker = matrix, orders, folder, ticker
         self._wanted: str | None = None
         self._work = self._record()
@@ -77,15 +65,20 @@ class Group:
     def _record(self) -> Live:
         first = self._orders[0].job.case
         gpu_count = plan.baseline(self._matrix, first).gpu_count() if self._matrix.file.device == "gpu" else 0
-        attached = bool(first.engine.url)
-        if gpu_count and not attached:
+        if gpu_count and not first.engine.url:
             machine.require_gpus(gpu_count)
         for order in self._orders:
             if problem := next(validation.missing(self._matrix, order.job.case), None):
                 raise SetupError(problem)
         image = self._prepare()
+        with contextlib.closing(self._prefetch):
+            yield from self._on_devices(gpu_count, image)
+            self._prefetch.finish(self._ticker)
+
+    def _on_devices(self, gpu_count: int, image: str | None) -> Live:
+        first = self._orders[0].job.case
         with contextlib.ExitStack() as held:
-            gpus = [] if attached else held.enter_context(machine.lease(gpu_count, self._ticker))
+            gpus = [] if first.engine.url else held.enter_context(machine.lease(gpu_count, self._ticker))
             file = self._matrix.file
             booter = Booter(self._folder, self._ticker, file.timeouts, file.watchdog, gpus, image, first.model.chat)
             for order in self._orders:
@@ -136,11 +129,12 @@ class Group:
             elif not self._done(case.id, probe.name, probe.evidence, covers):
                 if baseline := self._folder.server(case.id).baseline:
                     self._folder.forget(baseline, probe.name)  # it has not seen what this probe will write
-                step = Step(probe.name, probe.on_speculative, order.job, cold=probe is COLD_START, covers=covers)
+                self._folder.forget(case.id, probe.name + SECOND_BOOT)
+                step = Step(probe.name, probe.on_speculative, order.job, cold=probe.name == "cold_start", covers=covers)
                 (overloads if probe.overloads else steps).append(step)
         if order.live:
             steps.append(Pause(lambda: self._wanted == case.id))
-        yield from visit(booter, case.id, plan.speculative(self._matrix, case), [*steps, *overloads])
+        yield from visit(booter, case.id, plan.speculative(self._matrix, case), [*steps, *overloads], self._prefetch)
 
     def _baselines(self, booter: Booter) -> Live:
         """One for each set of limits that the speculative servers reported: usually one."""
@@ -154,37 +148,28 @@ class Group:
             for order in orders:
                 self._folder.update_server(order.job.case.id, baseline=server_id)
             recipe = plan.baseline(self._matrix, case, self._folder.server(case.id).settings)
-            yield from visit(booter, server_id, recipe, list(self._baseline_steps(server_id, orders)))
+            yield from visit(booter, server_id, recipe, list(self._baseline_steps(server_id, orders)), self._prefetch)
 
     def _baseline_steps(self, server_id: str, orders: list[Order]) -> Iterator[Step]:
         for probe in PROBES.values():
             earlier = []
             for order in orders:
                 recording = self._folder.recording(order.job.case.id, probe.name, probe.evidence)
-                # After an overload the lower rungs still count; any other probe that broke off has its verdict.
-                usable = recording and (recording.finished or probe.overloads)
+                usable = recording and (recording.finished or probe.piecemeal)
                 if probe in order.probes and recording and recording.evidence and usable:
                     earlier.append((order.job, recording.evidence))
             cases = tuple(job.case.id for job, _ in earlier)
             stored = self._folder.recording(server_id, probe.name, probe.baseline_evidence)
             if probe.on_baseline and earlier and not (stored and stored.finished and set(cases) <= set(stored.covers)):
-                yield Step(probe.name, probe.on_baseline, earlier, cold=probe is COLD_START, covers=cases)
+                yield Step(probe.name, probe.on_baseline, earlier, cold=probe.name == "cold_start", covers=cases)
 
     def _second_boots(self, booter: Booter) -> Live:
-        name = COLD_START.name + SECOND_BOOT
         for order in self._orders:
-            case, limits = order.job.case, order.job.case.checks.cold_start
-            if (
-                COLD_START not in order.probes
-                or limits.level != "gate"
-                or self._done(case.id, name, COLD_START.evidence)
-            ):
-                continue
-            excused = self._matrix.known_issue(case.id, COLD_START.name, None)
-            if not excused and needs_second_boot(self._folder.arms(case.id, COLD_START), limits):
-                self._ticker(f"{case.id}: its cold start was slow; a second boot will show whether it always is")
-                step = Step(name, COLD_START.on_speculative, order.job, cold=True)
-                yield from visit(booter, case.id, plan.speculative(self._matrix, case), [step])
+            case = order.job.case
+            steps = second_boot.steps(self._matrix, self._folder, order)
+            if steps := [step for step in steps if not self._done(case.id, step.name, Stored)]:
+                self._ticker(f"{case.id}: it was slow; a second boot will show whether it always is")
+                yield from visit(booter, case.id, plan.speculative(self._matrix, case), [*steps], self._prefetch)
 
 
 def _fingerprint(recipe: Recipe, image: str | None) -> str:

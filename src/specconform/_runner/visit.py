@@ -1,5 +1,6 @@
 """Runs a list of probes on one server, booting it again only if one of them kills it."""
 
+import contextlib
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Stored
 from specconform._probes.session import Interrupted, Session
 from specconform._runner.boot import Booter
+from specconform._runner.prefetch import Prefetch
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Pause:
 Live = Generator[Session | Fault, None, None]
 
 
-def visit(booter: Booter, server_id: str, recipe: Recipe, steps: list[Step | Pause]) -> Live:
+def visit(booter: Booter, server_id: str, recipe: Recipe, steps: list[Step | Pause], prefetch: Prefetch) -> Live:
     """Yields only during a Pause: the session, or why there is none."""
     pending = list(steps)
     while pending:
@@ -42,7 +44,11 @@ def visit(booter: Booter, server_id: str, recipe: Recipe, steps: list[Step | Pau
             pending.pop(0)
             continue
         try:
-            with booter.boot(server_id, recipe, cold=isinstance(first, Step) and first.cold) as session:
+            with contextlib.ExitStack() as up:
+                with prefetch.running():
+                    session = up.enter_context(
+                        booter.boot(server_id, recipe, cold=isinstance(first, Step) and first.cold)
+                    )
                 yield from _work_through(booter, server_id, session, pending)
             continue
         except Interrupted as failed:
@@ -93,3 +99,7 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step) -> Non
         evidence=evidence, fault=fault, finished=fault is None, strangers=strangers, covers=step.covers
     )
     booter.folder.write_recording(server_id, step.name, recording)
+    spent, check = booter.folder.server(server_id).seconds, step.name.partition(".")[0]
+    booter.folder.update_server(
+        server_id, seconds=spent | {check: round(spent.get(check, 0) + time.perf_counter() - start, 2)}
+    )

@@ -1,15 +1,29 @@
 """NVML for a machine with made-up GPUs. A toy server takes 2 GiB on each card that it was given.
 
 FAKE_GPUS is their number; FAKE_UNIFIED makes them share the host's memory; FAKE_STRANGER puts a pid on each.
+FAKE_UNIFIED may be the host's size in bytes: what a simulated server notes in the file `memory` is then taken from it.
 """
 
 import contextlib
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 
 GIB = 2**30
+
+
+def host_memory():
+    total, used = int(os.environ["FAKE_UNIFIED"]), 0
+    with contextlib.suppress(FileNotFoundError):
+        pid, noted = map(int, Path("memory").read_text().split())
+        used = noted if psutil.pid_exists(pid) else 0
+    return SimpleNamespace(total=total, available=total - used)
+
+
+if int(os.environ.get("FAKE_UNIFIED", 0)) > GIB:
+    psutil.virtual_memory = host_memory
 
 
 class NVMLError(Exception):

@@ -1,0 +1,188 @@
+"""Speculation makes the server faster than its baseline, or than another draft."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from specconform._checks import serving
+from specconform._checks.finding import Finding, crowded, cut_short, draft_figures, no_baseline, untested
+from specconform._checks.statistics import Estimate, ratio_of_rates, ratio_of_sums
+from specconform._evidence.run import Arms, Recording
+from specconform._evidence.speedup import Speeds, SpeedSample
+from specconform._evidence.traffic import Reply, total
+from specconform._evidence.verdict import Figures
+from specconform._matrix.limits import for_workload
+from specconform._matrix.matrix import Case
+
+_FEWEST_BLOCKS = 3
+_HARMLESS_LAG_SECONDS = 0.005
+_HARMLESS_LAG_SHARE = 0.02  # of a request's time
+
+
+class Block(NamedTuple):
+    tokens: int
+    seconds: float
+
+
+def blocks(replies: Sequence[Reply], concurrency: int) -> list[Block]:
+    """Requests that ran side by side share their luck, so they count as one.
+
+    Their own seconds are summed. With a fixed number in flight, tokens over that sum is in proportion to throughput,
+    but is not thrown by the last request of a round, which runs on alone.
+    """
+    size = max(1, min(concurrency, len(replies) // _FEWEST_BLOCKS))
+    parts = [replies[start : start + size] for start in range(0, len(replies), size)]
+    return [Block(sum(reply.count for reply in part), sum(reply.seconds for reply in part)) for part in parts]
+
+
+def own_doubt(sample: SpeedSample) -> float:
+    """Half the interval of one server's speed, as a share of it."""
+    rate = ratio_of_sums(*zip(*blocks(sample.replies, sample.concurrency), strict=True))
+    return (rate.high - rate.value) / max(rate.value, 1e-9)
+
+
+def deciding(arms: Arms[Speeds, Speeds], workload: str, concurrency: int) -> SpeedSample | None:
+    """The second boot's sample, if the first was too slow."""
+    return _sample(arms.second_boot, workload, concurrency) or _sample(arms.speculative, workload, concurrency)
+
+
+def to_confirm(arms: Arms[Speeds, Speeds], case: Case, loads: Sequence[tuple[str, int]]) -> list[SpeedSample]:
+    """One boot says nothing of the next, so what was too slow is timed again before it turns the gate red."""
+    findings = {load: _judge(arms, arms.speculative, case, *load) for load in loads}
+    slow = [load for load, f in findings.items() if f.verdict == "fail" and "speedup" in f.figures and not f.advisory]
+    return [sample for load in slow if (sample := _sample(arms.speculative, *load))]
+
+
+def pays_off(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency: int) -> Finding:
+    first = _judge(arms, arms.speculative, case, workload, concurrency)
+    if first.verdict != "fail" or not arms.second_boot or not _sample(arms.second_boot, workload, concurrency):
+        return first
+    second = _judge(arms, arms.second_boot, case, workload, concurrency)
+    earlier = first.figures.get("versus_ratio", first.figures["speedup"])
+    second = replace(second, figures=second.figures | {"first_boot_ratio": earlier})
+    if second.verdict == "pass":
+        return replace(second, warnings=(f"the first boot was slow ({earlier}x), but a second was not",))
+    return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {earlier}x")
+
+
+def _sample(recording: Recording[Speeds] | None, workload: str, concurrency: int) -> SpeedSample | None:
+    return recording.evidence.of(workload, concurrency) if recording and recording.evidence else None
+
+
+def _judge(
+    arms: Arms[Speeds, Speeds], recording: Recording[Speeds], case: Case, name: str, concurrency: int
+) -> Finding:
+    if (ours := _sample(recording, name, concurrency)) is None:
+        return cut_short(recording)
+    finding = _compare(arms, recording, ours, case)
+    gated = _is_gated(case, name, concurrency, arms.server.prompt_sets[name].random)
+    return replace(finding, advisory=not gated and finding.verdict != "error")
+
+
+def _is_gated(case: Case, workload: str, concurrency: int, random: bool) -> bool:
+    limits = case.checks.speedup
+    if limits.gate_up_to is not None:
+        return concurrency <= limits.gate_up_to
+    if "level" in limits.model_fields_set or limits.versus or for_workload(limits.min_ratio, workload):
+        return True
+    return concurrency == 1 and case.device == "gpu" and not case.looks_up and not random
+
+
+def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: SpeedSample, case: Case) -> Finding:
+    limits, load = case.checks.speedup, (ours.workload, ours.concurrency)
+    floor = for_workload(limits.min_ratio, ours.workload) or 1.0
+    drafts = total(traffic.drafts for traffic in ours.rounds)
+    figures: Figures = {"min_ratio": floor, **_own_figures(ours), **draft_figures(drafts)}
+    if (theirs := _sample(arms.baseline, *load)) is None:
+        return replace(no_baseline(arms.baseline), figures=figures)
+    rival = _sample(arms.rival, *load)
+    if arms.rival and rival is None:
+        summary = f"no {limits.versus} to compare with: {cut_short(arms.rival).summary}"
+        return Finding("inconclusive", summary, figures)
+    theirs = theirs.model_copy(update={"rounds": theirs.rounds[: len(ours.rounds)]})
+    figures |= {f"baseline_{name}": value for name, value in _own_figures(theirs).items()}
+    if doubt := crowded(recording, arms.baseline, arms.rival or recording) or _unsound(ours, theirs, rival or theirs):
+        return replace(doubt, figures=figures | doubt.figures)
+    if (reason := untested(drafts)) and not (drafts and case.looks_up):
+        return Finding("inconclusive", reason, figures)
+    ratio = _paired(ours, theirs)
+    figures = {"speedup": round(ratio.value, 3), "speedup_interval": ratio.interval, **figures}
+    figures |= {} if case.looks_up else _break_even(ours, theirs)
+    against = "the baseline"
+    if rival:
+        ratio, against = _paired(ours, rival), str(limits.versus)
+        figures |= {"versus": against, "versus_ratio": round(ratio.value, 3), "versus_ratio_interval": ratio.interval}
+    summary = f"{ratio} times the speed of {against}, floor {floor:g}; {len(ours.replies)} requests"
+    verdict = ratio.at_least(floor)
+    if verdict == "pass" and reason:
+        return Finding("skipped", f"{case.draft.method} found nothing to copy, yet it ran at {summary}", figures)
+    if verdict == "fail":
+        return Finding("fail", f"too slow: {summary}", figures, _remedy(figures, case))
+    if verdict == "inconclusive":
+        summary = f"too close to the floor to call; use a larger profile or more requests: {summary}"
+    return Finding(verdict, summary, figures)
+
+
+def _paired(ours: SpeedSample, theirs: SpeedSample) -> Estimate:
+    both = min(len(ours.replies), len(theirs.replies))
+    return ratio_of_rates(*(blocks(sample.replies[:both], sample.concurrency) for sample in (ours, theirs)))
+
+
+def _own_figures(sample: SpeedSample) -> Figures:
+    drafts = total(traffic.drafts for traffic in sample.rounds)
+    return {
+        "requests": len(sample.replies),
+        "reached": max(map(serving.reached, sample.rounds)),
+        **serving.table(sample.rounds),
+        "accept_length": round(1 + drafts.accepted / drafts.steps, 3) if drafts and drafts.steps else None,
+        "client_lag_ms": round(1000 * _lag(sample), 2),
+    }
+
+
+def _lag(sample: SpeedSample) -> float:
+    return sum(each.client_lag * each.seconds for each in sample.rounds) / sum(each.seconds for each in sample.rounds)
+
+
+def _unsound(ours: SpeedSample, baseline: SpeedSample, rival: SpeedSample) -> Finding | None:
+    if any(traffic.drafts and traffic.drafts.proposed for traffic in baseline.rounds):
+        return Finding("inconclusive", "the baseline drafted tokens too, so it is no baseline")
+    for sample in ours, baseline, rival:
+        if any(a.prompt_id != b.prompt_id for a, b in zip(ours.replies, sample.replies, strict=False)):
+            return Finding("inconclusive", "the servers were not sent the same prompts; record the run again")
+        if len(sample.replies) < _FEWEST_BLOCKS:
+            summary = f"only {len(sample.replies)} requests fitted into the workload's seconds; raise them"
+            return Finding("inconclusive", summary)
+        request = sum(reply.seconds for reply in sample.replies) / len(sample.replies)
+        if (lag := _lag(sample)) > max(_HARMLESS_LAG_SECONDS, _HARMLESS_LAG_SHARE * request):
+            summary = (
+                f"the load client lagged by {1000 * lag:.0f} ms, so these timings are its own; give it a free core"
+            )
+            return Finding("inconclusive", summary)
+    return None
+
+
+def _break_even(ours: SpeedSample, theirs: SpeedSample) -> Figures:
+    """A step that costs as much as n plain tokens must yield n tokens, so that cost is the accept length to reach."""
+    drafts = total(traffic.drafts for traffic in ours.rounds)
+    decoded = [[serving.decoding(reply) for reply in sample.replies] for sample in (ours, theirs)]
+    if not drafts or not drafts.steps or not all(any(seconds for _, seconds in each) for each in decoded):
+        return {}
+    cost = (1 + drafts.accepted / drafts.steps) / ratio_of_rates(*decoded).value
+    rate = max(0, cost - 1) * drafts.steps / drafts.proposed
+    return {
+        "accept_rate": round(drafts.accepted / drafts.proposed, 4),
+        "break_even_length": round(cost, 3),
+        "break_even_rate": round(rate, 4),
+    }
+
+
+def _remedy(figures: Figures, case: Case) -> str:
+    if "versus" in figures:
+        return f"Deploy {figures['versus']} instead."
+    cost, length = figures.get("break_even_length"), figures["accept_length"]
+    if not isinstance(cost, float) or not isinstance(length, float) or cost <= length:
+        return "Try another k or drafter, or serve this traffic without speculation."
+    costs = f"A step costs as much as {cost:.2f} plain tokens"
+    if cost > case.k + 1:
+        return f"{costs}, and yields at most {case.k + 1}: use a cheaper drafter, or none."
+    return f"{costs}, and yields {length:.2f}: try a smaller k or a better drafter."

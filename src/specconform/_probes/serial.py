@@ -1,0 +1,38 @@
+"""One request at a time, of which acceptance reads the counts and speedup the clocks: sent once for both."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from specconform._evidence.traffic import Traffic
+from specconform._matrix.matrix import REPETITIVE
+from specconform._probes import encoding
+from specconform._probes.cold_start import COLD_REQUESTS
+from specconform._probes.probe import Job
+from specconform._probes.session import Session
+
+_WARM_UP_TOKENS = 16
+_WARM_UP_PROMPTS = 10**8 - 10**5  # where no sample reaches
+
+
+def warm_up(session: Session, job: Job, concurrency: int) -> None:
+    """So that no clock includes a cold start, or kernels being compiled for a wider batch."""
+    if count := (concurrency if concurrency > 1 else max(0, COLD_REQUESTS - session.served)):
+        first = _WARM_UP_PROMPTS + session.served
+        prompts = job.supply.numbered("speedup", REPETITIVE, range(first, first + count))
+        session.send(encoding.generations(session, prompts, _WARM_UP_TOKENS, timed=True), concurrency)
+
+
+def one_by_one(session: Session, job: Job, name: str, indices: range) -> Iterator[Traffic]:
+    """Replies end where the model ends them: text after that tends to loop, which would flatter the drafter."""
+    prompts = job.supply.for_load("acceptance", name, 1, indices)
+    length = job.supply.workload(name).output_tokens or job.sizes.output_tokens
+    unsent = [prompt for prompt in prompts if prompt.id not in session.shared]
+    requests = iter(encoding.of_workload(session, job.supply, name, unsent, length))
+    sent = None
+    for index, prompt in zip(indices, prompts, strict=True):
+        if prompt.id not in session.shared:
+            session.ticker.detail = f"{name}, request {index + 1}"
+            sent = session.send([replace(next(requests), stream=True)], right_after=sent)
+            reply = sent.traffic.replies[0].model_copy(update={"tokens": sent.completions[0].tokens})
+            session.shared[prompt.id] = sent.traffic.model_copy(update={"replies": (reply,)})
+        yield session.shared[prompt.id]

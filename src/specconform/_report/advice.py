@@ -1,0 +1,156 @@
+"""What the evidence says an operator should do, in sentences."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from specconform._evidence.verdict import Result
+from specconform._report.speeds import NONE, Contender, Field, Load, estimate, fields, number
+from specconform._report.whole import WholeRun
+
+_LEVEL = 1.1  # a rung that gains less than this over the one before has gained nothing
+_FLAT = 0.05  # accept lengths that differ by a smaller share are alike
+
+
+@dataclass(frozen=True)
+class _Rung:
+    concurrency: int
+    rate: float
+    tainted: bool
+
+
+def lines(run: WholeRun) -> list[str]:
+    found: list[str] = []
+    for field in fields(run):
+        found += (f"{field.group}: {line}" for line in (*_choices(field), *_under_most_load(field)))
+        for each in field.contenders:
+            own = (*_end_of_gain(each), *_break_even(each), *_levelling(each), *_flattery(each), *_steadiness(each))
+            found += (f"{each.case.id}: {line}" for line in own)
+    return found
+
+
+def choice(best: list[str]) -> str:
+    return best[0] if len(best) == 1 else f"too close to call: {', '.join(best)}"
+
+
+def _choices(field: Field) -> Iterator[str]:
+    loads: dict[tuple[str, ...], list[Load]] = {}
+    for load in field.loads:
+        loads.setdefault(tuple(sorted(field.best(load))), []).append(load)
+    for best, where in loads.items():
+        names = ["no speculation" if name == NONE else name for name in best]
+        advice = f"use {names[0]}" if len(best) == 1 else f"it is too close to call between {' and '.join(names)}"
+        yield f"{advice} for {_listed(where)}"
+
+
+def _listed(loads: list[Load]) -> str:
+    ladders: dict[str, list[str]] = {}
+    for workload, concurrency in loads:
+        ladders.setdefault(workload, []).append(str(concurrency))
+    alike: dict[str, list[str]] = {}
+    for workload, ladder in ladders.items():
+        alike.setdefault(", ".join(ladder), []).append(workload)
+    return "; ".join(f"{', '.join(workloads)} at concurrency {ladder}" for ladder, workloads in alike.items())
+
+
+def _end_of_gain(contender: Contender) -> Iterator[str]:
+    ratios = sorted(
+        (load, ratio) for load, result in contender.speeds.items() if (ratio := estimate(result, "speedup"))
+    )
+    for ((workload, before), gain), ((other, after), then) in pairwise(ratios):
+        if workload == other and gain.low > 1 >= then.low:
+            verb = "stops paying" if then.high < 1 else "no longer clearly pays"
+            between = f"{before} ({gain.value:.2f}x) and {after} ({then.value:.2f}x)"
+            yield f"{verb} on {workload} between concurrency {between}"
+
+
+def _break_even(contender: Contender) -> Iterator[str]:
+    """For the first traffic on which it loses."""
+    for (workload, concurrency), result in contender.measured("speedup", "break_even_length").items():
+        cost, length, rate, needed = (
+            number(result, name) or 0
+            for name in ("break_even_length", "accept_length", "accept_rate", "break_even_rate")
+        )
+        if (ratio := estimate(result, "speedup")) and ratio.high < 1 and cost > length:
+            needs = f"needs {needed:.0%} of its drafts accepted to break even" if needed <= 1 else "cannot break even"
+            yield (
+                f"{needs} on {workload} at concurrency {concurrency}: a step costs {cost:.2f} plain tokens, "
+                f"and yields {length:.2f} with {rate:.0%} accepted"
+            )
+            return
+
+
+def _ladder(contender: Contender) -> list[_Rung]:
+    """From the memory check, which climbs the highest."""
+    for result in contender.measured("memory", "ladder").values():
+        steps, rates = result.figures["ladder"], result.figures["ladder_tokens_per_s"]
+        assert isinstance(steps, list) and isinstance(rates, list)
+        tainted = result.figures["tainted_concurrency"]
+        return [_Rung(int(step), rate, step == tainted) for step, rate in zip(steps, rates, strict=True)]
+    return []
+
+
+def _rate(rung: _Rung) -> str:
+    return f"{'a tainted ' if rung.tainted else ''}{rung.rate:,.0f} tokens/s"
+
+
+def _levelling(contender: Contender) -> Iterator[str]:
+    rungs = _ladder(contender)
+    for index, rung in enumerate(rungs[:-1]):
+        if all(higher.rate < _LEVEL * rung.rate for higher in rungs[index + 1 :]):
+            top = rungs[-1]
+            yield (
+                f"throughput levels off at concurrency {rung.concurrency}: {_rate(rung)}, "
+                f"and {_rate(top)} at {top.concurrency}"
+            )
+            return
+
+
+def _under_most_load(field: Field) -> Iterator[str]:
+    """Beyond the concurrency at which speed-ups were measured."""
+    rungs = [(each, rung) for each in field.contenders for rung in _ladder(each)]
+    top = max((rung.concurrency for _, rung in rungs), default=0)
+    rungs = sorted(((each, rung) for each, rung in rungs if rung.concurrency == top), key=lambda pair: -pair[1].rate)
+    safe = [(each, rung) for each, rung in rungs if each.is_safe(top) and not rung.tainted]
+    if len(rungs) > 1 and safe and all(top > concurrency for _, concurrency in field.loads):
+        close = len(safe) > 1 and safe[0][1].rate < _LEVEL * safe[1][1].rate
+        rates = ", ".join(
+            f"{each.name} {_rate(rung)}{'' if (each, rung) in safe else ' (unsafe)'}" for each, rung in rungs
+        )
+        advice = "the drafts are too close to call" if close else f"prefer {safe[0][0].name}"
+        yield f"at concurrency {top}, {advice}: {rates}"
+
+
+def _flattery(contender: Contender) -> Iterator[str]:
+    """Against the first workload, which stands for real conversations."""
+    accepted = contender.measured("acceptance", "length")
+    lengths = {load: length for load, result in accepted.items() if (length := estimate(result, "length"))}
+    if contender.case.looks_up or not lengths:
+        return
+    (first, concurrency), usual = next(iter(lengths.items()))
+
+    def shown(workload: str) -> str:
+        rate = number(contender.speeds.get((workload, concurrency)), "output_tokens_per_s")
+        return f"accept length {lengths[workload, concurrency].value:.2f}" + (f", {rate:,.0f} tokens/s" if rate else "")
+
+    easier = [
+        f"{workload} flatters the drafter by {length.value / usual.value - 1:.0%} ({shown(workload)})"
+        for (workload, at), length in lengths.items()
+        if at == concurrency and length.low > usual.value and length.value > max(usual.high, (1 + _FLAT) * usual.value)
+    ]
+    if easier:
+        yield f"against {first} ({shown(first)}), {'; '.join(easier)}"
+
+
+def _steadiness(contender: Contender) -> Iterator[str]:
+    ladders: dict[str, list[Result]] = {}
+    for (workload, _), result in contender.measured("acceptance", "length").items():
+        ladders.setdefault(workload, []).append(result)
+    for workload, results in ladders.items():
+        lengths = [length for result in results if (length := estimate(result, "length"))]
+        values = [length.value for length in lengths]
+        series = f"{', '.join(f'{value:.2f}' for value in values)} at {', '.join(str(r.concurrency) for r in results)}"
+        if len(values) > 1 and max(values) <= (1 + _FLAT) * min(values):
+            yield f"accept length on {workload} is flat over concurrency: {series}"
+        elif max(length.low for length in lengths) > min(length.high for length in lengths):
+            yield f"accept length on {workload} changes with concurrency: {series}"

@@ -1,0 +1,83 @@
+"""A run's results, arranged to compare the drafts of one engine and model."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from specconform._checks.statistics import Estimate
+from specconform._evidence.verdict import Result
+from specconform._matrix.matrix import Case
+from specconform._report.whole import WholeRun
+
+NONE = "none"
+Load = tuple[str, int]  # a workload and a concurrency
+
+
+def estimate(result: Result, name: str) -> Estimate | None:
+    value, interval = result.figures.get(name), result.figures.get(f"{name}_interval")
+    return Estimate(value, *interval) if isinstance(value, int | float) and isinstance(interval, list) else None
+
+
+def number(result: Result | None, name: str) -> float | None:
+    return value if result and isinstance(value := result.figures.get(name), int | float) else None
+
+
+@dataclass(frozen=True)
+class Contender:
+    case: Case
+    results: list[Result]
+
+    @property
+    def name(self) -> str:
+        return self.case.id.removeprefix(f"{self.case.group}-")
+
+    def measured(self, check: str, figure: str) -> dict[Load, Result]:
+        found = (result for result in self.results if result.check == check and figure in result.figures)
+        return {(result.workload or "", result.concurrency or 1): result for result in found}
+
+    @property
+    def speeds(self) -> dict[Load, Result]:
+        return self.measured("speedup", "speedup")
+
+    def is_safe(self, concurrency: int) -> bool:
+        """A broken draft is often the fastest. A memory failure counts from its own concurrency up."""
+        return not any(
+            result.blocks
+            and result.verdict == "fail"
+            and result.check not in ("speedup", "acceptance", "regression")
+            and (result.check != "memory" or (result.concurrency or 1) <= concurrency)
+            for result in self.results
+        )
+
+
+@dataclass(frozen=True)
+class Field:
+    """The cases that share a baseline."""
+
+    group: str
+    contenders: list[Contender]
+
+    @property
+    def loads(self) -> list[Load]:
+        return list(dict.fromkeys(load for contender in self.contenders for load in contender.speeds))
+
+    def speedups(self, load: Load) -> Mapping[str, Estimate]:
+        timed = ((each.name, each.speeds.get(load)) for each in self.contenders)
+        return {name: ratio for name, result in timed if result and (ratio := estimate(result, "speedup"))}
+
+    def best(self, load: Load) -> list[str]:
+        """The fastest safe choice, then each other whose interval reaches its own."""
+        safe = [each.name for each in self.contenders if each.is_safe(load[1])]
+        choices = {NONE: Estimate(1, 1, 1)} | {name: r for name, r in self.speedups(load).items() if name in safe}
+        ranked = sorted(choices, key=lambda name: -choices[name].value)
+        return [name for name in ranked if choices[name].high >= choices[ranked[0]].low]
+
+
+def fields(run: WholeRun) -> Iterator[Field]:
+    results: dict[str, list[Result]] = {}
+    for result in run.verdict.results:
+        results.setdefault(result.case, []).append(result)
+    groups: dict[str, list[Contender]] = {}
+    for case in run.matrix.cases.values():
+        if case.id in results:
+            groups.setdefault(case.group, []).append(Contender(case, results[case.id]))
+    return (Field(group, contenders) for group, contenders in groups.items())
