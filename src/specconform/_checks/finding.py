@@ -20,6 +20,7 @@ class Finding:
     concurrency: int | None = None
     excusable: bool = True  # by a known issue
     advisory: bool = False  # this result only warns, whatever the check's level
+    smallest_fault: str = ""  # what a pass would have caught 99 times in 100
 
 
 def log_of(fault: Fault) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CONFIDENCE = 0.95
+DETECTION = 0.99
 _RESAMPLES = 2000
 _LOOP_WINDOW = 1024
 
@@ -85,6 +86,12 @@ def rate_of_a_few(counts: Sequence[int], seconds: Sequence[float], few: int) -> 
     rates = np.asarray(counts)[picks].sum(axis=1) / np.asarray(seconds)[picks].sum(axis=1)
     low, high = np.quantile(rates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return Estimate(sum(counts) / sum(seconds), float(low), float(high))
+
+
+def rarest(chances: int) -> str:
+    """How often a fault must strike for that many chances to show it, 99 times in 100."""
+    share = 1 - (1 - DETECTION) ** (1 / max(chances, 1))
+    return f"1 in {int(1 / share):,}" if share <= 1 / 2 else f"{math.ceil(100 * share)} in 100"
 
 
 def poisson_limit(expected: float, false_alarms: float) -> int:

@@ -14,7 +14,7 @@ Decision = tuple[Literal["pass", "fail", "inconclusive", "error"], str]
 
 def results_of(finding: Finding, test: Selected, limits: Limits, known_issue: str | None) -> list[Result]:
     """The check's own result, then one at the level `warn` for each of its warnings."""
-    verdict, summary = finding.verdict, finding.summary
+    verdict, summary, seen = finding.verdict, finding.summary, finding.smallest_fault
     if verdict == "unsupported" and limits.set_by_user:
         verdict, summary = "inconclusive", f"the matrix sets limits for this check, but {summary}"
     result = Result(
@@ -25,7 +25,7 @@ def results_of(finding: Finding, test: Selected, limits: Limits, known_issue: st
         verdict=verdict,
         level="warn" if finding.advisory and limits.level == "gate" else limits.level,
         summary=summary,
-        figures=finding.figures,
+        figures=finding.figures | ({"smallest_fault": seen} if verdict == "pass" and seen else {}),
         details=finding.details or None,
         known_issue=known_issue if verdict in ("pass", "fail") and finding.excusable else None,
     )

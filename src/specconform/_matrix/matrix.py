@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from specconform._base.errors import nearest
+from specconform._base.folders import typed_path
 from specconform._base.secrets import secrets_in_arguments, secrets_in_variables
 from specconform._matrix import source as matrix_source
 from specconform._matrix.limits import Checks
@@ -81,7 +82,7 @@ class Matrix:
         return self.file.model_dump(mode="json", exclude_unset=True)
 
     def local(self, path: str) -> Path:
-        return (self.source.path.parent / Path(path).expanduser()).resolve()
+        return typed_path(self.source.path.parent, path).resolve()
 
     def workloads_of(self, case: Case, check: str = "acceptance") -> dict[str, Workload]:
         """The workloads on which this check is judged."""

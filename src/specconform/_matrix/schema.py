@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from specconform._base.errors import nearest
 from specconform._matrix.limits import CHECK_NAMES, Checks
 from specconform._matrix.values import (
+    Argument,
     Count,
     Counts,
     KeyProblem,
@@ -19,6 +20,7 @@ from specconform._matrix.values import (
     Size,
     Table,
     Text,
+    Url,
 )
 
 Method = Literal["eagle", "eagle3", "mtp", "dflash", "dspark", "draft", "ngram", "suffix"]
@@ -30,7 +32,7 @@ RANDOM = "random"
 
 
 class Flags(Table):
-    args: list[Text] = Field(default_factory=list)
+    args: list[Argument] = Field(default_factory=list)
     env: dict[str, Text] = Field(default_factory=dict)
 
 
@@ -65,8 +67,8 @@ class Engine(Serving):
     image: Filled | None = None
     command: OneOrMore[Filled] | None = None
     install: Filled | None = None
-    url: Filled | None = None
-    baseline_url: Filled | None = None
+    url: Url | None = None
+    baseline_url: Url | None = None
     api_key_env: Filled | None = None
     keep_compile_cache: bool = False
     container: Container = Field(default_factory=Container)
@@ -80,9 +82,6 @@ class Engine(Serving):
             )
         if bool(self.url) != bool(self.baseline_url):
             raise KeyProblem("url and baseline_url go together", "url" if self.url else "baseline_url")
-        for key in ("url", "baseline_url"):
-            if (url := getattr(self, key)) and not url.startswith(("http://", "https://")):
-                raise KeyProblem("must start with http:// or https://", key)
         if "container" in self.model_fields_set and not self.image:
             raise KeyProblem("applies only to an engine with an image", "container")
         return self

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from specconform._base.errors import nearest
-from specconform._base.folders import bundled
+from specconform._base.folders import bundled, typed_path
 from specconform._base.secrets import Redactor, ambient_secrets
 from specconform._engines import RECIPES
 from specconform._engines.recipe import Deployment, Recipe, Speculation, Weights
@@ -19,7 +19,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 def find_matrix(given: str | None, folder: Path, device: str) -> Path:
     if given is not None:
-        return folder / Path(given).expanduser()
+        return typed_path(folder, given)
     return local if (local := folder / "specconform.toml").exists() else bundled("fixtures", f"{device}.toml")
 
 
@@ -75,7 +75,7 @@ def _deployment(matrix: Matrix, case: Case) -> Deployment:
     engine, model = case.engine, case.model
     if engine.command and "/" in engine.command[0]:
         # Not resolved: a virtual environment's programs are links that must stay where they are.
-        program = matrix.source.path.parent / Path(engine.command[0]).expanduser()
+        program = typed_path(matrix.source.path.parent, engine.command[0])
         engine = engine.model_copy(update={"command": [os.path.normpath(program), *engine.command[1:]]})
     mounts = [
         f"{matrix.local(host)}:{rest}" for host, _, rest in (mount.partition(":") for mount in engine.container.mounts)
