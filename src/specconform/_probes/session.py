@@ -165,10 +165,7 @@ class Session:
     def _fault_of(self, done: load.Load, replies: list[Reply]) -> Fault | None:
         failed = [(reply, exchange) for reply, exchange in zip(replies, done.exchanges, strict=True) if reply.error]
         if done.stall and self.usable:
-            self.stalled = True
-            health = self.wire.control.status(self.wire.health_path)
-            said = f"answers {health}" if health else "does not answer either"
-            return self.fault("stall", f"the server hung: {done.stall}, and {self.wire.health_path} {said}")
+            return self.hung(done.stall)
         if death := self.death(wait=bool(failed)):
             return death
         if not failed:
@@ -176,6 +173,12 @@ class Session:
         reply, exchange = failed[0]
         message = f"{len(failed)} of {len(replies)} requests failed; {reply.prompt_id}: {reply.error}"
         return self.fault(_blame(exchange.status), message)
+
+    def hung(self, what: str) -> Fault:
+        self.stalled = True
+        health = self.wire.control.status(self.wire.health_path)
+        said = f"answers {health}" if health else "does not answer either"
+        return self.fault("stall", f"the server hung: {what}, and {self.wire.health_path} {said}")
 
     def explain(self, error: ControlError) -> Fault:
         if death := self.death(wait=True):
