@@ -1,11 +1,15 @@
 """Untimed requests: health, settings, counters, tokenizing."""
 
+import json
+import time
 from collections import defaultdict
 from typing import Any
 
 import httpx
 
 Metrics = dict[str, list[tuple[dict[str, str], float]]]
+
+_MAX_PAGE_BYTES = 2**27
 
 
 class ControlError(Exception):
@@ -22,6 +26,7 @@ def authorization(api_key: str | None) -> dict[str, str]:
 
 class Control:
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
+        self._timeout = timeout
         self._http = httpx.Client(
             base_url=url,
             headers=authorization(api_key),
@@ -36,29 +41,37 @@ class Control:
 
     def status(self, path: str) -> int | None:
         try:
-            return self._http.get(path, timeout=5).status_code
+            with self._http.stream("GET", path, timeout=5) as response:
+                return response.status_code
         except httpx.HTTPError:
             return None
 
     def text(self, path: str) -> str:
-        return self._request(path, None).text
+        return self._request(path, None)
 
     def json(self, path: str, body: dict[str, Any] | None = None) -> Any:
         """GET, or POST if there is a body."""
-        response = self._request(path, body)
+        page = self._request(path, body)
         try:
-            return response.json()
-        except ValueError as error:
-            raise ControlError(f"{path} did not answer in JSON: {response.text[:200]!r}") from error
+            return json.loads(page)
+        except (ValueError, RecursionError) as error:
+            raise ControlError(f"{path} did not answer in JSON: {page[:200]!r}") from error
 
-    def _request(self, path: str, body: dict[str, Any] | None) -> httpx.Response:
+    def _request(self, path: str, body: dict[str, Any] | None) -> str:
+        # httpx's timeout is for each read, so it never ends an answer that keeps coming.
+        deadline, received = time.monotonic() + self._timeout, bytearray()
         try:
-            response = self._http.request("GET" if body is None else "POST", path, json=body)
+            with self._http.stream("GET" if body is None else "POST", path, json=body) as response:
+                for data in response.iter_bytes():
+                    received += data
+                    if len(received) > _MAX_PAGE_BYTES or time.monotonic() > deadline:
+                        raise ControlError(f"the answer to {path} did not end (timeouts.stall)")
         except httpx.HTTPError as error:
             raise ControlError(f"{path} got no answer: {error or type(error).__name__}") from error
+        page = received.decode(errors="replace")
         if response.status_code != httpx.codes.OK:
-            raise ControlError(f"{path} answered {response.status_code}: {response.text[:300]}", response.status_code)
-        return response
+            raise ControlError(f"{path} answered {response.status_code}: {page[:300]}", response.status_code)
+        return page
 
 
 def parse_metrics(text: str, names: tuple[str, ...]) -> Metrics:

@@ -1,11 +1,21 @@
 """A request as a command that an operator can paste."""
 
 import json
+import re
 import shlex
 
 from specconform._client.load import Request
 
+# A prompt that fills the context is mostly one run of ids over and over, and too long for an argument.
+_REPEATED = re.compile(r"(?<=[,\[])((?:\d+,){1,16}?)\1{31,}")
+
 
 def curl(request: Request) -> str:
     body = shlex.quote(json.dumps(request.body, separators=(",", ":")))
-    return f'curl "$URL{request.path}" -H "Content-Type: application/json" -d {body}'
+    command = f'curl "$URL{request.path}" -H "Content-Type: application/json" -d'
+    folded, runs = _REPEATED.subn(_as_printf, body)
+    return f"{command} @- <<< {folded}" if runs else f"{command} {body}"
+
+
+def _as_printf(run: re.Match[str]) -> str:
+    return f"""'"$(printf '{run[1]}%.0s' $(seq {len(run[0]) // len(run[1])}))"'"""
