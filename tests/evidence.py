@@ -4,7 +4,7 @@ import tarfile
 import tomllib
 from pathlib import Path
 
-from harness import toy_matrix
+from harness import CORE, toy_matrix
 
 from specconform._evidence.run import Arms, PromptSet, Recording, ServerRecord, Settings
 from specconform._evidence.traffic import Drafts, Reply, Traffic
@@ -36,8 +36,8 @@ def arms(ours, theirs=None, **fields):
     return Arms(ours, theirs, **{"server": server(), "baseline_server": server()} | fields)
 
 
-def case(checks="", method="draft"):
-    text = toy_matrix(f"[checks]\n{checks}", workloads="")
+def case(checks="", method="draft", checks_on=CORE):
+    text = toy_matrix(f"[checks]\n{checks}", workloads="", checks=checks_on)
     if method == "ngram":
         text = text.replace('method = "draft"\nmodel = "toy.gguf"', 'method = "ngram"')
     (only,) = Matrix.restore(Path("matrix.toml"), tomllib.loads(text)).cases.values()

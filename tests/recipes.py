@@ -1,10 +1,22 @@
 """Recipes for every method of an engine, with every setting that adds a flag."""
 
+import os
+import time
+from pathlib import Path
+
 from specconform._engines import RECIPES
 from specconform._engines.recipe import Deployment, Speculation, Weights
 from specconform._matrix.schema import LOOKUP_METHODS, Engine
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class SlowToFetch(RECIPES["vllm"]):
+    def prepare(self, progress):
+        Path(f"{os.getpid()}.pid").touch()
+        while not Path("enough").exists():
+            time.sleep(0.01)
+        Path("fetched").touch()
 
 
 def recipe(kind, method, *, k=3, tensor_parallel=2, args=(), **engine):

@@ -223,7 +223,7 @@ def keys_of(table):
 
 
 def test_the_docs_name_every_key():
-    docs = "".join((ROOT / "docs" / page).read_text() for page in ("matrix.md", "checks.md"))
+    docs = "".join((ROOT / "docs" / page).read_text() for page in ("matrix.md", "checks.md", "speed.md", "upgrades.md"))
     named = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`|\n## \w+", docs, re.DOTALL))))
     keys = set(keys_of(MatrixFile))
     assert {"min_free_gpu", "host_ipc", "max_kv_loss", "reason"} <= keys <= named

@@ -1,0 +1,99 @@
+"""Our throughput and accept length beside those of `vllm bench serve`, on one real vLLM and the same requests.
+
+python benchmarks/against_vllm_bench.py MATRIX
+
+Boots the matrix's first case. Its engine needs `command = [".../vllm", "serve"]` and `--no-enable-prefix-caching`,
+since each prompt is sent three times, and its model `chat = false`, since the other tool is given plain text.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from specconform._base.progress import Ticker
+from specconform._checks import serving
+from specconform._evidence.run import Selected
+from specconform._evidence.speedup import SpeedSample
+from specconform._evidence.traffic import total
+from specconform._launch import machine
+from specconform._matrix.matrix import Matrix
+from specconform._probes import encoding, speedup
+from specconform._probes.probe import Job
+from specconform._probes.session import Session
+from specconform._probes.supply import Supply
+from specconform._runner import plan
+from specconform._runner.boot import Booter
+from specconform._runner.folder import RunFolder
+
+
+def ours(session: Session, job: Job) -> SpeedSample:
+    session.shared.clear()
+    (speeds,) = speedup.record(session, job)
+    return speeds.samples[0]
+
+
+def theirs(session: Session, job: Job, sample: SpeedSample, scratch: Path) -> Any:
+    phase = "acceptance" if sample.concurrency == 1 else "speedup"
+    prompts = job.supply.for_load(phase, sample.workload, sample.concurrency, range(len(sample.replies)))
+    assert [prompt.id for prompt in prompts] == [reply.prompt_id for reply in sample.replies]
+    rows = (json.dumps({"prompt": encoding.text_of(prompt)}) for prompt in prompts)
+    (scratch / "prompts.jsonl").write_text("\n".join(rows))
+    options = {
+        "base-url": session.endpoint.url,
+        "model": job.case.model.path,
+        "dataset-name": "custom",
+        "dataset-path": scratch / "prompts.jsonl",
+        "custom-output-len": sample.replies[0].max_tokens,
+        "num-prompts": len(prompts),
+        "max-concurrency": sample.concurrency,
+        "temperature": 0,
+        "result-filename": scratch / "result.json",
+    }
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    switches = ["--skip-chat-template", "--disable-shuffle", "--disable-tqdm", "--save-result"]
+    assert job.case.engine.command
+    subprocess.run([*job.case.engine.command[:-1], "bench", "serve", *flags, *switches], check=True, stdout=sys.stderr)
+    return json.loads((scratch / "result.json").read_text())
+
+
+def compare(session: Session, job: Job, scratch: Path) -> None:
+    """Ours runs before and after theirs, which shows how far the server itself drifts."""
+    before = ours(session, job)
+    other = theirs(session, job, before, scratch)
+    both = before, ours(session, job)
+    drafts = [counts for sample in both if (counts := total(traffic.drafts for traffic in sample.rounds))]
+    rows: dict[str, list[float]] = {
+        "total_input_tokens": [sum(reply.prompt_tokens for reply in sample.replies) for sample in both],
+        "total_output_tokens": [sum(reply.count for reply in sample.replies) for sample in both],
+        "output_throughput": [serving.table(sample.rounds)["output_tokens_per_s"] for sample in both],
+        "spec_decode_acceptance_length": [1 + counts.accepted / counts.steps for counts in drafts],
+    }
+    print(f"{before.workload}, {len(before.replies)} requests at concurrency {before.concurrency}")
+    for name, (first, second) in rows.items():
+        difference = (first + second) / 2 / other[name] - 1
+        print(
+            f"  {name}: ours {first:,.2f} and {second:,.2f}, theirs {other[name]:,.2f}: {difference:+.1%}", flush=True
+        )
+
+
+def main(path: Path) -> None:
+    matrix, ticker = Matrix.load(path), Ticker(sys.stderr.write)
+    case, file = next(iter(matrix.cases.values())), matrix.file
+    recipe, job = plan.speculative(matrix, case), Job(case, matrix.sizes, Supply(matrix, ticker), ())
+    recipe.prepare(ticker)
+    gpu_count = recipe.gpu_count() if file.device == "gpu" else 0
+    with tempfile.TemporaryDirectory() as scratch, machine.lease(gpu_count, ticker) as gpus:
+        booter = Booter(RunFolder(Path(scratch)), ticker, file.timeouts, file.watchdog, gpus, None, case.model.chat)
+        with booter.boot(case.id, recipe, cold=False) as session:
+            for name, workload in matrix.workloads.items():
+                for concurrency in workload.concurrency:
+                    test = Selected(case=case.id, check="speedup", workload=name, concurrency=concurrency)
+                    compare(session, replace(job, tests=[test]), Path(scratch))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

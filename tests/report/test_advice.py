@@ -1,0 +1,48 @@
+import tomllib
+from pathlib import Path
+
+from harness import toy_matrix
+
+from specconform._evidence.verdict import Result, Verdict
+from specconform._matrix.matrix import Matrix
+from specconform._report import advice
+from specconform._report.whole import WholeRun
+
+
+def result(draft, check, verdict="pass", **fields):
+    return Result(case=f"toy-m-{draft}-k3", check=check, verdict=verdict, level="gate", summary="", **fields)
+
+
+def speed(draft, ratio, concurrency=1, doubt=0.05):
+    figures = {"speedup": ratio, "speedup_interval": [ratio - doubt, ratio + doubt]}
+    return result(draft, "speedup", workload="code", concurrency=concurrency, figures=figures)
+
+
+def advised(*results):
+    matrix = Matrix.restore(Path("matrix.toml"), tomllib.loads(toy_matrix(drafts={"a": "", "b": ""})))
+    return advice.lines(WholeRun(matrix, None, Verdict(verdict="pass", summary="", results=results), []))
+
+
+def test_the_best_choice_changes_with_load_and_none_is_a_choice():
+    assert advised(speed("a", 2.0), speed("b", 1.5), speed("a", 1.2, 8), speed("b", 1.25, 8), speed("a", 0.8, 32)) == [
+        "toy-m: use a-k3 for code at concurrency 1",
+        "toy-m: it is too close to call between a-k3 and b-k3 for code at concurrency 8",
+        "toy-m: use no speculation for code at concurrency 32",
+        "toy-m-a-k3: stops paying on code between concurrency 8 (1.20x) and 32 (0.80x)",
+    ]
+
+
+def test_a_gain_within_its_own_doubt_is_too_close_to_call():
+    assert "too close to call between a-k3 and no speculation" in advised(speed("a", 1.03))[0]
+
+
+def test_a_draft_that_corrupts_output_is_not_advised_however_fast():
+    assert "use b-k3" in advised(speed("a", 3.0), speed("b", 1.5), result("a", "identity", "fail"))[0]
+
+
+def test_a_draft_that_runs_out_of_memory_is_advised_only_below_that_load():
+    timed = [speed(draft, ratio, load) for draft, ratio in (("a", 3.0), ("b", 1.5)) for load in (1, 32)]
+    assert advised(*timed, result("a", "memory", "fail", concurrency=32)) == [
+        "toy-m: use a-k3 for code at concurrency 1",
+        "toy-m: use b-k3 for code at concurrency 32",
+    ]
