@@ -1,9 +1,13 @@
-"""A full disk or a damaged run folder that is met outside any test ends the run with a message, not a traceback."""
+"""Ends the run promptly and without a traceback on what no test catches: a signal, a full disk, a damaged folder."""
 
+import contextlib
+import signal
 from collections.abc import Generator
+from typing import Any
 
 import allure_commons
 import pluggy
+import psutil
 import pytest
 
 from specconform._base.errors import InputError
@@ -13,6 +17,20 @@ _allure_hook = pluggy.HookimplMarker("allure")
 
 
 class Mishaps:
+    def __init__(self) -> None:
+        self._workers: list[psutil.Process] = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_newgateway(self, gateway: Any) -> None:
+        pid = gateway.remote_exec("import os; channel.send(os.getpid())").receive()
+        self._workers += [child for child in psutil.Process().children() if child.pid == pid]
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """A cancelled job signals only this process, and xdist would leave its workers running for seconds."""
+        for worker in self._workers if excinfo.type is KeyboardInterrupt else ():
+            with contextlib.suppress(psutil.Error):
+                worker.send_signal(signal.SIGINT)
+
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         guard = _AllureGuard(session)
         allure_commons.plugin_manager.register(guard)
