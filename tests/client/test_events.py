@@ -1,4 +1,6 @@
 import json
+import math
+import tracemalloc
 from itertools import pairwise
 
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specconform._client.events import BadReply, messages
-from specconform._client.load import Exchange
+from specconform._client.exchange import Exchange, PackedChunks
 
 
 def exchange(*chunks, status=200):
@@ -41,3 +43,21 @@ def test_a_message_is_stamped_when_its_last_byte_came():
 def test_http_200_is_not_success(stream, cause):
     with pytest.raises(BadReply, match=cause):
         messages(exchange(stream), streamed=True)
+
+
+def test_a_cut_character_or_a_nan_does_not_lose_the_message():
+    ((_, message),) = messages(exchange(b'data: {"text": "caf\xc3", "logprob": NaN}\n'), streamed=True)
+    assert message["text"] == "caf\ufffd"
+    assert math.isnan(message["logprob"])
+
+
+def test_packed_chunks_come_back_whole_from_a_fraction_of_the_memory():
+    chunks = [(n / 7, b'data: {"same": "%b", "token": %d}\n\n' % (b"in each " * 30, n)) for n in range(5000)]
+    tracemalloc.start()
+    packed = PackedChunks()
+    for stamp, data in chunks:
+        packed.add(stamp, bytes(bytearray(data)))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert list(packed) == chunks
+    assert held < sum(len(data) for _, data in chunks) / 5

@@ -1,53 +1,36 @@
 """Sends timed requests. Bytes are stamped as they arrive and parsed later, so parsing never delays a reading."""
 
 import asyncio
+import base64
+import contextlib
 import json
 import math
+import os
+import resource
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from asyncio import FIRST_COMPLETED
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote, urlsplit
 
+from specconform._base.errors import SetupError
+from specconform._client.connection import ENDLESS
 from specconform._client.control import authorization
+from specconform._client.exchange import Endpoint, Exchange, Request
+from specconform._client.lane import WATCH_SECONDS, Lane, Vitals, undisturbed
+from specconform._client.remote import RemoteLane
 
-if TYPE_CHECKING:
-    import aiohttp
+__all__ = ["Endpoint", "Exchange", "Load", "Request", "send"]
 
-_MAX_REPLY_BYTES = 2**28
-_WATCH_SECONDS = 0.1
 # Requests that all start in one instant queue in the client, and that would read as the server's latency.
 _START_GAP_SECONDS = 0.001
-
-
-@dataclass(frozen=True)
-class Request:
-    path: str
-    body: dict[str, Any]
-    streamed: bool
-    hang_up_after: int | None = None  # drop the connection after this many reads
-
-
-@dataclass(slots=True)
-class Exchange:
-    started: float
-    ended: float = 0
-    status: int | None = None
-    chunks: list[tuple[float, bytes]] = field(default_factory=list)
-    error: str | None = None
-    hung_up: bool = False
-
-    @property
-    def body(self) -> bytes:
-        return b"".join(data for _, data in self.chunks)
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    url: str
-    api_key: str | None
-    keep_alive: bool
-    request_seconds: float
-    stall_seconds: float
+_WARM_SECONDS = 2
+# Another process is started when each one is on a CPU for more than this share of the time.
+_TOO_BUSY = 0.7
+_MAX_PROCESSES = 8
+_OTHER_FILES = 128
 
 
 @dataclass
@@ -56,7 +39,7 @@ class Load:
 
     exchanges: list[Exchange] = field(default_factory=list)
     stall: str | None = None
-    lag: float = 0  # the mean seconds by which the event loop was late: how stale a stamp can be
+    lag: float = 0  # the mean seconds by which an event loop was late: how stale a stamp can be
     busy: float = 0  # the share of wall time that the busiest client process spent on CPU
 
 
@@ -74,91 +57,125 @@ def send(
     """
     import uvloop
 
-    return uvloop.run(_Sender(endpoint, requests, keep_going).run(concurrency, seconds))
+    concurrency = min(concurrency, len(requests))
+    _allow_connections(concurrency)
+    sender = _Sender(endpoint, requests, concurrency, keep_going)
+    with undisturbed():
+        return uvloop.run(sender.run(math.inf if seconds is None else seconds))
 
 
 class _Sender:
-    def __init__(self, endpoint: Endpoint, requests: Sequence[Request], keep_going: Callable[[int], bool]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, requests: Sequence[Request], concurrency: int, keep_going: Callable[[int], bool]
+    ) -> None:
         self._endpoint = endpoint
         self._keep_going = keep_going
-        self._queue: Iterator[tuple[Request, bytes]] = iter([(r, json.dumps(r.body).encode()) for r in requests])
+        self._delays = [slot * _START_GAP_SECONDS for slot in range(concurrency)]
+        self._queue = deque((_message(endpoint, request), request.hang_up_after) for request in requests)
         # An unstreamed request is silent until it ends, so only its own deadline can tell that it hangs.
         self._streamed = all(request.streamed for request in requests)
         self._load = Load()
         self._finished = 0
-        self._last_progress = time.perf_counter()
+        self._last_finish = time.perf_counter()
+        self._in_flight: dict[Lane | RemoteLane, int] = {}
+        self._relays: list[asyncio.Task[None]] = []
 
-    async def run(self, concurrency: int, seconds: float | None) -> Load:
-        import aiohttp
-
-        began, cpu = time.perf_counter(), time.process_time()
-        self._deadline = math.inf if seconds is None else began + seconds
-        lateness: list[float] = []
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=not self._endpoint.keep_alive),
-            headers={"Content-Type": "application/json", "Accept-Encoding": "identity"}
-            | authorization(self._endpoint.api_key),
-            timeout=aiohttp.ClientTimeout(total=self._endpoint.request_seconds),
-        ) as session:
-            workers = [asyncio.create_task(self._work(session, n * _START_GAP_SECONDS)) for n in range(concurrency)]
-            everyone = asyncio.gather(*workers)
-            try:
-                while not everyone.done() and self._healthy():
-                    due = time.perf_counter() + _WATCH_SECONDS
-                    await asyncio.wait([everyone], timeout=_WATCH_SECONDS)
-                    lateness.append(max(0, time.perf_counter() - due))
-                if everyone.done():
-                    everyone.result()
-            finally:
-                everyone.cancel()
-                await asyncio.gather(everyone, *workers, return_exceptions=True)
-        self._load.lag = sum(lateness) / max(1, len(lateness))
-        self._load.busy = (time.process_time() - cpu) / (time.perf_counter() - began)
+    async def run(self, seconds: float) -> Load:
+        lane = Lane(self._endpoint)
+        self._in_flight[lane] = 0
+        work = asyncio.create_task(self._work(lane, seconds))
+        try:
+            while not work.done() and self._load.stall is None and self._keep_going(self._finished):
+                ended, _ = await asyncio.wait([work, *self._relays], timeout=WATCH_SECONDS, return_when=FIRST_COMPLETED)
+                for task in ended:
+                    task.result()
+                self._watch([each.vitals() for each in self._in_flight])
+        finally:
+            for task in (work, *self._relays):
+                task.cancel()
+            await asyncio.gather(work, *self._relays, return_exceptions=True)
+            lane.close()
         return self._load
 
-    def _healthy(self) -> bool:
+    def _watch(self, lanes: list[Vitals]) -> None:
+        self._load.lag = max(lane.lag for lane in lanes)
+        self._load.busy = max(lane.busy for lane in lanes)
         # Any request's progress counts: one that waits its turn on a busy server has not stalled.
-        if self._streamed and time.perf_counter() - self._last_progress > self._endpoint.stall_seconds:
+        silence = time.perf_counter() - max(self._last_finish, *(lane.last_progress for lane in lanes))
+        if self._streamed and silence > self._endpoint.stall_seconds:
             self._load.stall = f"no token came for {self._endpoint.stall_seconds:g} s (timeouts.stall)"
-        return self._load.stall is None and self._keep_going(self._finished)
+        starting = len(self._relays) >= len(lanes)
+        could_help = self._queue and not starting and len(lanes) < min(len(self._delays), _most_processes())
+        if could_help and all(lane.busy_lately > _TOO_BUSY for lane in lanes):
+            relay = RemoteLane(self._endpoint).run(on_ready=lambda lane: self._in_flight.setdefault(lane, 0))
+            self._relays.append(asyncio.create_task(relay))
 
-    async def _work(self, session: "aiohttp.ClientSession", delay: float) -> None:
-        import aiohttp
+    async def _work(self, lane: Lane, seconds: float) -> None:
+        if self._endpoint.keep_alive:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WARM_SECONDS):
+                    await self._spread(lane.warm)
+        deadline = time.perf_counter() + seconds
+        await self._spread(lambda: self._fill_slot(deadline))
 
-        await asyncio.sleep(delay)
-        for request, body in self._queue:
-            if time.perf_counter() > self._deadline:
-                return
-            exchange = Exchange(started=time.perf_counter(), error="cut off")
-            self._load.exchanges.append(exchange)
+    async def _spread(self, job: Callable[[], Awaitable[None]]) -> None:
+        """Run it once for each slot."""
+
+        async def start(delay: float) -> None:
+            await asyncio.sleep(delay)
+            await job()
+
+        async with asyncio.TaskGroup() as tasks:
+            for delay in self._delays:
+                tasks.create_task(start(delay))
+
+    async def _fill_slot(self, deadline: float) -> None:
+        exchanges = self._load.exchanges
+        while self._queue and self._load.stall is None and time.perf_counter() < deadline:
+            place, unfinished = len(exchanges), Exchange(time.perf_counter(), error="cut off")
+            exchanges.append(unfinished)
+            lane = min(self._in_flight, key=self._in_flight.__getitem__)
+            self._in_flight[lane] += 1
             try:
-                url = self._endpoint.url + request.path
-                async with session.post(url, data=body, allow_redirects=False) as response:
-                    exchange.status = response.status
-                    exchange.error = await self._receive(response, request, exchange)
+                async with asyncio.timeout(self._endpoint.request_seconds):
+                    exchanges[place] = await lane.exchange(*self._queue.popleft())
             except TimeoutError:
-                exchange.error = f"a request took over {self._endpoint.request_seconds:g} s (timeouts.request)"
-                self._load.stall = exchange.error
-            except (aiohttp.ClientError, OSError) as error:
-                exchange.error = f"the connection broke: {error or type(error).__name__}"
+                unfinished.error = f"a request took over {self._endpoint.request_seconds:g} s (timeouts.request)"
+                self._load.stall = unfinished.error
             finally:
-                exchange.ended = time.perf_counter()
+                unfinished.ended = self._last_finish = time.perf_counter()
+            self._in_flight[lane] -= 1
             self._finished += 1
-            if self._load.stall:
-                return
+            if exchanges[place].error == ENDLESS:
+                self._load.stall = ENDLESS
 
-    async def _receive(self, response: "aiohttp.ClientResponse", request: Request, exchange: Exchange) -> str | None:
-        received = 0
-        while data := await response.content.readany():
-            now = time.perf_counter()
-            exchange.chunks.append((now, data))
-            if data.strip(b":\r\n "):  # a keep-alive comment is no sign of life
-                self._last_progress = now
-            if len(exchange.chunks) == request.hang_up_after:
-                response.close()
-                exchange.hung_up = True
-                break
-            if (received := received + len(data)) > _MAX_REPLY_BYTES:
-                exchange.chunks.clear()
-                return f"the reply did not end within {_MAX_REPLY_BYTES:,} bytes"
-        return None
+
+def _allow_connections(count: int) -> None:
+    """A connection that we lack the right to open would read as one that the server refused."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (needed := count + _OTHER_FILES):
+        if 0 <= hard < needed:
+            raise SetupError(f"concurrency {count} needs {needed} open files, and `ulimit -Hn` allows {hard}")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+
+
+def _most_processes() -> int:
+    """Half of the cores are left to the server."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(_MAX_PROCESSES, cores // 2)
+
+
+def _message(endpoint: Endpoint, request: Request) -> bytes:
+    url, body = urlsplit(endpoint.url), json.dumps(request.body).encode()
+    headers = {
+        "Host": url.netloc.rpartition("@")[2].encode("idna").decode(),
+        "Content-Type": "application/json",
+        "Content-Length": str(len(body)),
+        "Accept-Encoding": "identity",
+        "Connection": "keep-alive" if endpoint.keep_alive else "close",
+    } | authorization(endpoint.api_key)
+    if url.username:  # it takes the key's place, as it does in control requests
+        credentials = unquote(f"{url.username}:{url.password or ''}")
+        headers["Authorization"] = f"Basic {base64.b64encode(credentials.encode()).decode()}"
+    lines = [f"POST {quote(url.path, safe='/%:@')}{request.path} HTTP/1.1", *map(": ".join, headers.items())]
+    return "\r\n".join([*lines, "", ""]).encode() + body

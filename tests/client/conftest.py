@@ -1,0 +1,63 @@
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from specconform._client.load import Endpoint
+
+
+class Scripted(ThreadingHTTPServer):
+    """Answers each request with the raw writes that `script` yields for its body. A None among them disconnects."""
+
+    request_queue_size = 64
+
+    def __init__(self, script):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script = script
+        self.connections = 0
+        self.requests = []
+        self.dropped = threading.Event()
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def process_request(self, request, address):
+        self.connections += 1
+        super().process_request(request, address)
+
+    def endpoint(self, **changes):
+        usual = {"url": self.url, "api_key": None, "keep_alive": True, "request_seconds": 60, "stall_seconds": 60}
+        return Endpoint(**usual | changes)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        try:
+            super().handle()
+        except ConnectionError:
+            self.server.dropped.set()
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append((self.path, self.headers))
+        for data in self.server.script(body):
+            if data is None:
+                self.close_connection = True
+                return
+            self.wfile.write(data)
+
+
+@pytest.fixture
+def serve():
+    with contextlib.ExitStack() as cleanup:
+
+        def start(script):
+            server = cleanup.enter_context(Scripted(script))
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            cleanup.callback(server.shutdown)
+            return server
+
+        yield start
