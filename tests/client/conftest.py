@@ -54,8 +54,11 @@ class Handler(BaseHTTPRequestHandler):
 def serve():
     with contextlib.ExitStack() as cleanup:
 
-        def start(script):
+        def start(script, tls=None):
             server = cleanup.enter_context(Scripted(script))
+            if tls:
+                server.socket = tls.wrap_socket(server.socket, server_side=True)
+                server.url = server.url.replace("http:", "https:")
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
             cleanup.callback(server.shutdown)
             return server

@@ -3,11 +3,14 @@ import itertools
 import json
 import os
 import resource
+import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import time
+from functools import cache
 from itertools import pairwise
 
 import psutil
@@ -17,7 +20,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from specconform._base.errors import SetupError
-from specconform._client import connection, load
+from specconform._client import connection, lane, load
 from specconform._client.events import BadReply, messages
 from specconform._client.load import Request
 
@@ -164,6 +167,19 @@ def test_the_key_and_path_are_sent_and_no_proxy_is_used(serve, monkeypatch):
     seen = [(path, headers["Authorization"]) for path, headers in server.requests]
     assert seen == [("/a%20b/go", "Bearer key"), ("/go", "Basic bWU6cEBzcw==")]
     assert proxy.connections == 0
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_https_works_with_a_trusted_certificate_only(serve, tmp_path, monkeypatch):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext"
+    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    endpoint = serve(echo, tls).endpoint()
+    assert "CERTIFICATE_VERIFY_FAILED" in send(endpoint).exchanges[0].error
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    monkeypatch.setattr(lane, "_tls", cache(lane._tls.__wrapped__))
+    assert [said(exchange) for exchange in send(endpoint, count=4, concurrency=2).exchanges] == echoes(4)
 
 
 def test_no_request_starts_after_the_time_cap_and_those_in_flight_finish(serve):

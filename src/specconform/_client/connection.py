@@ -77,10 +77,10 @@ class Connection(asyncio.Protocol):
                 self._exchange.hung_up, self.reusable = True, False
                 return self._end(now)
         self._received += len(data)
-        if self._whole:
-            self._end(now)
-        elif self._received > _MAX_REPLY_BYTES or self._intake.packed_bytes > _MAX_PACKED_BYTES:
+        if self._received > _MAX_REPLY_BYTES or self._intake.packed_bytes > _MAX_PACKED_BYTES:
             self._end(now, ENDLESS)
+        elif self._whole:
+            self._end(now)
         return None
 
     def connection_lost(self, error: Exception | None) -> None:
