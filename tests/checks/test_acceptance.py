@@ -57,3 +57,11 @@ def test_looping_text_is_called_out():
         "5 of 5 replies end in a loop, which inflates acceptance",
     )
     assert judge([60] * 5, tokens=tuple(range(63))).warnings == ()
+
+
+def test_a_pass_states_the_smallest_fault_that_it_could_have_seen():
+    limits = "acceptance.min_length = 2"
+    assert judge([40] * 5, limits).smallest_fault == "an accept length of 2.00"
+    assert judge([30, 50] * 3, limits).smallest_fault == "an accept length of 1.71"
+    assert judge([30, 50] * 3, "acceptance.min_rate = 0.4").smallest_fault == "a rate of 0.29"
+    assert judge([9] * 5, workload="repetitive", method="ngram").smallest_fault == "no draft being accepted"

@@ -57,3 +57,10 @@ def test_an_interval_across_the_floor_is_inconclusive():
 def test_unsteady_cold_timings_warn():
     finding = warms_up_quickly(arms(boot([25, 84, 84, 84, 84]), STEADY), LIMITS)
     assert (finding.verdict, "unsteady" in finding.warnings[0]) == ("pass", True)
+
+
+def test_unsteady_requests_or_a_slow_baseline_hide_a_larger_fault():
+    pairs = (STEADY, STEADY), (boot([80] * 5, warm=[60, 120] * 5), STEADY), (STEADY, boot([21] * 5))
+    assert [warms_up_quickly(arms(*pair), LIMITS).smallest_fault for pair in pairs] == [
+        f"a cold phase at {ratio} of the warm speed" for ratio in ("0.50", "0.33", "0.20")
+    ]

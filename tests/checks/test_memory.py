@@ -85,3 +85,8 @@ def test_lost_capacity_preemptions_and_queueing_warn():
         ).warnings
         == ()
     )
+
+
+def test_a_pass_states_the_rarest_failure_that_its_top_rung_would_show():
+    finding = stays_under_ceiling(arms(OURS, THEIRS), MemoryLimits())
+    assert finding.smallest_fault == "1 in 28 requests failing at concurrency 128"

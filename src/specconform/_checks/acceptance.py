@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from specconform._checks.finding import Finding, cut_short, draft_figures, untested
-from specconform._checks.statistics import loops, ratio_of_sums
+from specconform._checks.statistics import Estimate, loops, ratio_of_sums
 from specconform._evidence.probes import Acceptance, AcceptanceSample
 from specconform._evidence.run import Arms
 from specconform._evidence.traffic import Drafts, total
@@ -80,7 +80,17 @@ def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) 
         return Finding("inconclusive", summary, figures, warnings=tuple(warnings))
     if not verdicts and sample.workload != REPETITIVE:
         return Finding("skipped", f"measured, but {case.draft.method} has no floor here: {summary}", figures)
-    return Finding("pass", summary, figures, warnings=tuple(warnings))
+    seen = _smallest_fault(length, min_length, rate, min_rate)
+    return Finding("pass", summary, figures, warnings=tuple(warnings), smallest_fault=seen)
+
+
+def _smallest_fault(length: Estimate, min_length: float | None, rate: Estimate, min_rate: float | None) -> str:
+    seen = []
+    if min_length is not None:
+        seen.append(f"an accept length of {1 + length.shifted(-1).clearly_under(min_length - 1):.2f}")
+    if min_rate is not None:
+        seen.append(f"a rate of {rate.clearly_under(min_rate):.2f}")
+    return ", or ".join(seen) or "no draft being accepted"
 
 
 def _floors(case: Case, workload: str, random: bool) -> tuple[float | None, float | None]:

@@ -1,6 +1,7 @@
 """The first requests after a boot are not much slower than later ones."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import median
 
 from specconform._checks.finding import Finding, crowded, cut_short, draft_figures, no_baseline, untested
@@ -29,7 +30,7 @@ class _Timings:
     def cold_rate(self) -> float:
         return sum(reply.count for reply in self.cold) / sum(reply.seconds for reply in self.cold)
 
-    @property
+    @cached_property
     def warm_rate(self) -> Estimate:
         return rate_of_a_few([r.count for r in self.warm], [r.seconds for r in self.warm], few=len(self.cold))
 
@@ -115,7 +116,14 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
     if verdict == "inconclusive":
         summary += "; the warm requests vary too much to tell, so use a quieter machine or a larger output_tokens"
     advice = "Send warm-up requests before a server takes traffic, or keep its compile caches between boots."
-    return Finding(verdict, summary, figures, advice if verdict == "fail" else "", tuple(warnings))
+    seen = f"a cold phase at {_surely_caught(ours, theirs, limits):.2f} of the warm speed"
+    return Finding(verdict, summary, figures, advice if verdict == "fail" else "", tuple(warnings), smallest_fault=seen)
+
+
+def _surely_caught(ours: _Timings, theirs: _Timings | None, limits: ColdStartLimits) -> float:
+    """A ratio that neither reaches the floor nor is excused by the baseline, even with lucky requests."""
+    excused = [ours.ratio.clearly_under(_AS_BAD * theirs.ratio.low)] if theirs else []
+    return min([ours.ratio.clearly_under(limits.min_ratio), *excused])
 
 
 def _warnings(ours: _Timings, theirs: _Timings, limits: ColdStartLimits) -> list[str]:

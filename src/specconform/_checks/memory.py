@@ -5,6 +5,7 @@ from dataclasses import replace
 from specconform._base.wording import size
 from specconform._checks.finding import Finding, cut_short, draft_figures, log_of, no_baseline, untested
 from specconform._checks.serving import reached
+from specconform._checks.statistics import rarest
 from specconform._evidence.probes import Ladder, Rung
 from specconform._evidence.run import Arms
 from specconform._evidence.traffic import total
@@ -51,7 +52,8 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Fin
     summary = f"safe up to concurrency {safe}: peak {size(peak)} ({ladder.source})"
     summary += "" if limits.max_peak is None else f", ceiling {size(limits.max_peak)}"
     summary += "" if cost is None else f", {size(abs(cost))} {'over' if cost >= 0 else 'under'} the baseline"
-    return Finding("pass", summary, figures, warnings=tuple(_warnings(arms, ladder, limits)))
+    seen = f"{rarest(len(top.traffic.replies))} requests failing at concurrency {safe}"
+    return Finding("pass", summary, figures, warnings=tuple(_warnings(arms, ladder, limits)), smallest_fault=seen)
 
 
 def _cost(rung: Rung, baseline: Rung | None) -> int | None:

@@ -120,7 +120,8 @@ def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: Spe
         return Finding("fail", f"too slow: {summary}", figures, _remedy(figures, case))
     if verdict == "inconclusive":
         summary = f"too close to the floor to call; use a larger profile or more requests: {summary}"
-    return Finding(verdict, summary, figures)
+    seen = f"{ratio.clearly_under(floor):.2f} times the speed of {against}"
+    return Finding(verdict, summary, figures, smallest_fault=seen)
 
 
 def _paired(ours: SpeedSample, theirs: SpeedSample) -> Estimate:

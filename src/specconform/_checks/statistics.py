@@ -24,6 +24,10 @@ class Estimate:
     def at_least(self, floor: float) -> Literal["pass", "fail", "inconclusive"]:
         return "pass" if self.low >= floor else "fail" if self.high < floor else "inconclusive"
 
+    def clearly_under(self, floor: float) -> float:
+        """A true value that would hardly ever pass, however often it was looked at: one more margin below the floor."""
+        return floor * self.low / self.value if self.value else 0
+
     def within(self, low: float, high: float) -> "Estimate":
         """With the interval cut to the values that are possible."""
         return Estimate(self.value, min(max(self.low, low), self.value), max(min(self.high, high), self.value))
