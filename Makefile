@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/pytest suites/ --spec-matrix fixtures/cpu.toml $(ARGS)
 
+# Three workers on two cores: most tests spend a part of their time waiting for a server.
 test: .venv/installed
-	$(BIN)/pytest tests $(ARGS)
+	$(BIN)/pytest tests -n 3 --dist loadfile -m "not slow" $(ARGS)
 
 # Real vLLM and SGLang, built for the CPU. Slow: see tests/cpu_engines/README.md.
 test-cpu-engines: export CPU_ENGINES ?= $(HOME)/.cache/specconform/cpu-engines

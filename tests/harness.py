@@ -96,6 +96,8 @@ class Lab:
         self.matrix = folder / "specconform.toml"
         (folder / "toy.gguf").touch()
         self.env = {"SPECCONFORM_LOCKS": str(folder / "locks"), "PYTHONPATH": str(FAKES / "nvml"), "LAB": str(folder)}
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            self.env["OMP_THREAD_LIMIT"] = "1"  # llama.cpp's threads spin while they wait for one that has no core
 
     def start(self, *args, matrix=None, out="run", env=None, command=(*SPECCONFORM, "run"), prefix="--"):
         if matrix is not None:

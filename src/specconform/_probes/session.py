@@ -10,6 +10,7 @@ from specconform._checks.serving import gap_counts
 from specconform._client import events, load
 from specconform._client.control import ControlError
 from specconform._client.curl import curl
+from specconform._client.lane import undisturbed
 from specconform._engines.wire import Completion, Counters, Generation, Wire
 from specconform._evidence.run import Fault, FaultKind, Settings
 from specconform._evidence.traffic import Reply, Traffic, total
@@ -93,10 +94,11 @@ class Session:
         requests = [replace(self.wire.request(each), hang_up_after=each.hang_up_after) for each in generations]
         done = self._load(requests, concurrency, seconds)
         replies, completions = [], []
-        for generation, exchange in zip(generations, done.exchanges, strict=False):
-            reply, completion = self._read(generation, exchange)
-            replies.append(reply)
-            completions += [completion] if completion else []
+        with undisturbed():  # parsing makes no cycles, and collecting would only slow it
+            for generation, exchange in zip(generations, done.exchanges, strict=False):
+                reply, completion = self._read(generation, exchange)
+                replies.append(reply)
+                completions += [completion] if completion else []
         fault = self._fault_of(done, replies)
         if fault and (failed := [request for request, reply in zip(requests, replies, strict=False) if reply.error]):
             fault = fault.model_copy(update={"request": curl(failed[0])})

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from specconform._base.folders import write_atomically
+from specconform._base.wording import inert
 from specconform._report import advice, names, speed_page, tables, time_spent
 from specconform._report.whole import WholeRun
 
@@ -33,7 +34,7 @@ def write(folder: Path, run: WholeRun) -> None:
         facts["Time"] = spent.removeprefix("time: ")
     facts |= {f"Advice.{number}": line for number, line in enumerate(advice.lines(run)[:_ADVICE_SHOWN], start=1)}
     _attach_speeds(folder, run)
-    lines = (f"{key}={' '.join(value.replace(chr(92), '/').split())}\n" for key, value in facts.items())
+    lines = (f"{key}={' '.join(inert(value).replace(chr(92), '/').split())}\n" for key, value in facts.items())
     write_atomically(results / "environment.properties", "".join(lines))
     trends = []
     for result in verdict.results:

@@ -17,4 +17,4 @@ def line(run: WholeRun) -> str | None:
         for check, seconds in server.seconds.items():
             checks[check] = checks.get(check, 0) + seconds
     longest = ", ".join(f"{check} {checks[check]:,.0f} s" for check in sorted(checks, key=lambda name: -checks[name]))
-    return f"time: {wall:,.0f} s: {parts}. By check: {longest}"
+    return f"time: {wall:,.0f} s: {parts}" + (f". By check: {longest}" if longest else "")
