@@ -19,9 +19,10 @@ def encoding_of(head: bytes) -> str:
 
 def read_text(path: Path, max_bytes: int) -> str:
     try:
-        size = path.stat().st_size  # 0 for a pipe
+        size = path.stat().st_size
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1) if size <= max_bytes else b""
+            # A read sets aside all that it may need, so only a pipe, which has no size, is asked for the limit.
+            data = file.read(size or max_bytes + 1) if size <= max_bytes else b""
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     if max(size, len(data)) > max_bytes:
