@@ -26,7 +26,8 @@ def test_a_killed_run_resumes_without_booting_what_it_had_finished(lab):
     process = lab.start(*CHECKS, matrix=toy_matrix(drafts=drafts))
     read_until(process, "toy-m-b-k3: identity")
     process.kill()
-    lab.finish(process)
+    killed = lab.finish(process)
+    assert (killed.verdict["verdict"], killed.verdict["finished"]) == ("error", False)
     wait_for(lambda: not lab.leftovers())
     replayed = lab.run("--replay=run", out="replayed")
     assert (replayed.status, replayed.verdict["verdict"]) == (1, "error")
@@ -34,6 +35,11 @@ def test_a_killed_run_resumes_without_booting_what_it_had_finished(lab):
     changed = lab.run("--resume=run", *CHECKS, matrix=toy_matrix(drafts=drafts, engine="context = 512"), out="changed")
     assert changed.status == 4
     assert "engines: cannot resume" in changed.output
+
+    moved = shutil.copytree(lab.folder / "run", lab.folder / "moved") / "run.json"
+    moved.write_text(json.dumps(json.loads(moved.read_text()) | {"hardware": {"cpu": "Z80", "cores": 1, "memory": 1}}))
+    elsewhere = lab.run("--resume=moved", *CHECKS, matrix=toy_matrix(drafts=drafts), out="moved")
+    assert (elsewhere.status, "it ran on Z80" in elsewhere.output) == (4, True)
 
     resumed = lab.run("--resume=run", *CHECKS, matrix=toy_matrix(drafts=drafts))
     assert (resumed.status, resumed.verdict["boots"]) == (0, 2)

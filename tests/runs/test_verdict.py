@@ -25,7 +25,8 @@ def test_pytest_on_the_suites_boots_each_case_once_and_the_baseline_last(lab):
         *(f"toy-m-{name}-k3: {step}" for name in "ab" for step in order),
         *(f"toy-m-baseline: {step}" for step in order if step != "acceptance"),
     ]
-    assert ElementTree.parse(lab.folder / "junit.xml").find("testsuite").get("tests") == "8"
+    suite = ElementTree.parse(lab.folder / "junit.xml").find("testsuite")
+    assert int(suite.get("tests")) - int(suite.get("skipped")) == 8
     assert "code = bundled-code (model-written)" in run.output
 
 
@@ -38,7 +39,8 @@ def test_a_selection_runs_only_its_probes_and_needs_no_baseline_for_acceptance(l
 def test_collecting_boots_nothing_and_writes_nothing(lab):
     run = lab.run("--collect-only", "-q", matrix=toy_matrix())
     assert (run.status, run.folder.exists()) == (0, False)
-    assert "4 tests collected" in run.output
+    assert "test_identity.py::test_greedy_output_matches_the_baseline[toy-m-good-k3]" in run.output
+    assert "regression" not in run.output
 
 
 def test_the_command_in_a_failure_repeats_it(lab):
@@ -72,7 +74,8 @@ def test_a_check_that_is_off_sends_no_traffic(lab):
     off = "".join(f'{check}.level = "off"\n' for check in ("identity", "cold_start", "memory"))
     run = lab.run(matrix=toy_matrix(f"[checks]\n{off}"))
     assert (run.status, run.verdict["boots"]) == (0, 1)
-    assert [result["verdict"] for result in run.results(level="off")] == ["skipped"] * 3
+    assert {result["verdict"] for result in run.results(level="off")} == {"skipped"}
+    assert run.verdict["selection"]["partial"] is False
 
 
 def test_a_known_issue_excuses_its_own_failure_and_goes_stale(lab):

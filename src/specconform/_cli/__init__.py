@@ -4,18 +4,20 @@ import argparse
 import importlib.metadata
 import os
 import shlex
+import signal
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from specconform._base.errors import InputError, SpecconformError
-from specconform._base.folders import bundled
+from specconform._base.folders import bundled, typed_path
 from specconform._base.progress import Ticker
 from specconform._base.secrets import Redactor, ambient_secrets
 from specconform._base.wording import inert
 from specconform._plugin import OPTIONS
 
-_BAD_INPUT = 4  # as pytest has it
+_INTERRUPTED, _BAD_INPUT = 2, 4  # as pytest has them
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -32,6 +34,18 @@ def _parser() -> argparse.ArgumentParser:
         run.add_argument(f"--{name}", metavar=metavar, help=text)
     plan = commands.add_parser("plan", help="show the cases, their command lines and the number of boots")
     plan.add_argument("--matrix", metavar="FILE", help=OPTIONS["matrix"][1])
+    plan.add_argument("--github", action="store_true", help="print the shards as a GitHub Actions job matrix")
+    merge = commands.add_parser(
+        "merge",
+        help="join shards into one run, and judge it",
+        epilog="Other options go to pytest, such as --junitxml=FILE.",
+        allow_abbrev=False,
+    )
+    merge.add_argument("shards", nargs="+", metavar="SHARD", help="the run folder of a shard")
+    for name in ("out", "against"):
+        merge.add_argument(f"--{name}", metavar=OPTIONS[name][0], help=OPTIONS[name][1])
+    suggest = commands.add_parser("suggest", help="print limits that a green run meets, to paste into the matrix")
+    suggest.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     init = commands.add_parser("init", help="write a starter matrix, from your own server command line if you give one")
     init.add_argument("--matrix", metavar="FILE", default="specconform.toml", help="default: %(default)s")
     init.add_argument("command_line", nargs=argparse.REMAINDER, metavar="COMMAND", help="as you would type it")
@@ -43,27 +57,62 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(argv)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
     parser = _parser()
     args, rest = parser.parse_known_args(argv)
     if args.command == "run":
-        return _run(args, rest)
-    if rest:
+        return _run(vars(args), rest)
+    if rest and args.command != "merge":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
-        {"init": _init, "plan": _plan, "report": _report}[args.command](args)
+        if args.command == "merge":
+            return _merge(args, rest)
+        {"init": _init, "plan": _plan, "report": _report, "suggest": _suggest}[args.command](args)
     except (SpecconformError, OSError) as error:
         print(f"ERROR: {inert(Redactor(ambient_secrets()).text(str(error)))}", file=sys.stderr)
         return _BAD_INPUT if isinstance(error, InputError) else 1
     return 0
 
 
-def _run(args: argparse.Namespace, rest: list[str]) -> int:
+def _run(options: Mapping[str, object], rest: list[str]) -> int:
     import pytest
 
-    ours = [f"--spec-{name}={value}" for name in OPTIONS if (value := getattr(args, name)) is not None]
+    ours = [f"--spec-{name}={value}" for name in OPTIONS if (value := options.get(name)) is not None]
     # The suites are not the user's project: its pytest configuration and conftest files have no say here.
     isolated = ["-c", os.devnull, f"--rootdir={bundled()}", f"--confcutdir={bundled()}", "--import-mode=importlib"]
     return pytest.main([str(bundled("suites")), *isolated, "-p", "no:cacheprovider", *ours, *rest])
+
+
+def _merge(args: argparse.Namespace, rest: list[str]) -> int:
+    from specconform._runner import run, shards
+    from specconform._runner.folder import RunFolder
+
+    paths = list(dict.fromkeys(typed_path(Path.cwd(), path).resolve() for path in args.shards))
+    given = args.out or None, args.against
+    out, against = (None if path is None else typed_path(Path.cwd(), path).resolve() for path in given)
+    if out in paths:
+        raise InputError(f"{out}: is one of the shards; give --out another folder")
+    with tempfile.TemporaryDirectory(prefix="specconform-merge-") as joined:
+        try:
+            shards.join(paths, RunFolder(Path(joined)), compared=against is not None)
+        except InputError as error:
+            folder, _ = run.open_folder(run.Options(here=Path.cwd(), out=out, against=against))
+            run.refuse(folder, error)
+            raise
+        return _run({"replay": joined, "out": out, "against": against}, rest)
+
+
+def _suggest(args: argparse.Namespace) -> None:
+    from specconform._cli.suggest import limits_for
+
+    print(limits_for(Path(args.run)))
 
 
 def _init(args: argparse.Namespace) -> None:
@@ -74,9 +123,9 @@ def _init(args: argparse.Namespace) -> None:
 
 
 def _plan(args: argparse.Namespace) -> None:
-    from specconform._cli.plan import describe
+    from specconform._cli.plan import describe, job_matrix
 
-    print(describe(args.matrix))
+    print((job_matrix if args.github else describe)(args.matrix))
 
 
 def _report(args: argparse.Namespace) -> None:
@@ -88,6 +137,7 @@ def _report(args: argparse.Namespace) -> None:
     verdict, ticker = folder.verdict(), Ticker(sys.stderr.write)
     output = Path(args.out or folder.path / "report.html")
     title = f"specconform: {verdict.verdict.upper() if verdict else 'NO VERDICT'}"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Allure is stopped too
     with ticker.ticking():
         build_html(
             folder.allure_results, output, title=title, history=args.history and Path(args.history), progress=ticker

@@ -1,5 +1,6 @@
 """`specconform plan`: what a run would boot."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,14 @@ from specconform._runner import plan, validation
 from specconform._runner.run import Options, load_matrix
 
 _PORT = "$PORT"
+_MOST_JOBS = 256  # in one job matrix of GitHub Actions
+
+
+def job_matrix(matrix_file: str | None) -> str:
+    matrix = load_matrix(Options(here=Path.cwd(), matrix=matrix_file))
+    if len(groups := list(plan.groups(matrix))) > _MOST_JOBS:
+        raise matrix.source.error(f"has {len(groups)} groups, and GitHub runs at most {_MOST_JOBS} jobs; split it")
+    return json.dumps({"shard": groups})
 
 
 def describe(matrix_file: str | None) -> str:

@@ -7,6 +7,8 @@ OPTIONS = {
     "out": ("DIR", "the run folder; by default a new one under reports/"),
     "replay": ("RUN", "judge a stored run again, with no engine"),
     "resume": ("RUN", "finish a run that was cut short"),
+    "against": ("RUN", "compare with this approved run"),
+    "shard": ("GROUP", "run only this group, as `specconform plan` names it"),
 }
 
 

@@ -8,7 +8,7 @@ import allure
 from specconform._evidence.run import Arms, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
-from specconform._report import page
+from specconform._report import markdown, page
 from specconform._report.names import name_of
 from specconform._runner.folder import RunFolder
 
@@ -30,7 +30,12 @@ def describe(case: Case, results: Sequence[Result], arms: Arms[Any, Any] | None,
         dynamic.tag("warning")
     if result.known_issue:
         dynamic.tag("known issue")
-    description, attachments = page.build(case, results, arms, folder.manifest().hardware, folder.path)
+    hardware = folder.server(case.id).hardware or folder.manifest().hardware
+    description, attachments = page.build(case, results, arms, hardware, folder.path)
+    if result.changes:
+        description += "\n\n" + "\n".join(f"- Changed: {markdown.code(change)}" for change in result.changes)
+    if result.compared:
+        description += f"\n\n{markdown.old_beside_new(result.compared)}"
     dynamic.description(description)
     for attachment in attachments:
         attach(attachment.body, attachment.name, attachment.media_type, attachment.extension)

@@ -1,26 +1,33 @@
 """Parametrizes tests from the matrix, and puts them in the order in which servers are up."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import pytest
 
+from specconform._checks.regression import BothRuns
+from specconform._checks.regression.side import REGRESSION
 from specconform._evidence.run import LIVE, Selected
 from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import Case, Matrix
 from specconform._plugin.live import LiveServer
 from specconform._probes import PROBES
+from specconform._runner.approved import Approved
 from specconform._runner.folder import RunFolder
 from specconform._runner.run import Options
 
 CASE = "spec_case"
 # pytest-timeout is only a backstop: boots, requests and stalls have deadlines of their own.
 _REQUEST_DEADLINES_PER_SERVER = 50
+_EVIDENCE_FIXTURES = {f"{name}_evidence": name for name in PROBES}
+_TEST = pytest.StashKey[Selected]()
 
 
 class Collector:
-    def __init__(self, matrix: Matrix, options: Options) -> None:
+    def __init__(self, matrix: Matrix, options: Options, approved: Approved | None) -> None:
         self.matrix = matrix
         self.options = options
+        self.approved = approved
+        self.cases = matrix.cases | (approved.gone_from(matrix) if approved else {})
 
     @pytest.fixture
     def live(self, request: pytest.FixtureRequest, spec_case: str) -> Iterator[LiveServer]:
@@ -30,12 +37,22 @@ class Collector:
         with worker.live(self.matrix.cases[spec_case]) as server:
             yield server
 
+    @pytest.fixture
+    def both_runs(self, request: pytest.FixtureRequest, spec_case: str) -> BothRuns:
+        """The case in the approved run, and in this one."""
+        worker = request.config.pluginmanager.get_plugin("specconform-worker")
+        assert worker
+        runs: BothRuns = worker.both_runs(request.node)
+        return runs
+
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if CASE not in metafunc.fixturenames:
             return
+        check = _check_of(metafunc.definition)
+        cases = self._cases_of(check)
         # By strings and numbers, since Allure's history hashes parameter values.
         if "spec_workload" not in metafunc.fixturenames:
-            metafunc.parametrize(CASE, [pytest.param(c.id, marks=self._marks(c)) for c in self.matrix.cases.values()])
+            metafunc.parametrize(CASE, [pytest.param(case.id, marks=self._marks(case)) for case in cases])
             return
         metafunc.parametrize(
             (CASE, "spec_workload", "spec_concurrency"),
@@ -45,11 +62,20 @@ class Collector:
                     id=f"{case.id}-{name}" + (f"-c{concurrency}" if concurrency > 1 else ""),
                     marks=self._marks(case),
                 )
-                for case in self.matrix.cases.values()
-                for name, workload in self.matrix.workloads_of(case, _check_of(metafunc.definition)).items()
+                for case in cases
+                for name, workload in self.matrix.workloads_of(case, check).items()
                 for concurrency in workload.concurrency
             ],
         )
+
+    def _cases_of(self, check: str) -> list[Case]:
+        if check == REGRESSION and not self.approved:
+            return []
+        return [
+            case
+            for case in (self.cases if check == REGRESSION else self.matrix.cases).values()
+            if self.options.shard in (None, case.group) and (check == LIVE or not case.checks.unasked(check))
+        ]
 
     def _marks(self, case: Case) -> list[pytest.MarkDecorator]:
         timeouts = self.matrix.file.timeouts
@@ -61,46 +87,86 @@ class Collector:
             pytest.mark.timeout(min(max(backstop, 3600), 30 * 86400)),
         ]
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        items[:] = [item for item in items if not self._unasked(selected(item))]
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """Notes what each test judges, and drops the stand-in that pytest makes for a test that has no case."""
+        report = yield
+        kept = []
+        for node in report.result:
+            params = node.callspec.params if hasattr(node, "callspec") else {}
+            if isinstance(case := params.get(CASE), str) and isinstance(node, pytest.Item):
+                workload, concurrency = params.get("spec_workload"), params.get("spec_concurrency")
+                node.stash[_TEST] = Selected(
+                    case=case, check=_check_of(node), workload=workload, concurrency=concurrency
+                )
+            elif CASE in params:
+                continue
+            kept.append(node)
+        report.result = kept
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Iterator[None]:
         if self.options.replay and self.options.earlier:
-            # What the stored run never set out to judge is left out; what it did and lacks is an error.
-            stored = {test for test in RunFolder(self.options.earlier).selection() if test.check != LIVE}
-            keep = {item: not (test := selected(item)) or test in stored for item in items}
-            config.hook.pytest_deselected(items=[item for item in items if not keep[item]])
-            items[:] = [item for item in items if keep[item]]
-        cases = {case_id: index for index, case_id in enumerate(self.matrix.cases)}
-        groups = {case.group: cases[case.id] for case in self.matrix.cases.values()}
+            _keep_recorded(config, items, RunFolder(self.options.earlier), self.matrix)
+        offered = list(items)
+        yield
+        if self.approved and self.options.keyword:
+            self._add_companions(config, items, offered)
+        cases = {case_id: index for index, case_id in enumerate(self.cases)}
+        groups = {case.group: cases[case.id] for case in self.cases.values()}
 
         def place(item: pytest.Item) -> tuple[int, ...]:
             if (test := selected(item)) is None:
                 return (-1,)
             # Live tests first: every other test needs the whole group to have been recorded, and stopped.
-            return groups[self.matrix.cases[test.case].group], (LIVE, *CHECK_NAMES).index(test.check), cases[test.case]
+            return groups[self.cases[test.case].group], (LIVE, *CHECK_NAMES).index(test.check), cases[test.case]
 
         items.sort(key=place)
 
-    def _unasked(self, test: Selected | None) -> bool:
-        return bool(test and test.check != LIVE and self.matrix.cases[test.case].checks.unasked(test.check))
+    def _add_companions(self, config: pytest.Config, items: list[pytest.Item], offered: list[pytest.Item]) -> None:
+        """`-k identity` is still compared with the approved run, and `-k regression` needs results to compare."""
+        checks: dict[str, set[str]] = {}
+        for test in filter(None, map(selected, items)):
+            checks.setdefault(test.case, set()).add(test.check)
+        unnamed = REGRESSION not in self.options.keyword.lower()
+
+        def belongs(test: Selected | None) -> bool:
+            if test is None or test.case not in checks:
+                return False
+            return unnamed if test.check == REGRESSION else checks[test.case] == {REGRESSION} and test.check != LIVE
+
+        wanted = {*items, *(item for item in offered if belongs(selected(item)))}
+        items[:] = [item for item in offered if item in wanted]
+        if (reporter := config.pluginmanager.get_plugin("terminalreporter")) and "deselected" in reporter.stats:
+            reporter.stats["deselected"] = [item for item in reporter.stats["deselected"] if item not in wanted]
+
+
+def _keep_recorded(config: pytest.Config, items: list[pytest.Item], folder: RunFolder, matrix: Matrix) -> None:
+    """What the stored run never set out to judge is left out; what it did and lacks is an error."""
+    stored = {test for test in folder.selection() if test.check != LIVE}
+    cases = {test.case for test in stored}
+
+    def recorded(test: Selected | None) -> bool:
+        if test and test.check == REGRESSION:
+            return test.case in cases or test.case not in matrix.cases
+        return test is None or test in stored or Selected(case=test.case, check=test.check) in stored
+
+    keep = {item: recorded(selected(item)) for item in items}
+    config.hook.pytest_deselected(items=[item for item in items if not keep[item]])
+    items[:] = [item for item in items if keep[item]]
 
 
 def _check_of(item: pytest.Item) -> str:
-    return item.path.stem.removeprefix("test_")
+    if "both_runs" in getattr(item, "fixturenames", ()):
+        return REGRESSION
+    return item.path.stem.removeprefix("test_") if probes_of(item) else LIVE
 
 
 def probes_of(item: pytest.Item) -> set[str]:
-    return {name for name in PROBES if f"{name}_evidence" in getattr(item, "fixturenames", ())}
+    return {_EVIDENCE_FIXTURES[name] for name in getattr(item, "fixturenames", ()) if name in _EVIDENCE_FIXTURES}
 
 
 def selected(item: pytest.Item) -> Selected | None:
     """What a test judges; None if it is none of ours."""
-    params = item.callspec.params if hasattr(item, "callspec") else {}
-    if CASE not in params:
-        return None
-    return Selected(
-        case=params[CASE],
-        check=_check_of(item) if probes_of(item) else LIVE,
-        workload=params.get("spec_workload"),
-        concurrency=params.get("spec_concurrency"),
-    )
+    return item.stash.get(_TEST, None)

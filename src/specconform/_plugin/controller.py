@@ -1,11 +1,13 @@
 """Gathers the results of every worker into the verdict and the exit status."""
 
 import shutil
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pytest
 
-from specconform._evidence.verdict import Result, Verdict
+from specconform._base.wording import inert
+from specconform._evidence.verdict import Result
 from specconform._report import overview, terminal
 from specconform._report.whole import WholeRun
 from specconform._runner.run import Run
@@ -23,7 +25,7 @@ class Controller:
         self._run = run
         self._users_allure_dir = users_allure_dir
         self._results: list[Result] = []
-        self._verdict: Verdict | None = None
+        self._whole: WholeRun | None = None
 
     def pytest_report_header(self) -> list[str]:
         matrix = self._run.matrix
@@ -46,22 +48,30 @@ class Controller:
         trouble = _TROUBLE.get(pytest.ExitCode(session.exitstatus)) if session.exitstatus in _TROUBLE else None
         if session.exitstatus == pytest.ExitCode.TESTS_FAILED and not any(result.blocks for result in self._results):
             trouble = "a test failed outside the checks; see pytest's output"
-        self._verdict = self._run.finish(self._results, folder.selection() if session.testscollected else [], trouble)
-        overview.write(folder.path, self._whole(self._verdict))
+        self._whole = self._run.finish(self._results, folder.selection() if session.testscollected else [], trouble)
+        overview.write(folder.path, self._whole)
         folder.mask_allure_results()
         if self._users_allure_dir:
             shutil.copytree(folder.allure_results, self._users_allure_dir, dirs_exist_ok=True)
-        if self._verdict.verdict != "pass" and session.exitstatus == pytest.ExitCode.OK:
+        if self._whole.verdict.verdict != "pass" and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Any:
         """Last of all, so that the table is what stays on the screen."""
         yield
-        if self._verdict:
+        if self._whole:
             writer, folder = terminalreporter.config.get_terminal_writer(), self._run.folder
             terminalreporter.section("specconform")
-            terminalreporter.write(terminal.render(self._whole(self._verdict), folder.path, writer.hasmarkup))
+            for line in _against(self._whole.verdict.results):
+                terminalreporter.line(inert(line))
+            terminalreporter.write(terminal.render(self._whole, folder.path, writer.hasmarkup))
 
-    def _whole(self, verdict: Verdict) -> WholeRun:
-        return WholeRun(self._run.matrix, self._run.manifest, verdict, self._run.folder.servers())
+
+def _against(results: Sequence[Result]) -> Iterator[str]:
+    """What the table does not show: what changed since the approved run, and what was fixed."""
+    compared = [result for result in results if result.compared is not None]
+    yield from dict.fromkeys(f"changed {change}" for result in compared for change in result.changes or ())
+    yield from (f"{result.case}: {result.summary}" for result in compared if result.verdict == "pass")
+    if compared:
+        yield ""

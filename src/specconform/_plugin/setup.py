@@ -10,12 +10,16 @@ from pathlib import Path
 import pytest
 
 from specconform._base.errors import InputError, SpecconformError
+from specconform._base.folders import typed_path
 from specconform._base.progress import Ticker
+from specconform._base.wording import inert
 from specconform._plugin.collector import Collector
 from specconform._plugin.controller import Controller
+from specconform._plugin.mishaps import Mishaps
 from specconform._plugin.worker import Worker
 from specconform._probes.supply import Supply
 from specconform._runner import plan
+from specconform._runner.approved import Approved
 from specconform._runner.folder import RunFolder
 from specconform._runner.run import Options, Run, load_matrix
 
@@ -25,15 +29,16 @@ def set_up(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{device}: a specconform case whose matrix has device = {device!r}")
     try:
         _register(config, _options(config))
-    except SpecconformError as error:
-        raise pytest.UsageError(plan.redactor_for(None).text(str(error))) from None
+    except (SpecconformError, OSError) as error:
+        raise pytest.UsageError(inert(plan.redactor_for(None).text(str(error)))) from None
 
 
 def _register(config: pytest.Config, options: Options) -> None:
     register = config.pluginmanager.register
     if config.option.collectonly or config.option.showfixtures or config.option.markers:
-        register(Collector(load_matrix(options), options), "specconform-collector")
+        register(Collector(load_matrix(options), options, _approved(options)), "specconform-collector")
         return
+    register(Mishaps(), "specconform-mishaps")
     ticker = _ticker(config)
     _interrupt_on_sigterm(config)
     if from_controller := getattr(config, "workerinput", None):
@@ -41,20 +46,24 @@ def _register(config: pytest.Config, options: Options) -> None:
         options = replace(options, earlier=options.earlier and path)  # the controller has copied it there
         matrix = load_matrix(options)
         folder = RunFolder(path, plan.redactor_for(matrix))
-        supply = Supply(matrix, ticker)
+        supply, approved = Supply(matrix, ticker), _approved(options)
         config.option.loadgroup = True
     else:
         run = Run(options, ticker)
-        matrix, folder, supply = run.matrix, run.folder, run.supply
+        matrix, folder, supply, approved = run.matrix, run.folder, run.supply, run.approved
         register(Controller(run, config.option.allure_report_dir), "specconform-controller")
         if config.getoption("dist", "no") != "no":
             config.option.dist = "loadgroup"  # any other mode would spread a group over workers, and boot it on each
     ticker.mask = folder.redactor.text
     config.option.allure_report_dir = str(folder.allure_results)
     config.option.clean_alluredir = False
-    collector = Collector(matrix, options)
+    collector = Collector(matrix, options, approved)
     register(collector, "specconform-collector")
     register(Worker(collector, folder, supply, ticker), "specconform-worker")
+
+
+def _approved(options: Options) -> Approved | None:
+    return Approved(options.against) if options.against else None
 
 
 def _options(config: pytest.Config) -> Options:
@@ -66,7 +75,7 @@ def _options(config: pytest.Config) -> Options:
 
     def resolved(given: str | None) -> Path | None:
         # At once: reports/latest is about to point at this run.
-        return None if given is None else (here / Path(given).expanduser()).resolve()
+        return None if given is None else typed_path(here, given).resolve()
 
     return Options(
         here=here,
@@ -74,6 +83,8 @@ def _options(config: pytest.Config) -> Options:
         out=resolved(config.option.spec_out or None),
         earlier=resolved(resume if replay is None else replay),
         replay=replay is not None,
+        against=resolved(config.option.spec_against),
+        shard=config.option.spec_shard and config.option.spec_shard.lower(),
         device="gpu" if wants_gpu else "cpu",
         keyword=config.option.keyword,
         marker=marker,

@@ -1,6 +1,7 @@
 """Records what the selected tests need, and turns each finding into a pytest outcome."""
 
 import contextlib
+import functools
 import shlex
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from specconform._base.errors import SetupError, SpecconformError
 from specconform._base.progress import Ticker
 from specconform._base.wording import inert
 from specconform._checks.finding import Finding
+from specconform._checks.regression import BothRuns, Comparison
+from specconform._checks.regression.side import REGRESSION
 from specconform._checks.verdict import results_of
 from specconform._evidence.run import LIVE, Arms, Fault, Recording, Selected
 from specconform._evidence.verdict import Result
@@ -21,6 +24,7 @@ from specconform._plugin.live import LiveServer, connect
 from specconform._probes import PROBES
 from specconform._probes.probe import Job
 from specconform._probes.supply import Supply
+from specconform._runner.approved import Sides
 from specconform._runner.folder import RunFolder
 from specconform._runner.group import Group, Order
 
@@ -37,10 +41,11 @@ class NoVerdict(Exception):
 class Worker:
     def __init__(self, collector: Collector, folder: RunFolder, supply: Supply, ticker: Ticker) -> None:
         self.matrix = collector.matrix
-        self._replaying = collector.options.replay
+        self._cases, self._options, self._approved = collector.cases, collector.options, collector.approved
         self._folder, self._supply, self._ticker = folder, supply, ticker
         self._items: dict[str, list[pytest.Item]] = {}
         self._groups: dict[str, Group] = {}
+        self._results: dict[str, list[Result]] = {}
         self._alone = True
 
     @pytest.hookimpl(tryfirst=True)
@@ -49,8 +54,9 @@ class Worker:
         self._alone = not hasattr(session.config, "workerinput")
         for item in session.items:
             if test := selected(item):
-                self._items.setdefault(test.case, []).append(item)
                 tests.append(test)
+                if test.check != REGRESSION:
+                    self._items.setdefault(test.case, []).append(item)
         if getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0":
             self._folder.write_selection(tests)
 
@@ -71,7 +77,7 @@ class Worker:
 
     def _group_name(self, item: pytest.Item | None) -> str:
         test = selected(item) if item else None
-        return self.matrix.cases[test.case].group if test else ""
+        return self._cases[test.case].group if test else ""
 
     def _group(self, case: Case) -> Group:
         if case.group not in self._groups:
@@ -95,14 +101,29 @@ class Worker:
         return Order(job, probes, live=any(LIVE in getattr(item, "fixturenames", ()) for item in tests))
 
     def _is_off(self, test: Selected) -> bool:
-        return test.check != LIVE and self.matrix.cases[test.case].checks.of(test.check).level == "off"
+        return test.check != LIVE and self._cases[test.case].checks.of(test.check).level == "off"
 
-    def evidence(self, item: pytest.Item, probe: str) -> Arms[Any, Any]:
+    def _unless_off(self, item: pytest.Item) -> Selected:
         test = selected(item)
         assert test
         if self._is_off(test):
             self.conform(item, Finding("skipped", 'the matrix has level = "off"'))
-        if not self._replaying:
+        return test
+
+    def both_runs(self, item: pytest.Item) -> BothRuns:
+        """A group's tests all come to one worker, and this one comes last."""
+        case = self._cases[self._unless_off(item).case]
+        assert self._approved
+        now = self._sides.of(case.id, self._results.get(case.id, ())) if case.id in self.matrix.cases else None
+        return BothRuns(self._approved.side(case.id), now, case.checks.regression, bool(self._options.keyword))
+
+    @functools.cached_property
+    def _sides(self) -> Sides:
+        return Sides(self._folder)
+
+    def evidence(self, item: pytest.Item, probe: str) -> Arms[Any, Any]:
+        test = self._unless_off(item)
+        if not self._options.replay:
             group = self._group(self.matrix.cases[test.case])
             group.finish()
             if group.error:
@@ -127,9 +148,12 @@ class Worker:
         __tracebackhide__ = True
         test = selected(item)
         assert test
-        case = self.matrix.cases[test.case]
+        case = self._cases[test.case]
         issue = self.matrix.known_issue(test.case, test.check, test.workload)
-        results = self._masked(results_of(finding, test, case.checks.of(test.check), issue.reason if issue else None))
+        results = results_of(finding, test, case.checks.of(test.check), issue.reason if issue else None)
+        if isinstance(finding, Comparison):
+            results[0] = results[0].model_copy(update={"compared": finding.compared, "changes": finding.changes})
+        results = self._masked(results)
         if results[0].verdict in ("fail", "inconclusive"):
             details = "\n".join(filter(None, [results[0].details, f"Repeat it with: {self._repeat(item)}"]))
             results[0] = results[0].model_copy(update={"details": details})
@@ -154,11 +178,12 @@ class Worker:
         return [Result.model_validate(self._folder.redactor.data(result.model_dump())) for result in results]
 
     def _repeat(self, item: pytest.Item) -> str:
-        return shlex.join(["specconform", "run", "--matrix", str(self.matrix.source.path), "-k", item.name])
+        against = ["--against", str(self._options.against)] if "both_runs" in getattr(item, "fixturenames", ()) else []
+        return shlex.join(["specconform", "run", "--matrix", str(self.matrix.source.path), *against, "-k", item.name])
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if test := selected(item):
-            annotate.label(self.matrix.cases[test.case], test)
+            annotate.label(self._cases[test.case], test)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_makereport(
@@ -175,6 +200,7 @@ class Worker:
         item.stash[_RESULTS] = []
         if not results and (call.when == "call" or not report.passed):
             results = self._masked([_result_without_finding(item, test, call, report)])
+        self._results.setdefault(test.case, []).extend(results)
         # xdist carries a report's extra attributes to the controller.
         report.specconform_results = [result.model_dump() for result in results]  # type: ignore[attr-defined]
         return report

@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from specconform._evidence.run import Manifest
+from specconform._base.errors import InputError
+from specconform._checks.regression.side import machine_of
+from specconform._evidence.run import Hardware, Manifest
 from specconform._matrix.limits import TRAFFIC_KEYS
 from specconform._matrix.matrix import Matrix
+from specconform._runner.folder import RunFolder
 from specconform._runner.plan import redactor_for
 
 # These say what ran. The other tables only judge or guard it.
@@ -13,7 +16,10 @@ RECORDED_TABLES = ("engines", "models", "drafts", "workloads")
 
 
 def recorded_matrix(manifest: Manifest) -> Matrix:
-    return Matrix.restore(Path(manifest.matrix_path), manifest.matrix)
+    try:
+        return Matrix.restore(Path(manifest.matrix_path), manifest.matrix)
+    except InputError as error:
+        raise InputError(f"run.json: its copy of the matrix is damaged: {error}") from None
 
 
 def with_limits_of(matrix: Matrix, manifest: Manifest) -> Matrix:
@@ -29,6 +35,15 @@ def require_same_traffic(matrix: Matrix, manifest: Manifest, verb: str) -> None:
         if not _same(now[key], then[key]):
             what = f"a setting that shapes traffic ({', '.join(TRAFFIC_KEYS)})" if key == "checks" else "this"
             raise matrix.source.error(f"cannot {verb} that run: {what} has changed since it ran", key)
+
+
+def require_same_machine(stored: RunFolder, matrix: Matrix, here: Hardware) -> None:
+    """Else one arm's clocks and noise would be held against another machine's."""
+    recorded = stored.manifest().hardware
+    for server in stored.servers():
+        then, now = (machine_of(each, matrix.file.device, server) for each in (server.hardware or recorded, here))
+        if server.settings and then != now:
+            raise InputError(f"{stored.path}: cannot resume on {', '.join(now)}: it ran on {', '.join(then)}")
 
 
 def _traffic(matrix: Matrix) -> dict[str, Any]:

@@ -17,13 +17,14 @@ from specconform._evidence.run import FORMAT, Arms, B, E, FaultKind, Manifest, R
 from specconform._evidence.traffic import Stored
 from specconform._evidence.verdict import Verdict
 from specconform._probes.probe import Probe
+from specconform._report import markdown
 
 S = TypeVar("S", bound=Stored)
 
 SECOND_BOOT = ".second-boot"
 _MAX_FILE_BYTES = 2**30
 _EVIDENCE = ("run.json", "selection.json", "servers")
-_JUDGEMENT = ("verdict.json", "allure-results", "report.html")
+_JUDGEMENT = ("verdict.json", "summary.md", "serving.csv", "allure-results", "report.html")
 
 
 class _Selection(Stored):
@@ -49,15 +50,17 @@ class RunFolder:
     def release(self) -> None:
         self._lock.release()
 
-    def set_aside(self, *, keep_evidence: bool) -> None:
+    def set_aside(self, *, keep_evidence: bool) -> "RunFolder | None":
         """Move an earlier run to `earlier/N`: nothing of it is lost, and nothing passes for this run's."""
         names = [name for name in (*_JUDGEMENT, *(() if keep_evidence else _EVIDENCE)) if (self.path / name).exists()]
-        if names:
-            earlier = self.path / "earlier"
-            taken = [int(path.name) for path in earlier.glob("*") if path.name.isdigit()]
-            (target := earlier / str(max(taken, default=0) + 1)).mkdir(parents=True)
-            for name in names:
-                (self.path / name).rename(target / name)
+        if not names:
+            return None
+        earlier = self.path / "earlier"
+        taken = [int(path.name) for path in earlier.glob("*") if path.name.isdigit()]
+        (target := earlier / str(max(taken, default=0) + 1)).mkdir(parents=True)
+        for name in names:
+            (self.path / name).rename(target / name)
+        return RunFolder(target)
 
     def copy_evidence_from(self, other: "RunFolder") -> None:
         for name in _EVIDENCE:
@@ -84,7 +87,8 @@ class RunFolder:
     def verdict(self) -> Verdict | None:
         return self._read("verdict.json", Verdict)
 
-    def write_verdict(self, verdict: Verdict) -> None:
+    def write_verdict(self, verdict: Verdict, summary: str | None = None) -> None:
+        write_atomically(self.path / "summary.md", self.redactor.text(summary or markdown.headline(verdict)))
         self._write("verdict.json", verdict, indent=2)
 
     def server(self, server_id: str) -> ServerRecord:
@@ -143,7 +147,7 @@ class RunFolder:
             return None
         try:
             data = json.loads(read_text(path, _MAX_FILE_BYTES))
-            if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
+            if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] != FORMAT:
                 raise InputError(f"{path}: has format {data['format']!r}, and this release reads {FORMAT}; upgrade it")
             return model.model_validate(data)
         except json.JSONDecodeError as error:
@@ -153,3 +157,5 @@ class RunFolder:
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(f"{path}: is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
+        except ValueError as error:
+            raise InputError(f"{path}: is damaged: it holds a number that is too long") from error

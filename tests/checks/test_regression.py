@@ -1,0 +1,248 @@
+import random
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from evidence import arms, reply, server, traffic
+from harness import toy_matrix
+
+from specconform._checks.regression import BothRuns, no_worse
+from specconform._checks.regression.side import Side, by_test
+from specconform._evidence.probes import Acceptance, AcceptanceSample, Outputs
+from specconform._evidence.run import Boot, Gpu, Hardware
+from specconform._evidence.speedup import Speeds, SpeedSample
+from specconform._evidence.traffic import Drafts, total
+from specconform._evidence.verdict import Result
+from specconform._matrix.limits import CHECK_NAMES, RegressionLimits
+from specconform._matrix.matrix import Matrix
+
+TRIALS = 200
+
+
+def matrix(*tables, **options):
+    text = toy_matrix(*tables, device="gpu", checks=CHECK_NAMES, **options)
+    return Matrix.restore(Path("m.toml"), tomllib.loads(text))
+
+
+def machine(gpu="H100", uuid="a", driver="580"):
+    return Hardware(cpu="Xeon", cores=8, memory=1, gpus=(Gpu(index=0, uuid=uuid, name=gpu),), driver=driver)
+
+
+MATRIX = matrix()
+
+
+def result(check, verdict="pass", summary="", level="gate", **fields):
+    load = {"workload": "code", "concurrency": 1} if check in ("acceptance", "speedup") else {}
+    return Result(case="toy-m-good-k3", check=check, verdict=verdict, summary=summary, level=level, **load | fields)
+
+
+def side(*results, matrix=MATRIX, hardware=None, record=None, **evidence):
+    (case,) = matrix.cases.values()
+    return Side("monday", matrix, case, record or server(), hardware or machine(), by_test(results), evidence)
+
+
+def compare(old, new, narrowed=False, **limits):
+    return no_worse(BothRuns(old, new, RegressionLimits(**limits), narrowed))
+
+
+def accepting(counts, together=1, own_counts=True, prefix="p", text=(), verdict="pass", **rest):
+    """`counts` has the drafts of each request."""
+    replies = [
+        reply(f"{prefix}{i}", count=128, tokens=text, drafts=d if own_counts else None) for i, d in enumerate(counts)
+    ]
+    starts = range(0, len(counts), together)
+    waves = [traffic(replies[i : i + together], together, total(counts[i : i + together])) for i in starts]
+    evidence = Acceptance(samples=(AcceptanceSample(workload="code", concurrency=1, waves=tuple(waves)),))
+    return side(result("acceptance", verdict, figures={"requests": 1}), acceptance=arms(evidence), **rest)
+
+
+def drafts_of(length, share_of_steps=1):
+    steps = round(128 / length * share_of_steps)
+    return Drafts(steps=steps, proposed=4 * steps, accepted=round(steps * (length - 1)))
+
+
+def lengths(luck, requests, scale=1.0):
+    """Prompts differ threefold, and each run gets other text for a prompt: 7% noise, as 50 steps of k = 4 have."""
+    return [drafts_of((1.5 + 0.3 * (7 * i % 10)) * scale * luck.gauss(1, 0.07)) for i in range(requests)]
+
+
+def timed(luck, requests, slowdown=1.0, noise=0.08, machine_pace=1.0, **rest):
+    def arm(pace):
+        replies = [
+            reply(f"p{i}", seconds=pace * machine_pace * (1 + i % 3) * luck.lognormvariate(0, noise))
+            for i in range(requests)
+        ]
+        return Speeds(samples=(SpeedSample(workload="code", concurrency=1, rounds=(traffic(replies),)),))
+
+    return side(result("speedup", figures={"speedup": 2.0}), speedup=arms(arm(0.5 * slowdown), arm(1)), **rest)
+
+
+def reds(make_pair):
+    luck = random.Random(1)
+    return sum(compare(*make_pair(luck)).verdict != "pass" for _ in range(TRIALS))
+
+
+@pytest.mark.parametrize(("scale", "fewest", "most"), [(1, 0, 0), (0.85, 0.99 * TRIALS, TRIALS)])
+def test_accept_length_at_the_standard_profiles_smallest_sample(scale, fewest, most):
+    assert fewest <= reds(lambda luck: (accepting(lengths(luck, 30)), accepting(lengths(luck, 45, scale)))) <= most
+
+
+@pytest.mark.parametrize(
+    ("slowdown", "noise", "fewest", "most"), [(1, 0.08, 0, 0), (1, 0.5, 0, 2), (1 / 0.8, 0.05, 0.99 * TRIALS, TRIALS)]
+)
+def test_speedup_at_the_standard_profiles_smallest_sample(slowdown, noise, fewest, most):
+    assert fewest <= reds(lambda luck: (timed(luck, 24, 1, noise), timed(luck, 16, slowdown, noise))) <= most
+
+
+def test_a_pass_says_what_drop_it_would_have_caught():
+    steady, noisy = (compare(*(timed(random.Random(seed), 16, noise=n) for seed in (0, 1))) for n in (0, 0.2))
+    assert steady.smallest_fault == "any new failure; a drop of 10% in speedup"
+    assert 30 < int(noisy.smallest_fault.split()[-3].rstrip("%")) < 60
+
+
+def test_only_shared_prompts_count():
+    easy, hard = [drafts_of(4)] * 5, [drafts_of(1.2)] * 20
+    finding = compare(accepting(easy), accepting(easy + hard))
+    assert (finding.verdict, finding.compared[0].now, finding.compared[0].ratio_interval) == ("pass", 4, [1, 1])
+
+
+def test_requests_pair_with_an_engine_that_counts_only_waves():
+    old, new = accepting([drafts_of(4)] * 12, 4), accepting([drafts_of(3)] * 16, 4, own_counts=False)
+    assert compare(old, new).summary == "acceptance on code: accept length down 25%, from 4 to 3"
+    assert compare(old, new, max_drop=0.3).verdict == "pass"
+
+
+def test_on_a_few_requests_a_large_drop_fails_if_the_text_is_the_same_and_is_otherwise_no_pass():
+    def against(scales, text):
+        return compare(
+            accepting([drafts_of(4)] * 4, text=(1,)), accepting([drafts_of(4 * s) for s in scales], text=text)
+        )
+
+    assert against([1, 0.5, 1, 0.5], (1,)).verdict == "fail"
+    assert against([1, 0.5, 1, 0.5], (2,)).verdict == "inconclusive"
+    slight = against([1, 0.6, 1, 1], (2,))
+    assert (slight.verdict, len(slight.warnings), "may be noise" in slight.warnings[0]) == ("pass", 1, True)
+
+
+def test_shorter_drafts_that_come_more_often_only_warn():
+    assert compare(accepting([drafts_of(4, 0.2)] * 9), accepting([drafts_of(3)] * 9)).verdict == "pass"
+
+
+def test_other_prompts_are_no_evidence():
+    finding = compare(accepting([drafts_of(3)] * 9), accepting([drafts_of(3)] * 9, prefix="q"))
+    assert (finding.verdict, "share too few prompts" in finding.summary) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("share_of_steps", [0.5, 0])
+def test_drafting_less_often_fails_though_there_is_no_floor_and_the_length_holds(share_of_steps):
+    old, new = (accepting([drafts_of(4, share)] * 9, verdict="skipped") for share in (1, share_of_steps))
+    finding = compare(old, new)
+    assert (finding.verdict, finding.figures["drops"], finding.warnings) == ("fail", 1, ())
+    assert "tokens per step down" in finding.summary
+
+
+def test_a_slower_engine_with_the_same_speedup_warns():
+    finding = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, machine_pace=2))
+    assert (finding.verdict, len(finding.warnings)) == ("pass", 1)
+    assert "request tokens per s down 50%" in finding.warnings[0]
+
+
+def test_clocks_are_compared_on_the_same_kind_of_card_only():
+    old = timed(random.Random(0), 16)
+    twin = compare(old, timed(random.Random(0), 16, 2, hardware=machine(uuid="b", driver="590")))
+    assert (twin.verdict, twin.changes) == ("fail", ("driver: 580 -> 590",))
+    other = compare(old, timed(random.Random(0), 16, 2, hardware=machine("A10")))
+    assert (other.verdict, other.compared, other.changes) == ("pass", (), ("hardware: H100, Xeon -> A10, Xeon",))
+    assert "clocks and memory were not compared" in other.warnings[0]
+
+
+def test_one_cause_is_one_line_and_what_was_fixed_is_named():
+    old = side(result("identity"), result("state"), result("stopping", "fail"), result("logprobs", "fail"))
+    crashes = [result(check, "fail", "it crashed", known_issue="stale") for check in ("identity", "state")]
+    finding = compare(old, side(*crashes, result("stopping"), result("logprobs", "fail")))
+    assert (finding.verdict, finding.summary) == ("fail", "new failure in identity, state: it crashed; fixed: stopping")
+
+
+def test_an_old_failure_does_not_hide_another_kind_in_the_same_check():
+    one, two = (side(result("stopping", "fail", figures={"faults": kinds})) for kinds in ("edge", "edge limit"))
+    assert (compare(one, two).verdict, compare(two, two).verdict) == ("fail", "pass")
+    assert compare(two, one).summary == "no worse in 1 test; fixed: stopping (limit)"
+
+
+@pytest.mark.parametrize(
+    "now", [result("cold_start", "fail", level="warn"), result("cold_start", "fail", known_issue="it varies")]
+)
+def test_a_warning_or_an_excused_clock_is_shown_and_decides_nothing(now):
+    finding = compare(side(result("cold_start")), side(now))
+    assert (finding.verdict, [row.status for row in finding.compared]) == ("pass", ["warn"])
+
+
+def test_memory_and_cold_start_warn_but_a_lower_safe_concurrency_fails():
+    def measured(verdict="pass", safe=64, kv=1000, peak=2**30, cold=0.9):
+        memory = {"highest_safe_concurrency": safe, "kv_tokens": kv, "peak_bytes": peak}
+        ratio = {"ratio": cold, "ratio_interval": [cold - 0.05, cold + 0.05]}
+        return side(result("memory", verdict, figures=memory), result("cold_start", figures=ratio))
+
+    assert compare(measured(), measured(kv=800, peak=2**31, cold=0.6)).warnings == (
+        "memory: kv tokens down 20%, from 1,000 to 800",
+        "memory: peak up 100%, from 1.00 GiB to 2.00 GiB",
+        "cold_start: cold ratio down 33%, from 0.9 to 0.6",
+    )
+    assert compare(measured(), measured(safe=32)).verdict == "pass"
+    assert compare(measured("fail"), measured("fail", safe=60)).verdict == "fail"
+    assert compare(measured("fail"), measured("fail", safe=None)).verdict == "fail"
+
+
+def test_changed_greedy_output_warns():
+    def writing(*outputs):
+        phase = traffic([reply(f"p{i}", tokens=tokens) for i, tokens in enumerate(outputs)])
+        return side(result("identity"), identity=arms(Outputs(prompts={}, phases=(phase,))))
+
+    finding = compare(writing((1, 2), (3, 4), (5, 6)), writing((1, 2, 9), (3, 5)))
+    assert (finding.verdict, finding.warnings) == ("pass", ("1 of 2 greedy outputs have changed: p1",))
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "narrowed", "verdict"),
+    [
+        (result("state"), [], False, "pass"),  # the matrix still has it
+        (result("state"), [result("state", "skipped", level="off")], True, "fail"),
+        (result("state"), [result("state", "unsupported")], False, "fail"),
+        (result("state", "unsupported"), [result("state", "unsupported")], False, "pass"),
+        (result("soak"), [], False, "fail"),
+        (result("soak"), [], True, "pass"),
+        (result("speedup", workload="chat"), [result("speedup")], True, "fail"),
+        (result("speedup", concurrency=7), [], False, "fail"),
+    ],
+)
+def test_a_test_is_missing_unless_the_selection_left_it_out(then, now, narrowed, verdict):
+    finding = compare(side(result("stopping"), then), side(result("stopping"), *now), narrowed)
+    assert (finding.verdict, "no longer judged" in finding.summary) == (verdict, verdict == "fail")
+
+
+def test_a_new_case_is_skipped_a_lost_one_fails_and_nothing_in_common_is_no_pass():
+    one = side(result("state"))
+    assert [compare(*pair).verdict for pair in [(None, one), (one, None), (one, side(result("state", "error")))]] == [
+        *("skipped", "fail", "inconclusive")
+    ]
+
+
+def test_an_acceptance_holds_only_for_the_run_that_it_names():
+    old = side(result("state"))
+    assert compare(old, None, supersedes="monday").advisory
+    lapsed = compare(replace(old, run_id="tuesday"), None, supersedes="monday")
+    assert (lapsed.advisory, 'supersedes = "tuesday"' in lapsed.details) == (False, True)
+
+
+def test_changes_name_the_image_and_flags_but_not_ports_or_folders():
+    def booted(image, *flags):
+        boot = Boot(command=("serve", *flags), env={}, log="", image=image)
+        return side(result("state"), record=server().model_copy(update={"boots": (boot,)}))
+
+    old = booted("v1@sha256:a", "--port", "1", "-m", "/a/m.gguf", "--seed", "-1", "--eager")
+    new = booted("v2@sha256:b", "--port", "2", "-m", "/b/m.gguf", "--seed", "0")
+    assert compare(old, new).changes == (
+        "image: v1@sha256:a -> v2@sha256:b",
+        "flags: removed --seed -1, removed --eager, added --seed 0",
+    )
