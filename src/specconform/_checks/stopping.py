@@ -131,4 +131,4 @@ def _described(ending: Ending) -> str:
 
 def _size(trial: Trial) -> tuple[int, ...]:
     ask = trial.ask
-    return ask.place == "edge", ask.stream, len(ask.stop), len(trial.ending.tokens), ask.limit, len("".join(ask.stop))
+    return ask.place == "edge", len(trial.ending.tokens), ask.stream, len(ask.stop), ask.limit, len("".join(ask.stop))

@@ -33,9 +33,9 @@ class Trial(Stored):
 
 class Trials(Stored):
     scripts: dict[Place, tuple[int, ...]]  # a prompt, and what the model goes on to say
-    end_token: int | None
     trials: tuple[Trial, ...]
-    left_out: tuple[str, ...]
+    end_token: int | None = None
+    left_out: tuple[str, ...] = ()
 
 
 class Endings(Stored):

@@ -85,7 +85,10 @@ class _Recorder:
             self._try(ask)
         self._search(script)
         yield self._evidence()
-        self._at_the_edge(script)
+        if self._job.case.checks.stopping.context_edge:
+            self._at_the_edge(script)
+        else:
+            self._left_out.append("the context edge, as the matrix asks")
         yield self._evidence()
 
     def _evidence(self) -> Trials:
