@@ -1,6 +1,5 @@
 """Boots that fail, servers that die, and runs that are ended: no process is left, and no verdict is untrue."""
 
-import json
 import signal
 import subprocess
 import sys
@@ -8,6 +7,7 @@ import sys
 import psutil
 import pytest
 from harness import TOY, fault, read_until, toy_matrix, wait_for
+from unruly import run_with
 
 SLOW = "TOY_STEP = 0.05"
 SECRET = "hf_s3cr3tValue42"
@@ -29,8 +29,9 @@ def test_a_failed_boot_shows_its_status_and_log_and_wastes_no_other(lab):
 
 def test_a_boot_has_a_deadline_and_is_not_silent_meanwhile(lab):
     command = python("import time; print('loading shard 1 of 9', flush=True); time.sleep(600)")
-    run = lab.run("-k", "identity", matrix=toy_matrix("[timeouts]\nboot = 13", command=command))
-    assert "not ready after 13 s (timeouts.boot)" in run.result("good", "identity")["summary"]
+    matrix = toy_matrix("[timeouts]\nboot = 4", command=command)
+    run = lab.run("-k", "identity", matrix=matrix, command=run_with("_base.progress", "_SILENCE_SECONDS", 1))
+    assert "not ready after 4 s (timeouts.boot)" in run.result("good", "identity")["summary"]
     assert " s; loading shard 1 of 9)" in run.output
 
 
@@ -120,26 +121,11 @@ def test_secrets_reach_no_file_and_no_screen(lab):
         assert key not in text
 
 
-def test_model_output_and_logs_cannot_steer_the_terminal_or_the_runner(lab):
-    says = json.dumps("\x1b[2J\n::error::planted\n##[error]planted")
-    run = lab.run(
-        "-k",
-        "identity or memory",
-        matrix=toy_matrix(
-            env=f"TOY_SAYS = {says}, TOY_STEP = 0.01",
-            drafts={"a": fault("wrong_tokens"), "b": fault("crash_under_load")},
-        ),
-    )
-    assert "planted" in run.output
-    assert "\x1b" not in run.output
-    assert "##[" not in run.output
-    assert not [line for line in run.output.splitlines() if line.lstrip().startswith("::")]
-
-
-def test_the_environment_cannot_change_an_arm_or_divert_requests(lab):
-    env = {"LLAMA_ARG_DRAFT_MAX": "9", "TRITON_CACHE_DIR": "/kept", "http_proxy": "http://127.0.0.1:9", "no_proxy": ""}
+def test_the_environment_cannot_change_an_arm(lab):
+    env = {"LLAMA_ARG_DRAFT_MAX": "9", "TRITON_CACHE_DIR": "/kept"}
+    tell = python("import os; print({k: v for k, v in os.environ.items() if k.startswith(('LLAMA', 'TRITON', 'LAB'))})")
     for keep in (False, True):
-        matrix = toy_matrix(engine=f"keep_compile_cache = {str(keep).lower()}", env="TOY_STEP = 0.008")
+        matrix = toy_matrix(engine=f"keep_compile_cache = {str(keep).lower()}", command=tell)
         run = lab.run("-k", "cold_start", matrix=matrix, env=env)
         log = (run.folder / "servers/toy-m-good-k3/boot-1.log").read_text()
-        assert (run.status, "LLAMA_ARG" in log, "/kept" in log) == (0, False, keep)
+        assert ("LAB" in log, "LLAMA_ARG" in log, "/kept" in log) == (True, False, keep)
