@@ -26,6 +26,7 @@ def validate(matrix: Matrix) -> None:
             )
             raise matrix.source.error(cause, "workloads", name, "dataset")
     attached: dict[str, Case] = {}
+    ambient = Redactor(ambient_secrets())
     for case in matrix.cases.values():
         if case.engine.url and (first := attached.setdefault(case.engine.url, case)) is not case:
             cause = f"one running server cannot be both {first.id} and {case.id}; give it one model, draft and k"
@@ -34,7 +35,7 @@ def validate(matrix: Matrix) -> None:
             try:
                 recipe.check()
                 recipe.executable()
-                _check_container(recipe)
+                _check_container(recipe, ambient)
                 _check_context(matrix, case, recipe)
             except Refusal as refusal:
                 table, name = _place(case, refusal)
@@ -54,12 +55,11 @@ def _check_context(matrix: Matrix, case: Case, recipe: Recipe) -> None:
             raise Refusal(problem, "", "context")
 
 
-def _check_container(recipe: Recipe) -> None:
+def _check_container(recipe: Recipe, ambient: Redactor) -> None:
     deployment = recipe.deployment
     if not deployment.engine.image or deployment.engine.container.trusted:
         return
     advice = "an untrusted image gets no secrets; leave it out, or set container.trusted = true"
-    ambient = Redactor(ambient_secrets())
     for name, value in deployment.env.items():
         if is_secret_name(name) or ambient.text(value) != value:
             raise Refusal(f"{name} holds a secret, and {advice}", "", "env")
