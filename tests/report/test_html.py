@@ -293,6 +293,15 @@ def test_builds_at_once_share_an_install_and_lose_no_history(programs, tmp_path,
         assert len(history.read_text().splitlines()) == 3
 
 
+def test_history_keeps_only_the_latest_runs(programs, results, tmp_path):
+    programs(allure_that_writes())
+    history = tmp_path / "history.jsonl"
+    history.write_text("".join(f'{{"uuid": "{n}", "testResults": {{}}}}\n' for n in range(html.RUNS_IN_HISTORY)))
+    build(results, tmp_path / "report.html", history)
+    kept = [json.loads(line)["uuid"] for line in history.read_text().splitlines()]
+    assert (len(kept), kept[0]) == (html.RUNS_IN_HISTORY, "1")
+
+
 def test_old_node_gives_way_to_a_pinned_one(programs, results, tmp_path, monkeypatch):
     programs("exit 1", npm="exit 1", version="v18.19.0")
     write_programs(tmp_path / "conda" / "bin", allure_that_writes("from conda"))

@@ -1,6 +1,7 @@
 """The `specconform` command."""
 
 import argparse
+import gc
 import importlib.metadata
 import os
 import shlex
@@ -84,6 +85,7 @@ def _dispatch(argv: Sequence[str] | None) -> int:
 def _run(options: Mapping[str, object], rest: list[str]) -> int:
     import pytest
 
+    gc.disable()  # for the imports; the collector turns it on again
     ours = [f"--spec-{name}={value}" for name in OPTIONS if (value := options.get(name)) is not None]
     # The suites are not the user's project: its pytest configuration and conftest files have no say here.
     isolated = ["-c", os.devnull, f"--rootdir={bundled()}", f"--confcutdir={bundled()}", "--import-mode=importlib"]

@@ -1,5 +1,7 @@
 """Parametrizes tests from the matrix, and puts them in the order in which servers are up."""
 
+import functools
+import gc
 from collections.abc import Generator, Iterator
 
 import pytest
@@ -52,7 +54,7 @@ class Collector:
         cases = self._cases_of(check)
         # By strings and numbers, since Allure's history hashes parameter values.
         if "spec_workload" not in metafunc.fixturenames:
-            metafunc.parametrize(CASE, [pytest.param(case.id, marks=self._marks(case)) for case in cases])
+            metafunc.parametrize(CASE, [pytest.param(case.id, marks=self._marks[case.group]) for case in cases])
             return
         metafunc.parametrize(
             (CASE, "spec_workload", "spec_concurrency"),
@@ -60,7 +62,7 @@ class Collector:
                 pytest.param(
                     *(case.id, name, concurrency),
                     id=f"{case.id}-{name}" + (f"-c{concurrency}" if concurrency > 1 else ""),
-                    marks=self._marks(case),
+                    marks=self._marks[case.group],
                 )
                 for case in cases
                 for name, workload in self.matrix.workloads_of(case, check).items()
@@ -77,15 +79,27 @@ class Collector:
             if self.options.shard in (None, case.group) and (check == LIVE or not case.checks.unasked(check))
         ]
 
-    def _marks(self, case: Case) -> list[pytest.MarkDecorator]:
+    @functools.cached_property
+    def _marks(self) -> dict[str, list[pytest.MarkDecorator]]:
+        """By group."""
         timeouts = self.matrix.file.timeouts
         servers = 2 * len(self.matrix.cases) + 1
         backstop = servers * (timeouts.boot + _REQUEST_DEADLINES_PER_SERVER * timeouts.request)
-        return [
+        shared = (
             getattr(pytest.mark, self.matrix.file.device),
-            pytest.mark.xdist_group(case.group),
             pytest.mark.timeout(min(max(backstop, 3600), 30 * 86400)),
-        ]
+        )
+        return {case.group: [*shared, pytest.mark.xdist_group(case.group)] for case in self.cases.values()}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        """Modules and tests live as long as the run, so searching them for garbage only costs time."""
+        gc.disable()
+        try:
+            return (yield)
+        finally:
+            gc.freeze()
+            gc.enable()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:

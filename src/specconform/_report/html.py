@@ -22,6 +22,7 @@ NODE_SPEC = "nodejs ==24.14.1"
 OLDEST_NODE = (20, 19)  # the highest that a package in the lock file asks for
 INSTALL_DEADLINE_S = 600.0
 BUILD_DEADLINE_S = 600.0
+RUNS_IN_HISTORY = 100
 
 _PACKAGE_FILES = ("package.json", "package-lock.json")
 _ANALYTICS_TAGS = re.compile(
@@ -49,7 +50,7 @@ def build_html(results: Path, output: Path, *, title: str, history: Path | None,
         page, entry = _generate(results, title, entries[:position], progress)
         _write(output, _keep_offline(page))
         if history and position == len(entries):
-            _write(history, _as_lines([*entries, {**entry, "uuid": run_id}]))
+            _write(history, _as_lines([*entries, {**entry, "uuid": run_id}][-RUNS_IN_HISTORY:]))
 
 
 def _identify(results: Path) -> str:

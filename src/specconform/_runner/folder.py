@@ -1,5 +1,6 @@
 """The run folder: the only way from a server to a verdict."""
 
+import functools
 import json
 import shutil
 from collections.abc import Sequence
@@ -145,17 +146,24 @@ class RunFolder:
     def _read(self, name: str, model: type[S]) -> S | None:
         if not (path := self.path / name).exists():
             return None
-        try:
-            data = json.loads(read_text(path, _MAX_FILE_BYTES))
-            if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] != FORMAT:
-                raise InputError(f"{path}: has format {data['format']!r}, and this release reads {FORMAT}; upgrade it")
-            return model.model_validate(data)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}, line {error.lineno}: is damaged: {error.msg}") from error
-        except RecursionError as error:
-            raise InputError(f"{path}: is damaged: it is nested too deeply") from error
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise InputError(f"{path}: is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
-        except ValueError as error:
-            raise InputError(f"{path}: is damaged: it holds a number that is too long") from error
+        stored: S = _parse(path, read_text(path, _MAX_FILE_BYTES), model)
+        return stored
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(path: Path, text: str, model: type[Stored]) -> Any:
+    """Many tests read the same evidence. The text is part of the key, so a file that has changed is parsed anew."""
+    try:
+        data = json.loads(text)
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] != FORMAT:
+            raise InputError(f"{path}: has format {data['format']!r}, and this release reads {FORMAT}; upgrade it")
+        return model.model_validate(data)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: is damaged: {error.msg}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: is damaged: it is nested too deeply") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{path}: is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: is damaged: it holds a number that is too long") from error
