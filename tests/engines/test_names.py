@@ -10,11 +10,17 @@ from recipes import recipe
 from specconform._engines import RECIPES, sglang, vllm
 from specconform._engines.recipe import Refusal
 from specconform._engines.wire import Generation
+from specconform._evidence.trials import Sampling
 
 RELEASES = sorted((Path(__file__).parents[1] / "engine_names").glob("*.json"))
 GENERATIONS = [
     Generation("p", (1, 2, 3), 4, **options)
-    for options in ({"stream": True, "stop": ("a",)}, {"logprobs": True}, {"score_last": 2})
+    for options in (
+        {"stream": True, "stop": ("a",)},
+        {"logprobs": True, "recompute": True},
+        {"score_last": 2},
+        {"sampling": Sampling(temperature=1, bias=((1, 1),))},
+    )
 ]
 # The adapter does without these: the first is newer than 0.23, and the second is in no class that could be read.
 OPTIONAL = {("metric_labels", "kv_cache_size_tokens"), ("response /version", "version")}
@@ -66,7 +72,7 @@ class SpyControl:
         self.used.add(("routes", path))
         for key, value in (body or {}).items():
             self.used.add((f"request {path}", key))
-            if isinstance(value, dict):
+            if isinstance(value, dict) and key != "logit_bias":  # whose keys are token ids
                 self.used.update((f"request {path}", f"{key}.{inner}") for inner in value)
         return Spy(self.used, f"response {path}")
 
@@ -142,6 +148,13 @@ def test_every_name_exists_in_the_release(release, monkeypatch):
         (vllm, "/detokenize", "/detokenise"),
         (vllm, "vllm:num_preemptions_total", "vllm:num_preemptions"),
         (vllm, "num_speculative_tokens", "num_spec_tokens"),
+        (vllm, "cache_salt", "cache_seed"),
+        (vllm, "logit_bias", "logits_bias"),
+        (vllm, "token_logprobs", "tokens_logprobs"),
+        (vllm, "prefix_cache_hits", "prefix_hits"),
+        (sglang, "extra_key", "extra_keys"),
+        (sglang, "cached_tokens", "cache_tokens"),
+        (sglang, '"top_k"', '"topk"'),
         (sglang, "eagle-topk", "eagle-top-k"),
         (sglang, "max_new_tokens", "max_tokens"),
         (sglang, "spec_num_proposed_drafts", "spec_proposed_draft"),
@@ -155,4 +168,4 @@ def test_a_misspelt_name_is_caught(module, right, wrong, monkeypatch):
     monkeypatch.setitem(RECIPES, kind, mutant[RECIPES[kind].__name__])
     mutant["parse_metrics"] = lambda *given: module.parse_metrics(*given)
     newest = [release for release in RELEASES if release.stem.startswith(kind)][-1]
-    assert [name for _, name in unknown_names(newest, monkeypatch) if wrong in name]
+    assert [name for _, name in unknown_names(newest, monkeypatch) if wrong.strip('"') in name]

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from specconform._base.wording import plural
 from specconform._checks import noise as noises
 from specconform._checks.finding import Finding, cut_short, draft_figures, no_baseline, untested
+from specconform._checks.statistics import rarest
 from specconform._evidence.probes import Outputs, Position, Scored, Scores
 from specconform._evidence.run import Arms
 from specconform._evidence.traffic import Reply, total
 from specconform._evidence.verdict import Figures
 from specconform._matrix.limits import IdentityLimits
 
-_FEWEST_NOISE_SAMPLES = 32
 _PROMPT_SHOWN = 600
 
 
@@ -64,7 +64,7 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Fin
         return cut_short(arms.speculative)
     if not arms.baseline.finished or scores is None:
         return no_baseline(arms.baseline)
-    if problem := _unfit_baseline(scores):
+    if problem := unfit_baseline(scores):
         return Finding("inconclusive", problem)
     outputs = list(_outputs(written, scores))
     flips = [flip for output in outputs for flip in _flips(output)]
@@ -94,17 +94,18 @@ def _judge_tokens(
     figures: Figures,
     limits: IdentityLimits,
 ) -> Finding:
+    tokens = sum(len(output.reply.tokens) for output in outputs)
     if not flips:
         figures["match"] = "exact"
-        return Finding("pass", f"exact: all {figures['tokens']:,} tokens of {len(outputs)} prompts are equal", figures)
+        summary = f"exact: all {tokens:,} tokens of {len(outputs)} prompts are equal"
+        return Finding("pass", summary, figures, smallest_fault=f"any change to {rarest(tokens)} tokens")
     if limits.mode == "exact":
         summary = f'{figures["prompts_differing"]} of {len(outputs)} outputs differ, and mode = "exact" allows none'
         if own := sum(repeat.tokens != scores.reference[repeat.prompt_id].tokens for repeat in scores.repeats):
             summary += f"; in a batch the baseline differs from itself on {own}"
         return Finding("fail", summary, figures, _show(written, flips[0], 0))
     noise = noises.measure(scores)
-    measured = len(noise.moves) >= _FEWEST_NOISE_SAMPLES
-    tolerance = noise.tolerance if measured else limits.max_tolerance
+    tolerance = noise.tolerance if noise.measured else limits.max_tolerance
     figures |= {"noise_samples": len(noise.moves), "resolution": noise.resolution, "tolerance": round(tolerance, 4)}
     if bad := [flip for flip in flips if flip.beyond(tolerance)]:
         worst = max(flip.regret for flip in bad)
@@ -113,7 +114,7 @@ def _judge_tokens(
             f"regret up to {worst:.3g} nats, against a tolerance of {tolerance:.3g}"
         )
         return Finding("fail", summary, figures | {"wrong_tokens": len(bad)}, _show(written, bad[0], tolerance))
-    if not measured:
+    if not noise.measured:
         summary = f"outputs differ, and {len(noise.moves)} tokens are too few to measure the baseline's noise on"
         return Finding("inconclusive", f"{summary}; use prompts with longer replies, or a larger profile", figures)
     if tolerance > limits.max_tolerance:
@@ -130,13 +131,25 @@ def _judge_tokens(
         return Finding("fail", summary, figures, _show(written, flips[0], tolerance))
     figures["match"] = "within noise"
     summary = (
-        f"within noise: {plural(len(flips), 'near-tie')} flipped in {figures['tokens']:,} tokens, "
+        f"within noise: {plural(len(flips), 'near-tie')} flipped in {tokens:,} tokens, "
         f"regret up to {figures['max_regret']:.3g} nats against a tolerance of {tolerance:.3g}"
     )
-    return Finding("pass", summary, figures)
+    return Finding("pass", summary, figures, smallest_fault=smallest_wrong(tolerance, tokens))
 
 
-def _unfit_baseline(scores: Scores) -> str | None:
+def smallest_wrong(tolerance: float, tokens: int) -> str:
+    return f"a regret over {tolerance:.2g} nats in {rarest(tokens)} tokens"
+
+
+def wrong_token(scores: Scores, reply: Reply, tolerance: float) -> list[str]:
+    """The lines that show the first token of a reply whose regret is beyond the tolerance, if there is one."""
+    reference = scores.reference[reply.prompt_id]
+    scored = next(s for s in (reference, *scores.outputs) if (s.prompt_id, s.tokens) == (reply.prompt_id, reply.tokens))
+    wrong = (flip for flip in _flips(_Output(reply, 1, reference, scored)) if flip.beyond(tolerance))
+    return next((_lines(flip, tolerance) for flip in wrong), [])
+
+
+def unfit_baseline(scores: Scores) -> str | None:
     """Two arms can agree on garbage."""
     if scores.proposed:
         return "the baseline drafted tokens too, so it is no baseline; move the speculative flags to a draft"
@@ -186,6 +199,10 @@ def _wrong_lengths(written: Outputs, cut: list[_Output], figures: Figures) -> Fi
 
 
 def _show(written: Outputs, flip: _Flip, tolerance: float) -> str:
+    return "\n".join([_prompt_of(written, flip.output), *_lines(flip, tolerance)])
+
+
+def _lines(flip: _Flip, tolerance: float) -> list[str]:
     output, position = flip.output, flip.position
     regret = f"{flip.regret:.3g}" if position.listed else f"over {flip.regret:.3g} (the baseline does not even list it)"
     got = output.reply.tokens[flip.index]
@@ -194,7 +211,7 @@ def _show(written: Outputs, flip: _Flip, tolerance: float) -> str:
         f"token {flip.index + 1} of {len(output.reply.tokens)} is id {got}, where the baseline picks {wanted}: "
         f"regret {regret}, tolerance {tolerance:.3g}"
     )
-    return "\n".join([_prompt_of(written, output), token, *_continuations(output, flip.index)])
+    return [token, *_continuations(output, flip.index)]
 
 
 def _prompt_of(written: Outputs, output: _Output) -> str:

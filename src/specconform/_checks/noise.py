@@ -17,6 +17,7 @@ _FINEST_RESOLUTION = 1 / 128
 # run that many rows never shows it.
 _UNSEEN_KERNEL = 1 / 32
 _FALSE_ALARMS = 1e-4
+_FEWEST_MOVES = 32
 
 
 def gap(position: Position) -> float | None:
@@ -32,6 +33,10 @@ def regret(position: Position) -> float:
 class Noise:
     moves: NDArray[np.float64]  # sorted
     resolution: float
+
+    @property
+    def measured(self) -> bool:
+        return len(self.moves) >= _FEWEST_MOVES
 
     @property
     def p99(self) -> float:

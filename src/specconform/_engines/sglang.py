@@ -1,5 +1,6 @@
 """SGLang 0.5.17 to 1.0.1."""
 
+import uuid
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -29,6 +30,15 @@ _SETTINGS_SHOWN = (
 
 
 class SglangWire(Wire):
+    shaping_arguments: ClassVar = {
+        "adaptive": "--speculative-adaptive",
+        "tree": r"--speculative-(eagle-topk|ngram-max-bfs-breadth)[ =](?!1\b)",
+    }
+
+    def cache_block(self, settings: Settings) -> int:
+        size = settings.other.get("page_size", "")
+        return int(size) if size.isdigit() else 1
+
     def settings(self, log: str) -> Settings:
         info = self.control.json("/server_info")
         state = info["internal_states"][0]
@@ -74,6 +84,13 @@ class SglangWire(Wire):
                 "frequency_penalty": 0,
             },
         }
+        if sampling := generation.sampling:
+            # No seed: the engine heeds one only in its deterministic mode, and some builds die of it.
+            body["sampling_params"] |= wire.common_settings(sampling) | {"top_k": sampling.top_k or -1}
+            if sampling.bias:
+                body["sampling_params"]["logit_bias"] = {str(token): bias for token, bias in sampling.bias}
+        if generation.recompute:
+            body["extra_key"] = uuid.uuid4().hex
         if generation.stop:
             body["sampling_params"]["stop"] = generation.stop
         if generation.logprobs or generation.score_last:
@@ -87,15 +104,16 @@ class SglangWire(Wire):
         last = events[-1][1]
         meta = last["meta_info"]
         finish = wire.finish_of((meta.get("finish_reason") or {}).get("type"), {"stop": "stop", "length": "length"})
-        listed = []
-        if count := generation.score_last:
-            pairs = zip(meta["input_top_logprobs"][-count:], meta["input_token_logprobs"][-count:], strict=True)
-            listed = [[*best, own] for best, own in pairs]
-        elif generation.logprobs:
-            listed = meta["output_top_logprobs"]
         totals = [0, *(message["meta_info"]["completion_tokens"] for _, message in events)]
         # Without --incremental-streaming-output, each message repeats all that came before it.
         parts = [last] if len(last["output_ids"]) >= totals[-1] else [message for _, message in events]
+        listed, own = [], []
+        if count := generation.score_last:
+            own = meta["input_token_logprobs"][-count:]
+            listed = [[*best, entry] for best, entry in zip(meta["input_top_logprobs"][-count:], own, strict=True)]
+        elif generation.logprobs:
+            own = [entry for part in parts for entry in part["meta_info"].get("output_token_logprobs") or ()]
+            listed = [best or [] for part in parts for best in part["meta_info"].get("output_top_logprobs") or ()]
         return Completion(
             tokens=tuple(token for part in parts for token in part["output_ids"]),
             count=meta["completion_tokens"],
@@ -104,7 +122,21 @@ class SglangWire(Wire):
             arrivals=wire.arrivals((stamp, totals[n + 1] - totals[n]) for n, (stamp, _) in enumerate(events)),
             drafts=_drafts(meta),
             tops=tuple({token: wire.logprob(value) for value, token, *_ in entries} for entries in listed),
+            logprobs=tuple(wire.logprob(value) for value, *_ in own),
+            cached=meta.get("cached_tokens"),
         )
+
+    def openai_options(self, path: str, streamed: bool) -> dict[str, Any]:
+        # Before 1.0 only a whole chat reply can carry the counts.
+        whole_chat = {"return_meta_info": True} if "chat" in path and not streamed else {}
+        return super().openai_options(path, streamed) | {"return_spec_tokens_details": True} | whole_chat
+
+    def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> Drafts | None:
+        for message in reversed(messages):
+            meta = (message.get("choices") or [{}])[0].get("meta_info")
+            if counts := (message.get("sglext") or {}).get("spec_tokens_details") or meta:
+                return _drafts(counts)
+        return None
 
     def counters(self) -> Counters:
         try:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from specconform._evidence.run import Settings
 
 _DRAFT_COUNTERS = wire.draft_counters("vllm")
 _PREEMPTIONS = "vllm:num_preemptions_total"
+_CACHE_HITS = "vllm:prefix_cache_hits_total"
 _CACHE_INFO = "vllm:cache_config_info"
 _SPECULATIVE = ("--speculative-config", "-sc")
 _DOTTED = tuple(f"{flag}." for flag in _SPECULATIVE)
@@ -25,6 +27,14 @@ _TOP_PROMPT_LOGPROBS = 4
 
 
 class VllmWire(Wire):
+    shaping_arguments: ClassVar = {
+        "adaptive": r'tokens_per_batch_size|disable_by_batch_size|enable_adaptive_verification"\s*:\s*true'
+    }
+
+    def cache_block(self, settings: Settings) -> int:
+        size = settings.other.get("block_size", "")
+        return int(size) if size.isdigit() else 1
+
     def settings(self, log: str) -> Settings:
         samples = parse_metrics(self.control.text("/metrics"), (_CACHE_INFO,)).get(_CACHE_INFO)
         cache = samples[0][0] if samples else {}
@@ -69,6 +79,12 @@ class VllmWire(Wire):
         }
         if generation.stream:
             body["stream_options"] = {"include_usage": True}
+        if sampling := generation.sampling:
+            body |= wire.common_settings(sampling) | {"top_k": sampling.top_k, "seed": sampling.seed}
+            if sampling.bias:
+                body["logit_bias"] = {str(token): bias for token, bias in sampling.bias}
+        if generation.recompute:
+            body["cache_salt"] = uuid.uuid4().hex
         if generation.stop:
             body["stop"] = generation.stop
         if generation.logprobs:
@@ -82,14 +98,15 @@ class VllmWire(Wire):
         last = choices[-1][1]
         finish = wire.finish_of(last.get("finish_reason"), {"stop": "stop", "length": "length"})
         tops: list[Top] = []
+        own: list[float | None] = []
         if generation.score_last:
             for listed in last["prompt_logprobs"][-generation.score_last :]:
                 tops.append({int(token): wire.logprob(entry["logprob"]) for token, entry in listed.items()})
+            own += map(dict.get, tops, generation.prompt[-generation.score_last :])
         elif generation.logprobs:
-            for listed in last["logprobs"]["top_logprobs"]:
-                tops.append(
-                    {int(name.removeprefix("token_id:")): wire.logprob(value) for name, value in listed.items()}
-                )
+            for part in (choice["logprobs"] for _, choice in choices if choice["logprobs"]):
+                own += map(wire.logprob, part["token_logprobs"])
+                tops += map(_by_id, part["top_logprobs"])
         return Completion(
             tokens=tuple(token for _, choice in choices for token in choice["token_ids"] or ()),
             count=events[-1][1]["usage"]["completion_tokens"],
@@ -97,11 +114,17 @@ class VllmWire(Wire):
             text="".join(choice["text"] for _, choice in choices),
             arrivals=wire.arrivals((stamp, len(choice["token_ids"] or ())) for stamp, choice in choices),
             tops=tuple(tops),
+            logprobs=tuple(own),
         )
 
     def counters(self) -> Counters:
-        metrics = parse_metrics(self.control.text("/metrics"), (*_DRAFT_COUNTERS, _PREEMPTIONS))
-        return Counters(wire.drafts_in(metrics, _DRAFT_COUNTERS), wire.summed(metrics, _PREEMPTIONS))
+        metrics = parse_metrics(self.control.text("/metrics"), (*_DRAFT_COUNTERS, _PREEMPTIONS, _CACHE_HITS))
+        drafts = wire.drafts_in(metrics, _DRAFT_COUNTERS)
+        return Counters(drafts, wire.summed(metrics, _PREEMPTIONS), wire.summed(metrics, _CACHE_HITS))
+
+
+def _by_id(listed: dict[str, float | None] | None) -> Top:
+    return {int(name.removeprefix("token_id:")): wire.logprob(value) for name, value in (listed or {}).items()}
 
 
 def _kv_tokens(cache: dict[str, str], log: str) -> int | None:

@@ -1,5 +1,6 @@
 """How an engine is spoken to."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,8 +10,10 @@ from typing import Any, ClassVar, Literal
 from specconform._client.control import Control, Metrics
 from specconform._client.events import BadReply, Event
 from specconform._client.load import Request
+from specconform._evidence.drafting import Shape
 from specconform._evidence.run import Settings
 from specconform._evidence.traffic import Drafts
+from specconform._evidence.trials import Sampling
 
 Top = dict[int, float]  # logprobs by token
 Finish = Literal["stop", "length"]
@@ -18,7 +21,7 @@ Finish = Literal["stop", "length"]
 
 @dataclass(frozen=True)
 class Generation:
-    """A greedy request with neutral penalties, in token ids."""
+    """A request in token ids; without `sampling`, a greedy one with neutral penalties."""
 
     prompt_id: str
     prompt: tuple[int, ...]
@@ -27,10 +30,11 @@ class Generation:
     ignore_eos: bool = False
     logprobs: bool = False
     score_last: int = 0  # ask for the logprobs of this many final prompt tokens, in place of the output's
-    recompute: bool = False  # bypass the prefix cache; for engines without teacher forcing
-    force: int | None = None  # make this token come out; likewise
+    recompute: bool = False  # bypass the prefix cache
+    force: int | None = None  # make this token come out; for engines without teacher forcing
     stop: tuple[str, ...] = ()
     hang_up_after: int | None = None  # reads of a stream, after which the client drops the connection
+    sampling: Sampling | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Completion:
     arrivals: tuple[tuple[float, int], ...]  # when tokens came, and how many
     drafts: Drafts | None = None
     tops: tuple[Top, ...] = ()
+    logprobs: tuple[float | None, ...] = ()  # of the tokens themselves; None where the engine sent none
+    cached: int | None = None  # prompt tokens that came from the prefix cache
 
 
 @dataclass(frozen=True)
@@ -50,16 +56,36 @@ class Counters:
 
     drafts: Drafts | None = None
     preemptions: int | None = None
+    cached: int | None = None  # for engines whose replies do not say
 
 
 class Wire(ABC):
     health_path: ClassVar[str] = "/health"
     keep_alive: ClassVar[bool] = True
     teacher_forcing: ClassVar[bool] = True
+    penalizes_prompt: ClassVar[bool] = False  # whether a frequency penalty counts the prompt's tokens too
+    # What an argument looks like that makes drafts something other than a chain of k tokens.
+    shaping_arguments: ClassVar[dict[Shape, str]] = {}
 
     def __init__(self, control: Control, k: int) -> None:
         self.control = control
         self.k = k
+
+    def shape(self, arguments: Sequence[str]) -> Shape:
+        line = " ".join(arguments)
+        return next((shape for shape, pattern in self.shaping_arguments.items() if re.search(pattern, line)), "chain")
+
+    def cache_block(self, settings: Settings) -> int:
+        """The number of tokens that the prefix cache keeps as one."""
+        return 1
+
+    def openai_options(self, path: str, streamed: bool) -> dict[str, Any]:
+        """What a request to an OpenAI route needs of this engine's own keys: a neutral penalty, and draft counts."""
+        return {"repetition_penalty": 1}
+
+    def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> Drafts | None:
+        """The counts in such a reply, if it has any."""
+        return None
 
     @abstractmethod
     def settings(self, log: str) -> Settings: ...
@@ -82,6 +108,11 @@ class Wire(ABC):
 
     @abstractmethod
     def counters(self) -> Counters: ...
+
+
+def common_settings(sampling: Sampling) -> dict[str, Any]:
+    """Under the names that all engines share. Each is sent, or the model's own default would apply."""
+    return sampling.model_dump(include={"temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty"})
 
 
 def finish_of(reason: object, known: dict[str, Finish]) -> Finish:

@@ -10,7 +10,7 @@ from specconform._engines.wire import Generation, Top
 from specconform._evidence.probes import Position
 from specconform._probes.session import Session
 
-_KEPT = 3
+_KEPT = 4
 _FIRST_STRIDE = 8
 
 
@@ -20,14 +20,17 @@ def positions(tokens: Sequence[int], tops: Sequence[Top]) -> tuple[Position, ...
     return tuple(_position(token, top) for token, top in zip(tokens, tops, strict=True))
 
 
+def best_few(top: Top) -> tuple[tuple[int, float], ...]:
+    ranked = sorted(top.items(), key=lambda entry: -entry[1])
+    return tuple((option, round(logprob, 5)) for option, logprob in ranked[:_KEPT])
+
+
 def _position(token: int, top: Top) -> Position:
     if not top:
         return Position(top=(), logprob=0)
-    ranked = sorted(top.items(), key=lambda entry: -entry[1])
-    own = top.get(token, ranked[-1][1])
-    if any(math.isnan(logprob) for _, logprob in ranked[:_KEPT]):
+    best, own = best_few(top), top.get(token, min(top.values()))
+    if any(math.isnan(logprob) for _, logprob in best):
         own = math.nan
-    best = tuple((option, round(logprob, 5)) for option, logprob in ranked[:_KEPT])
     return Position(top=best, logprob=round(own, 5), listed=token in top)
 
 

@@ -2,8 +2,9 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from specconform._client.control import Control, ControlError, parse_metrics
 from specconform._client.events import Event
@@ -15,12 +16,15 @@ from specconform._evidence.traffic import Drafts
 
 _DRAFT_COUNTERS = wire.draft_counters("llamacpp")
 _TOP_LOGPROBS = 20
+_PENALIZED_TOKENS = 256
 
 
 class LlamaCppWire(Wire):
     # Build 9222 can cut the request that follows a stream on the same connection.
     keep_alive = False
     teacher_forcing = False
+    penalizes_prompt = True
+    shaping_arguments: ClassVar = {"adaptive": r"draft-p-min[ =](?!0(\.0*)?(\s|$))"}
 
     def __init__(self, control: Control, k: int) -> None:
         super().__init__(control, k)
@@ -61,6 +65,9 @@ class LlamaCppWire(Wire):
         # Otherwise left to the server: build 6441 drafts nothing with the cache off.
         if generation.recompute:
             body["cache_prompt"] = False
+        if sampling := generation.sampling:
+            body |= wire.common_settings(sampling) | {"top_k": sampling.top_k, "seed": sampling.seed}
+            body |= {"logit_bias": sampling.bias, "repeat_last_n": _PENALIZED_TOKENS}
         if generation.stop:
             body["stop"] = generation.stop
         if generation.force is not None:
@@ -71,21 +78,33 @@ class LlamaCppWire(Wire):
         last = events[-1][1]
         finish = wire.finish_of(last.get("stop_type"), {"eos": "stop", "word": "stop", "limit": "length"})
         tokens = tuple(token for _, message in events for token in message["tokens"])
+        listed = (entry for _, message in events for entry in message.get("completion_probabilities", []))
+        entries = _aligned(tokens, list(listed)) if generation.logprobs else []
+        computed = last["timings"].get("prompt_n")
         return Completion(
             tokens=tokens,
             count=last["tokens_predicted"],
             finish=finish,
             text="".join(message["content"] for _, message in events),
             arrivals=wire.arrivals((stamp, len(message["tokens"])) for stamp, message in events),
-            drafts=self._drafts(last),
-            tops=_aligned(tokens, last.get("completion_probabilities", [])) if generation.logprobs else (),
+            drafts=self._drafts(last["timings"], last["tokens_predicted"]),
+            tops=tuple(map(_top, entries)),
+            logprobs=tuple(wire.logprob(entry["logprob"]) if "logprob" in entry else None for entry in entries),
+            cached=None if computed is None else max(0, len(generation.prompt) - computed),
         )
 
-    def _drafts(self, last: dict[str, Any]) -> Drafts:
-        proposed, accepted = last["timings"].get("draft_n", 0), last["timings"].get("draft_n_accepted", 0)
+    def openai_options(self, path: str, streamed: bool) -> dict[str, Any]:
+        return {"repeat_penalty": 1, "dry_multiplier": 0}
+
+    def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> Drafts | None:
+        timings = next((message["timings"] for message in reversed(messages) if message.get("timings")), None)
+        return self._drafts(timings, timings.get("predicted_n", 0)) if timings else None
+
+    def _drafts(self, timings: dict[str, Any], count: int) -> Drafts:
+        proposed, accepted = timings.get("draft_n", 0), timings.get("draft_n_accepted", 0)
         # A reply has no step count. The prompt yields one token and every step one more than it accepts, so this
         # also counts steps that drafted nothing, and can only understate the accept length.
-        steps = max(last["tokens_predicted"] - 1 - accepted, math.ceil(proposed / max(self.k, 1)))
+        steps = max(count - 1 - accepted, math.ceil(proposed / max(self.k, 1)))
         return Drafts(steps=steps, proposed=proposed, accepted=accepted, steps_estimated=True)
 
     def counters(self) -> Counters:
@@ -104,14 +123,11 @@ class LlamaCppWire(Wire):
         return Counters(drafts=drafts)
 
 
-def _aligned(tokens: tuple[int, ...], entries: list[dict[str, Any]]) -> tuple[Top, ...]:
+def _aligned(tokens: tuple[int, ...], entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """One entry a token. The server sends none for a token that ends inside a UTF-8 character."""
-    tops: list[Top] = []
-    used = 0
-    for token in tokens:
-        if used < len(entries) and entries[used]["id"] == token:
-            tops.append({option["id"]: wire.logprob(option["logprob"]) for option in entries[used]["top_logprobs"]})
-            used += 1
-        else:
-            tops.append({})
-    return tuple(tops)
+    waiting = deque(entries)
+    return [waiting.popleft() if waiting and waiting[0]["id"] == token else {} for token in tokens]
+
+
+def _top(entry: dict[str, Any]) -> Top:
+    return {option["id"]: wire.logprob(option["logprob"]) for option in entry.get("top_logprobs", ())}

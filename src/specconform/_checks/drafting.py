@@ -1,0 +1,210 @@
+"""The server drafts on every request that suits its drafter, k tokens a step, and counts them truly."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from specconform._checks.finding import Finding, cut_short, draft_figures, untested
+from specconform._checks.flaws import Flaw, conclude
+from specconform._checks.statistics import rarest
+from specconform._checks.trials import flaw, qualified
+from specconform._evidence.drafting import FIRST, LONG, ONE_STEP, TOGETHER, Drafting, Shape
+from specconform._evidence.run import Arms
+from specconform._evidence.traffic import Drafts, total
+from specconform._evidence.trials import Answer, Trial
+from specconform._evidence.verdict import Figures
+from specconform._matrix.matrix import Case
+
+_MATCH = 12  # the longest match that a look-up method asks for by default
+_LONGEST_PERIOD = 32
+_SHORTEST_REPLY = 6
+# Healthy drafters vary by a token or two. Only a fall below this share, by this many tokens, is a collapse.
+_COLLAPSE = 0.5
+_FEWEST_LOST = 5
+_FEWEST_COPIED = 1 / 3
+
+
+@dataclass(frozen=True)
+class _Request:
+    """One that was sent alone, so that its counts are known on any engine."""
+
+    kind: str
+    answer: Answer
+    drafts: Drafts
+
+    @property
+    def rounds(self) -> int:
+        """The fewest steps that can have produced the reply: the prompt yields a token, and so does each step."""
+        return max(0, self.answer.count - 1 - self.drafts.accepted)
+
+    @property
+    def counts(self) -> str:
+        return (
+            f"{self.drafts.proposed} drafted and {self.drafts.accepted} accepted for {self.answer.count} tokens, "
+            f"after a prompt of {len(self.answer.asked.prompt):,}"
+        )
+
+
+def period(answer: Answer) -> int | None:
+    """The length of the cycle that the prompt ends in, if the whole reply keeps to it."""
+    text = answer.asked.prompt[-_MATCH - _LONGEST_PERIOD :] + answer.tokens
+    tail = len(answer.tokens) + _MATCH
+    fits = (n for n in range(1, _LONGEST_PERIOD + 1) if text[-tail:] == text[-tail - n : -n])
+    return next(fits, None) if len(answer.tokens) >= _SHORTEST_REPLY else None
+
+
+def collapsed(before: int, after: int) -> bool:
+    return after < _COLLAPSE * before and before - after >= _FEWEST_LOST
+
+
+def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Finding:
+    evidence = arms.speculative.evidence
+    if not arms.speculative.finished or evidence is None:
+        return cut_short(arms.speculative)
+    drafts = total(trial.drafts for trial in evidence.trials)
+    figures: Figures = {"requests": sum(len(trial.answers) for trial in evidence.trials), **draft_figures(drafts)}
+    if drafts is None:
+        return Finding("inconclusive", untested(drafts) or "", figures)
+    alone = [_Request(t.kind, t.answers[0], t.drafts) for t in evidence.trials if t.drafts and t.kind != TOGETHER]
+    (one_step,) = (request for request in alone if request.kind == ONE_STEP)
+    suitable = [request for request in alone if request is not one_step and _suits(request.answer, case)]
+    if not any(request.kind == FIRST for request in suitable):
+        why = "continued no word cycle, so there was nothing to copy" if case.looks_up else "ends its replies at once"
+        return Finding("inconclusive", f"the model {why}; check the model and its template", figures)
+    if drafts.proposed == 0:
+        summary = f"the server drafted nothing in {len(suitable)} requests that suit its drafter"
+        return Finding("fail", summary, figures, "Look in its log for a drafter that did not load.", excusable=False)
+    width = max(request.drafts.proposed / max(request.drafts.steps, 1) for request in suitable)
+    longest = max(len(request.answer.asked.prompt) for request in suitable)
+    figures |= {"suitable_requests": len(suitable), "longest_prompt": longest}
+    idle = [request for request in suitable if _is_idle(request, case, evidence.shape, width)]
+    busy = [request for request in suitable if request not in idle]
+    flaws = [
+        *(each for trial in evidence.trials for each in _miscounts(trial, case.k, evidence.shape)),
+        *_gave_up(idle, len(suitable)),
+        *_faded(busy),
+    ]
+    # A drafter that gives up also drafts too little, alone and under load.
+    sized = [] if idle else [*_too_short(busy, one_step, case), *_under_load(evidence.trials)]
+    warnings = list(_useless_when_long(busy))
+    if evidence.shape == "adaptive":
+        warnings += [f"{each.summary}, which the matrix's flags allow" for each in sized]
+    else:
+        flaws += sized
+    passed = (
+        f"drafted on all {len(suitable)} suitable requests, with prompts of up to {longest:,} tokens, and under load; "
+        "the counters agree"
+    )
+    smallest = f"no drafts on {rarest(len(suitable))} requests, or half as many accepted a step under load"
+    return qualified(conclude(flaws, drafts, passed, figures, ()), smallest, warnings=warnings)
+
+
+def _suits(answer: Answer, case: Case) -> bool:
+    return bool(period(answer)) if case.looks_up else answer.count >= _SHORTEST_REPLY
+
+
+def _fewest_proposed(k: int, steps: int) -> int:
+    """An engine may cut a draft to the tokens that are left, so the last step may have none, the one before it one."""
+    return sum(min(k, left) for left in range(steps))
+
+
+def _reach(request: _Request, case: Case) -> int:
+    """A look-up may copy no more than one turn of a cycle."""
+    return min(case.k, period(request.answer) or case.k) if case.looks_up else case.k
+
+
+def _is_idle(request: _Request, case: Case, shape: Shape, width: float) -> bool:
+    if case.looks_up:  # some engines count a full draft where they found no match
+        reach = _reach(request, case)
+        return request.drafts.accepted < _FEWEST_COPIED * (request.answer.count - 1) * reach / (reach + 1)
+    expected = 0 if shape == "adaptive" else _fewest_proposed(min(case.k, math.ceil(width)), request.rounds)
+    return request.drafts.proposed <= _COLLAPSE * expected
+
+
+def _gave_up(idle: Sequence[_Request], suitable: int) -> Iterator[Flaw]:
+    if idle:
+        kinds = ", ".join(dict.fromkeys(request.kind for request in idle))
+        summary = f"few or no drafts on {len(idle)} of {suitable} suitable requests ({kinds}), such as {idle[0].counts}"
+        yield flaw("idle", summary, idle[0].answer)
+
+
+def _faded(requests: Sequence[_Request]) -> Iterator[Flaw]:
+    """More drafts accepted the second time are harmless: some drafters remember."""
+    first: dict[object, _Request] = {}
+    for request in requests:
+        earlier = first.setdefault((request.answer.asked.prompt, request.answer.tokens), request)
+        if collapsed(earlier.drafts.accepted, request.drafts.accepted):
+            summary = (
+                f"acceptance fades: the same reply had {earlier.drafts.accepted} drafts accepted at first, "
+                f"and {request.drafts.accepted} when {request.kind}"
+            )
+            yield flaw("faded", summary, request.answer)
+
+
+def _too_short(requests: Sequence[_Request], one_step: _Request, case: Case) -> Iterator[Flaw]:
+    if any(r.drafts.proposed > (_reach(r, case) - 1) * r.drafts.steps for r in requests):
+        return  # some step had a whole draft
+    alike = [request for request in requests if request.answer.asked.prompt == one_step.answer.asked.prompt]
+    if alike and one_step.answer.finish == "length" and one_step.drafts.proposed < _reach(alike[0], case):
+        summary = (
+            f"k is {case.k}, but a reply with room for a whole draft got {one_step.drafts.proposed} tokens drafted"
+        )
+        yield flaw("k", summary, one_step.answer)
+    for request in requests:
+        # Where steps are not counted, the estimate includes plain ones: some engines take one after each draft.
+        steps = request.drafts.steps // (2 if request.drafts.steps_estimated else 1)
+        if request.drafts.proposed < _fewest_proposed(_reach(request, case), steps):
+            yield flaw("k", f"k is {case.k}, but drafts are shorter: {request.counts}", request.answer)
+
+
+def _under_load(trials: Sequence[Trial]) -> Iterator[Flaw]:
+    """The same requests, alone and together."""
+    first = [trial for trial in trials if trial.kind == FIRST]
+    together = next(trial for trial in trials if trial.kind == TOGETHER)
+    alone, loaded = total(trial.drafts for trial in first), together.drafts
+    assert alone
+    assert loaded
+    rounds = [
+        max(drafts.steps, sum(answer.count - 1 for answer in answers) - drafts.accepted, 1)
+        for drafts, answers in ((alone, [trial.answers[0] for trial in first]), (loaded, together.answers))
+    ]
+    before, after = alone.accepted / rounds[0], loaded.accepted / rounds[1]
+    if after < _COLLAPSE * before and alone.accepted - loaded.accepted >= _FEWEST_LOST * math.sqrt(len(first)):
+        yield flaw(
+            "load",
+            f"acceptance collapses under load: the same requests have an accept length of {1 + before:.2f} alone, "
+            f"and {1 + after:.2f} at concurrency {together.traffic.concurrency}",
+            together.answers[0],
+        )
+
+
+def _useless_when_long(requests: Sequence[_Request]) -> Iterator[str]:
+    long = [request for request in requests if request.kind == LONG]
+    if useless := [r for r in long if r.drafts.accepted == 0 and collapsed(long[0].drafts.accepted, 0)]:
+        yield f"no draft is accepted on a long prompt: {useless[0].counts}; the drafter may be trained on shorter ones"
+
+
+def _miscounts(trial: Trial, k: int, shape: Shape) -> Iterator[Flaw]:
+    drafts, requests = trial.drafts, len(trial.answers)
+    assert drafts
+    delivered = sum(answer.count for answer in trial.answers)
+    own = total(reply.drafts for reply in trial.traffic.replies)
+    # A limit or an end token can cut the last run, and a scheduler that works ahead can count one more step.
+    spare = requests * (k if drafts.steps_estimated else 2 * k + 1)
+    positions = (drafts.steps, *drafts.per_position)
+    counts = f"{drafts.proposed} tokens drafted and {drafts.accepted} accepted"
+    counts += "" if drafts.steps_estimated else f" in {drafts.steps} steps"
+    problem = None
+    if drafts.accepted > drafts.proposed:
+        problem = f"the counters disagree: {counts}"
+    elif shape != "adaptive" and (drafts.proposed if shape == "chain" else drafts.accepted) > k * drafts.steps:
+        problem = f"k is {k}, but drafts are longer: {counts}"
+    elif requests + drafts.accepted + (0 if shape == "adaptive" else drafts.steps) > delivered + spare:
+        problem = f"the counters disagree with the {delivered} tokens delivered, or k is over {k}: {counts}"
+    elif drafts.per_position and (sum(positions[1:]) != drafts.accepted or sorted(positions)[::-1] != list(positions)):
+        problem = f"the counters disagree: {counts}, but by position {list(drafts.per_position)}"
+    elif own and (own.proposed, own.accepted) != (drafts.proposed, drafts.accepted):
+        problem = f"the counters disagree: {counts}, but the replies say {own.proposed} and {own.accepted}"
+    if problem:
+        yield flaw("counters", problem, trial.answers[0], trial.kind)

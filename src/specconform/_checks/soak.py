@@ -1,0 +1,115 @@
+"""Acceptance, speed and memory stay level as a server ages."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from specconform._checks.finding import Finding, crowded, cut_short, no_baseline
+from specconform._checks.flaws import Flaw, conclude
+from specconform._checks.statistics import DETECTION
+from specconform._checks.trials import qualified
+from specconform._evidence.run import Arms
+from specconform._evidence.soak import Round, Soak
+from specconform._evidence.traffic import total
+from specconform._evidence.verdict import Figures
+
+_FEWEST_ROUNDS = 12
+_MAX_ACCEPTANCE_DROP = 0.2
+_MAX_SPEED_DROP = 0.3
+_MAX_GROWTH = 2**18  # bytes a request
+_FALSE_ALARMS = 1e-3 / 3
+_MOST_POINTS = 500
+_SURE = NormalDist().inv_cdf(DETECTION)
+# A cache that fills by design may hold the drafter's state too, which is no larger than the target's.
+_AS_BAD = {"speed": 1.25, "memory": 2.25}
+
+
+@dataclass(frozen=True)
+class Trend:
+    name: str
+    change: float  # for the worse
+    limit: float
+    margin: float  # by which the change could have been misjudged
+    steady: bool  # whether it is more than the scatter of the rounds explains
+    wording: str
+
+    @property
+    def exceeds(self) -> bool:
+        return self.change > self.limit
+
+
+def trends(soak: Soak) -> list[Trend]:
+    if len(soak.rounds) < _FEWEST_ROUNDS:
+        return []
+    accepted = [each.drafts.accepted / max(each.tokens, 1) if each.drafts else 0 for each in soak.rounds]
+    speeds = [each.tokens / each.seconds for each in soak.rounds]
+    return [
+        _drop("acceptance", accepted, _MAX_ACCEPTANCE_DROP, "drafts accepted a token"),
+        _drop("speed", speeds, _MAX_SPEED_DROP, "tokens/s"),
+        _growth(soak.rounds),
+    ]
+
+
+def needs_baseline(soak: Soak) -> bool:
+    return any(trend.exceeds and trend.name in _AS_BAD for trend in trends(soak))
+
+
+def stays_level(arms: Arms[Soak, Soak]) -> Finding:
+    soak = arms.speculative.evidence
+    if not arms.speculative.finished or soak is None:
+        return cut_short(arms.speculative)
+    drafts, requests = total(each.drafts for each in soak.rounds), sum(each.requests for each in soak.rounds)
+    figures: Figures = {"rounds": len(soak.rounds), "requests": requests}
+    if not (ours := trends(soak)):
+        summary = f"{len(soak.rounds)} rounds are too few to show a trend, which takes {_FEWEST_ROUNDS}; raise seconds"
+        return Finding("inconclusive", summary, figures)
+    names = "acceptance_drop", "speed_drop", "bytes_per_request"
+    figures |= {name: round(trend.change, 3) for name, trend in zip(names, ours, strict=True)}
+    bad = [trend for trend in ours if trend.exceeds]
+    if needs_baseline(soak) and (not arms.baseline.finished or arms.baseline.evidence is None):
+        return no_baseline(arms.baseline)
+    if needs_baseline(soak) and (shared := crowded(arms.speculative, arms.baseline)):
+        return shared
+    baseline = Soak(rounds=arms.baseline.evidence.rounds[: len(soak.rounds)] if arms.baseline.evidence else ())
+    excused = {trend.name: _AS_BAD.get(trend.name, 0) * trend.change for trend in trends(baseline)}
+    own = [trend for trend in bad if trend.change <= excused.get(trend.name, 0)]
+    flaws = [Flaw(trend.name, trend.wording, "", (), trend in own) for trend in bad if trend.steady or trend in own]
+    unsure = [trend.wording for trend in bad if not trend.steady and trend not in own]
+    doubt = f"{unsure[0]}, but the rounds vary too much to be sure; raise seconds" if unsure else None
+    passed = f"over {requests:,} requests, " + "; ".join(trend.wording for trend in ours)
+    acceptance, speed, memory = (trend.limit + trend.margin for trend in ours)
+    smallest = (
+        f"a drop of {acceptance:.0%} in acceptance or {speed:.0%} in speed, or {memory / 2**20:.2f} MiB a request"
+    )
+    return qualified(conclude(flaws, drafts, passed, figures, ()), smallest, doubt)
+
+
+def _drop(name: str, values: Sequence[float], limit: float, unit: str) -> Trend:
+    third = len(values) // 3
+    first, last = float(np.mean(values[:third])), float(np.mean(values[-third:]))
+    wording = f"{name} went from {first:.3g} to {last:.3g} {unit}"
+    margin = _SURE * math.sqrt(2 * np.var(values) / third) / first if first else 0
+    return Trend(name, 1 - last / first if first else 0, limit, margin, _rises([-value for value in values]), wording)
+
+
+def _growth(rounds: Sequence[Round]) -> Trend:
+    """Pools and caches fill at first and then stop, so each of the last two thirds has to grow."""
+    memory = np.array([each.memory for each in rounds], float)
+    slopes = (np.polyfit(np.arange(len(part)), part, 1)[0] for part in np.array_split(memory, 3)[1:])
+    growth = max(0.0, float(min(slopes))) / rounds[0].requests
+    third = len(rounds) // 3
+    margin = _SURE * float(np.std(np.diff(memory[third:]))) * math.sqrt(6 / third**3) / rounds[0].requests
+    wording = f"memory grew by {growth / 2**20:.2f} MiB a request"
+    return Trend("memory", growth, _MAX_GROWTH, margin, _rises(memory.tolist()), wording)
+
+
+def _rises(values: Sequence[float]) -> bool:
+    """The Mann-Kendall test, on means of neighbouring rounds if there are many."""
+    points = np.array([part.mean() for part in np.array_split(np.asarray(values), min(len(values), _MOST_POINTS))])
+    count, score = len(points), np.triu(np.sign(points[None, :] - points[:, None])).sum()
+    return bool(
+        score - 1 > NormalDist().inv_cdf(1 - _FALSE_ALARMS) * math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
+    )

@@ -1,0 +1,81 @@
+"""Sends every kind of request on which a drafter has been seen to give up, one at a time, and counts its drafts."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from specconform._checks.drafting import period
+from specconform._engines.wire import Generation
+from specconform._evidence.drafting import FIRST, LONG, ONE_STEP, TOGETHER, Drafting
+from specconform._matrix.matrix import REPETITIVE
+from specconform._probes import encoding
+from specconform._probes.probe import Job, Probe
+from specconform._probes.session import Session
+from specconform._probes.trials import Trials
+
+_FEWEST_TOKENS = 12
+_LONG_REPLY_STEPS = 8
+_SHORTEST_RUNG = 128
+_LONG_CYCLE = 192
+
+
+def record(session: Session, job: Job) -> Iterator[Drafting]:
+    case, trials = job.case, Trials(session)
+    shape = session.wire.shape([*case.engine.args, *case.model.args, *case.draft.args])
+    for kind, requests in _plan(session, job, trials):
+        trials.send(kind, requests, len(requests))
+        yield Drafting(shape=shape, trials=trials.done)
+
+
+def _plan(session: Session, job: Job, trials: Trials) -> Iterator[tuple[str, list[Generation]]]:
+    assert session.settings
+    step, width = job.case.k + 1, job.sizes.identity_concurrency
+    # A whole number of full steps, so that a perfect drafter never has its last draft cut short.
+    steps = max(job.sizes.pick(3, 8, 8, 16), math.ceil(_FEWEST_TOKENS / step))
+    most = max(1, session.settings.context // 4 // step)
+    length = 1 + step * min(steps, most)
+    name = REPETITIVE if job.case.looks_up else job.supply.first_workload
+    prompts = job.supply.numbered("drafting", REPETITIVE, range(width // 2 + 1))
+    prompts += job.supply.numbered("drafting", name, range(width, width + width // 2))
+    late, *first = encoding.generations(session, prompts, length)
+    for request in first:
+        yield FIRST, [request]
+    followed = (request for request, trial in zip(first, trials.done, strict=True) if period(trial.answers[0]))
+    if (cycle := next(followed, None)) is None:
+        # A model that is not drawn in by a few turns may be by many.
+        prompt = _repeated(first[0].prompt, session.settings.context // 4)[:_LONG_CYCLE]
+        first.append(cycle := replace(first[0], prompt_id=f"{first[0].prompt_id}@{len(prompt)}", prompt=prompt))
+        yield FIRST, [cycle]
+    yield ONE_STEP, [replace(cycle, max_tokens=1 + step)]
+    yield TOGETHER, first
+    for _ in range(2):
+        yield "sent again", [cycle]
+    yield "with the prompt cache off", [replace(cycle, recompute=True)]
+    longer = 1 + step * min(max(steps, _LONG_REPLY_STEPS), most)
+    yield "streamed", [replace(cycle, stream=True, max_tokens=longer)]
+    for request in _ladder(session, job, cycle):
+        yield LONG, [request]
+    yield "sent after long prompts", [cycle]
+    yield "sent last", [late]
+
+
+def _ladder(session: Session, job: Job, cycle: Generation) -> Iterator[Generation]:
+    """Prompts up to the context. A drafter's own context is a power of two as a rule, so each reply crosses one."""
+    assert session.settings
+    context = min(session.settings.context, session.settings.kv_tokens or session.settings.context)
+    longest = min(context, job.sizes.pick(2**10, 2**15, 2**17, 2**18)) - cycle.max_tokens - 2 * (job.case.k + 4)
+    # One text throughout, so that the prefix cache pays for all but the longest.
+    tokens = _repeated(cycle.prompt, longest)
+    rungs = (2**power - cycle.max_tokens // 2 for power in range(longest.bit_length()) if 2**power >= _SHORTEST_RUNG)
+    for length in (*rungs, longest):
+        if length > len(cycle.prompt):
+            yield replace(cycle, prompt_id=f"{cycle.prompt_id}@{length}", prompt=tokens[:length])
+
+
+def _repeated(prompt: tuple[int, ...], more: int) -> tuple[int, ...]:
+    """The prompt, with its cycle carried on for at least `more` tokens."""
+    turn = next((prompt[-n:] for n in range(2, len(prompt) // 2) if prompt[-n:] == prompt[-2 * n : -n]), prompt)
+    return prompt + turn * (more // len(turn) + 1)
+
+
+PROBE = Probe("drafting", Drafting, record, Drafting, None)

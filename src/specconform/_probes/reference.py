@@ -1,0 +1,144 @@
+"""The baseline writes its own reply to each prompt, measures its own noise, and scores each output that differs."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from specconform._checks.identity import shared_prefix
+from specconform._checks.noise import regret
+from specconform._engines.wire import Completion, Generation
+from specconform._evidence.probes import Excerpt, Position, Scored, Scores
+from specconform._matrix.matrix import Case
+from specconform._probes import scoring
+from specconform._probes.session import Session
+
+_EXCERPT_TOKENS = 8
+_WIDEST_BATCH = 512
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The prompts that the baseline decodes side by side to show its noise."""
+
+    names: Sequence[str]
+    width: int
+    narrow: bool
+
+    @classmethod
+    def like(cls, session: Session, names: Iterable[str], loads: Sequence[tuple[Case, int]]) -> "Batch":
+        """A verify step computes k + 1 rows for each request, and engines pick their kernels by the number of rows."""
+        rows = max(concurrency * (case.k + 1) for case, concurrency in loads)
+        width = min(rows, _most_at_once(session, loads[0][0]))
+        return cls(list(dict.fromkeys(names)), width, width < rows)
+
+
+def compare(
+    session: Session, requests: Mapping[str, Generation], outputs: Iterable[tuple[str, tuple[int, ...]]], batch: Batch
+) -> Iterator[Scores]:
+    """`requests` ask for logprobs. Each of `outputs` is the name of one, and what some server wrote for it."""
+    alone = session.send(list(requests.values()))
+    own = dict(zip(requests, alone.completions, strict=True))
+    scores = Scores(
+        reference={name: _as_written(name, completion) for name, completion in own.items()},
+        repeats=(),
+        outputs=(),
+        proposed=alone.traffic.drafts.proposed if alone.traffic.drafts else 0,
+    )
+    yield scores
+    differing = dict.fromkeys((name, tokens) for name, tokens in outputs if tokens != own[name].tokens)
+    if not differing:
+        return  # equal outputs need no tolerance
+    scores = with_noise(session, scores, requests, batch)
+    yield scores
+    scored: list[Scored] = []
+    for name, tokens in differing:
+        session.ticker.detail = f"scoring output {len(scored) + 1} of {len(differing)}"
+        scored.append(_score(session, requests[name], own[name], tokens))
+    yield scores.model_copy(update={"outputs": tuple(scored)})
+
+
+def with_noise(session: Session, scores: Scores, requests: Mapping[str, Generation], batch: Batch) -> Scores:
+    repeats = (
+        *_in_a_batch(session, [requests[name] for name in batch.names], batch.width),
+        *_as_prompts(session, requests, scores.reference, batch.names),
+    )
+    return scores.model_copy(update={"repeats": repeats, "narrow": batch.narrow})
+
+
+def _as_written(name: str, completion: Completion) -> Scored:
+    return Scored(
+        prompt_id=name, tokens=completion.tokens, positions=scoring.positions(completion.tokens, completion.tops)
+    )
+
+
+def _most_at_once(session: Session, case: Case) -> int:
+    assert session.settings
+    limit = session.settings.max_sequences or case.model.max_sequences or case.engine.max_sequences
+    return min(limit or _WIDEST_BATCH, _WIDEST_BATCH)
+
+
+def _in_a_batch(session: Session, requests: list[Generation], width: int) -> Iterator[Scored]:
+    """The baseline's own outputs again, decoded side by side."""
+    # Copies fill the batch. They need no logprobs, which are slow, and run on so that it stays full.
+    longest = max(request.max_tokens for request in requests)
+    copies = [
+        replace(request, logprobs=False, recompute=False, ignore_eos=True, max_tokens=longest)
+        for request in itertools.islice(itertools.cycle(requests), max(0, width - len(requests)))
+    ]
+    again = session.send([*copies, *requests], width).completions[len(copies) :]
+    return (_as_written(request.prompt_id, completion) for request, completion in zip(requests, again, strict=True))
+
+
+def _as_prompts(
+    session: Session, requests: Mapping[str, Generation], own: Mapping[str, Scored], batched: Sequence[str]
+) -> Iterator[Scored]:
+    """The baseline's own outputs again, computed as part of a prompt."""
+    for name, request in requests.items():
+        tokens = own[name].tokens
+        if session.wire.teacher_forcing:
+            yield Scored(prompt_id=name, tokens=tokens, positions=scoring.score(session, request, (), tokens))
+        elif name not in batched:
+            # Nothing can be read off a prompt here, so half of the output becomes one and the rest is decoded on it.
+            start = len(tokens) // 2
+            rest = replace(
+                request, prompt=request.prompt + tokens[:start], max_tokens=len(tokens) - start, recompute=True
+            )
+            again_scored = _as_written(name, session.send([rest]).completions[0])
+            yield again_scored.model_copy(update={"tokens": tokens[:start] + again_scored.tokens, "start": start})
+
+
+def _score(session: Session, request: Generation, own: Completion, tokens: tuple[int, ...]) -> Scored:
+    parting = shared_prefix(tokens, own.tokens)
+    # The baseline's own run has seen the prefix of the first differing token too.
+    known = min(parting + 1, len(tokens), len(own.tokens))
+    if known > parting and not own.tops[parting]:
+        known = parting
+    positions = scoring.positions(tokens[:known], own.tops[:known])
+    positions += scoring.score(session, request, tokens[:known], tokens[known:])
+    excerpts = {}
+    for index in {parting, *_new_highs(positions, parting)}:
+        theirs = own.tokens[index:]
+        if index > parting:
+            onward = replace(
+                request, prompt=request.prompt + tokens[:index], max_tokens=_EXCERPT_TOKENS, logprobs=False
+            )
+            theirs = session.send([onward]).completions[0].tokens
+        parts = (
+            (request.prompt + tokens[:index])[-2 * _EXCERPT_TOKENS :],
+            theirs[:_EXCERPT_TOKENS],
+            tokens[index:][:_EXCERPT_TOKENS],
+        )
+        before, baseline, speculative = (session.wire.decode(part) if part else "" for part in parts)
+        excerpts[index] = Excerpt(before=before, baseline=baseline, speculative=speculative)
+    return Scored(prompt_id=request.prompt_id, tokens=tokens, positions=positions, excerpts=excerpts)
+
+
+def _new_highs(positions: Sequence[Position], start: int) -> Iterator[int]:
+    """Whatever the tolerance, the first token beyond it has a higher regret than any before it."""
+    highest = 0.0
+    for index, position in enumerate(positions[start:], start=start):
+        if regret(position) > highest or not position.listed:
+            yield index
+            if not position.listed:
+                return
+            highest = regret(position)

@@ -1,0 +1,77 @@
+"""Sends round after round of mixed traffic, each of the same shape and with new prompts."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import median_low
+
+from specconform._base.errors import SetupError
+from specconform._checks.soak import needs_baseline
+from specconform._engines.wire import Generation
+from specconform._evidence.soak import Round, Soak
+from specconform._evidence.trials import Sampling
+from specconform._probes import encoding
+from specconform._probes.probe import Job, Probe
+from specconform._probes.session import Session
+
+_SAVE_SECONDS = 10
+_FEWEST_REQUESTS = 6
+
+
+def record(session: Session, job: Job) -> Iterator[Soak]:
+    deadline = time.monotonic() + job.case.checks.soak.seconds
+    return _soak(session, job, itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()))
+
+
+def repeat(session: Session, earlier: Sequence[tuple[Job, Soak]]) -> Iterator[Soak]:
+    """Only where there is a trend to explain: a soak is dear."""
+    doubtful = [len(soak.rounds) for _, soak in earlier if needs_baseline(soak)]
+    return _soak(session, earlier[0][0], iter(range(max(doubtful, default=0))))
+
+
+def _soak(session: Session, job: Job, numbers: Iterator[int]) -> Iterator[Soak]:
+    rounds: list[Round] = []
+    saved = time.monotonic()
+    for number in numbers:
+        requests, start = _requests(session, job, number), time.perf_counter()
+        traffic = session.send(requests, job.sizes.identity_concurrency).traffic
+        if session.watch.broken:
+            raise SetupError(session.watch.broken)
+        rounds.append(
+            Round(
+                requests=len(requests),
+                tokens=sum(reply.count for reply in traffic.replies),
+                seconds=traffic.seconds,
+                drafts=traffic.drafts,
+                memory=median_low(reading.used for reading in session.watch.since(start)),
+            )
+        )
+        if time.monotonic() - saved > _SAVE_SECONDS:
+            saved = time.monotonic()
+            yield Soak(rounds=tuple(rounds))
+    yield Soak(rounds=tuple(rounds))
+
+
+def _requests(session: Session, job: Job, number: int) -> list[Generation]:
+    """Greedy and sampled, whole and streamed, long and short; and one that is cancelled."""
+    count = _FEWEST_REQUESTS * -(-2 * job.sizes.identity_concurrency // _FEWEST_REQUESTS)
+    count = job.sizes.pick(_FEWEST_REQUESTS, count, count, count)
+    prompts = job.supply.numbered(
+        "soak", job.supply.first_workload, range(number * count, (number + 1) * count), mixed=True
+    )
+    length = job.sizes.timed_tokens
+    requests = [
+        replace(
+            request,
+            max_tokens=length // (1 + index % 2),
+            stream=index % 4 > 1,
+            sampling=Sampling(temperature=0.7, seed=number * count + index) if index % 6 == 2 else None,
+        )
+        for index, request in enumerate(encoding.generations(session, prompts, length))
+    ]
+    requests[1] = replace(requests[1], max_tokens=length, stream=True, hang_up_after=2)
+    return requests
+
+
+PROBE = Probe("soak", Soak, record, Soak, repeat)
