@@ -5,7 +5,7 @@ from harness import Lab, fault, toy_matrix
 
 HEALTHY = dict.fromkeys(("identity", "cold_start", "acceptance", "memory"), "pass")
 FAULTS = {
-    "wrong_tokens": ("identity", "wrong tokens in 10 of 10 outputs"),
+    "wrong_tokens": ("identity", "wrong tokens in 20 of 20 outputs"),
     "lost_tail": ("identity", "outputs lose their tail"),
     "cold": ("cold_start", "this is a second boot"),
     "collapsed_acceptance": ("acceptance", "too low: accept length 1.0"),
