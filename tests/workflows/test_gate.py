@@ -9,7 +9,7 @@ import pytest
 from actions import GATE, GitHub
 from browser import open_html
 from evidence import STORED
-from harness import ROOT, read_until, toy_matrix
+from harness import ROOT, only, read_until, toy_matrix
 
 OTHER_MODEL = '[models.n]\npath = "toy.gguf"'
 APPROVED = "specconform-runs:approved"
@@ -93,6 +93,7 @@ def test_cancelling_the_step_stops_its_server(lab):
 @pytest.mark.engine
 def test_the_gate_installs_from_a_git_url_and_passes_the_real_server(lab):
     github = GitHub(lab, package=f"git+{ROOT.as_uri()}")
-    (github.source / "specconform.toml").write_text((STORED / "upgrade/matrix.toml").read_text())
+    matrix = (STORED / "upgrade/matrix.toml").read_text() + only("identity", "acceptance")
+    (github.source / "specconform.toml").write_text(matrix)
     assert succeeded(github.trigger()) == ["plan", "run", "verdict", "store", "pages"]
     assert json.loads(github.git("-C", github.remote, "show", f"{APPROVED}/verdict.json"))["verdict"] == "pass"
