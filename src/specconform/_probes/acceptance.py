@@ -1,6 +1,7 @@
 """Counts drafts on each workload, until the answer is clear."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from specconform._checks.acceptance import judge_sample
 from specconform._evidence.probes import Acceptance, AcceptanceSample
@@ -20,11 +21,13 @@ def record(session: Session, job: Job) -> Iterator[Acceptance]:
         serial.warm_up(session, job, 1)
     samples: list[AcceptanceSample] = []
     for name, concurrency in job.loads("acceptance"):
-        samples.append(_sample(session, job, name, concurrency))
+        samples.append(sample_until_clear(job, name, concurrency, partial(_waves, session, job, name, concurrency)))
         yield Acceptance(samples=tuple(samples))
 
 
-def _sample(session: Session, job: Job, name: str, concurrency: int) -> AcceptanceSample:
+def sample_until_clear(
+    job: Job, name: str, concurrency: int, send: Callable[[range], Iterator[Traffic]]
+) -> AcceptanceSample:
     workload = job.supply.workload(name)
     fewest, most = job.sizes.acceptance_requests
     # Copies of a prompt would narrow the interval and add no knowledge.
@@ -33,7 +36,7 @@ def _sample(session: Session, job: Job, name: str, concurrency: int) -> Acceptan
     waves: list[Traffic] = []
     while True:
         late = False
-        for wave in _waves(session, job, name, concurrency, range(len(waves), wanted)):
+        for wave in send(range(len(waves), wanted)):
             waves.append(wave)
             spent = sum(each.seconds for each in waves)
             if late := bool(workload.seconds and spent > workload.seconds and len(waves) >= _FEWEST_WAVES):

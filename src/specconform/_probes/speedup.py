@@ -1,7 +1,8 @@
 """The speculative server is timed until its own figure is tight, and the baseline repeats those requests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from specconform._checks.speedup import own_doubt
 from specconform._evidence.speedup import Speeds, SpeedSample
@@ -18,7 +19,8 @@ _ROUND = 4
 def record(session: Session, job: Job) -> Iterator[Speeds]:
     samples: list[SpeedSample] = []
     for name, concurrency in job.loads("speedup"):
-        samples.append(_sample(session, job, name, concurrency))
+        serial.warm_up(session, job, concurrency)
+        samples.append(sample_until_tight(job, name, concurrency, partial(_rounds, session, job, name, concurrency)))
         yield Speeds(samples=tuple(samples))
 
 
@@ -37,16 +39,17 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Speeds]]) -> Iterator[
         yield Speeds(samples=tuple(samples))
 
 
-def _sample(session: Session, job: Job, name: str, concurrency: int) -> SpeedSample:
+def sample_until_tight(
+    job: Job, name: str, concurrency: int, send: Callable[[range, float | None], Iterator[Traffic]]
+) -> SpeedSample:
     workload, pick = job.supply.workload(name), job.sizes.pick
     step = _ROUND * concurrency
     wanted, most = pick((4, 4), (8, 30), (16, 80), (40, 300)) if concurrency == 1 else (step, step * pick(1, 2, 3, 4))
     wanted, most = workload.requests or wanted, workload.requests or most
-    serial.warm_up(session, job, concurrency)
     rounds: list[Traffic] = []
     sent, left = 0, workload.seconds
     while True:
-        rounds += _rounds(session, job, name, concurrency, range(sent, wanted), left)
+        rounds += send(range(sent, wanted), left)
         sample = SpeedSample(workload=name, concurrency=concurrency, rounds=tuple(rounds))
         sent = len(sample.replies)
         left = workload.seconds and workload.seconds - sum(traffic.seconds for traffic in rounds)
