@@ -1,0 +1,158 @@
+"""Resamples counts and clocks, with a fault planted or none.
+
+The probes' own rules say how many requests to draw, and the checks' own rules when to boot a second time.
+"""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from benchmarks.calibration.draw import Draw, changed, evidence_of
+from benchmarks.calibration.runs import Judged, judge
+from specconform._checks import cold_start as cold_start_check
+from specconform._checks import speedup as speedup_check
+from specconform._evidence.probes import Acceptance, AcceptanceSample, ColdStart
+from specconform._evidence.run import Recording, Selected
+from specconform._evidence.speedup import Speeds, SpeedSample
+from specconform._evidence.traffic import Drafts, Reply, Traffic, total
+from specconform._matrix.limits import EVERY_WORKLOAD, AcceptanceLimits, Limits, SpeedupLimits
+from specconform._matrix.matrix import Case
+from specconform._probes.acceptance import sample_until_clear
+from specconform._probes.cold_start import time_until_clear
+from specconform._probes.speedup import sample_until_tight
+
+# Where the defaults do not fit a set-up, a floor lies at this share of what the real run measured.
+FLOOR = 0.8
+
+
+def cold_start(draw: Draw, slowdown: float = 1) -> Judged:
+    case, arms = draw.real.case, draw.recorded.arms
+
+    def boot(recording: Recording[ColdStart], slowdown: float) -> Recording[ColdStart]:
+        real: ColdStart = evidence_of(recording)
+        luck = draw.luck("prompts")
+        first, *later = real.cold.replies  # the very first is like no other
+        cold = changed(real.cold, replies=_slowed([first, *luck.choices(later, k=len(later))], slowdown))
+        warm = [reply for wave in real.warm for reply in wave.replies]
+
+        def send(indices: range) -> Traffic:
+            return changed(real.warm[0], replies=tuple(luck.choices(warm, k=len(indices)))) if indices.start else cold
+
+        *_, evidence = time_until_clear(draw.real.job, send)
+        return changed(recording, evidence=evidence)
+
+    again = arms.second_boot or draw.boots()[-1].arms.speculative
+    arms = replace(
+        arms, speculative=boot(arms.speculative, slowdown), baseline=boot(arms.baseline, 1), second_boot=None
+    )
+    if cold_start_check.needs_second_boot(arms, case.checks.cold_start):
+        arms = replace(arms, second_boot=boot(again, slowdown))
+    return judge(case, draw.test, arms)
+
+
+def acceptance(draw: Draw, drop: float = 0, *, rewritten: float = 0, near_floor: bool = False) -> Judged:
+    """`rewritten` is the share of replies whose text an upgrade changed so far that they count like any other."""
+    case, (name, concurrency) = draw.real.case, _load(draw.test)
+    if near_floor:
+        floor = max(1, FLOOR * draw.figure("length"))
+        case = _limited(case, acceptance=AcceptanceLimits(min_length={EVERY_WORKLOAD: floor}))
+    samples: list[AcceptanceSample] = [
+        sample
+        for boot in draw.boots()
+        for sample in evidence_of(boot.arms.speculative).samples
+        if (sample.workload, sample.concurrency) == (name, concurrency)
+    ]
+    waves = samples[0].waves[: min(len(sample.waves) for sample in samples)]
+    drafts = total(wave.drafts for wave in waves) or Drafts()
+    lost = drafts.steps * drop / (1 - drop) / max(drafts.accepted, 1)
+    prompts, luck = draw.luck("prompts"), draw.luck("fault")
+
+    def send(numbers: range) -> Iterator[Traffic]:
+        for number in numbers:
+            wave = prompts.choice(waves)
+            wave = luck.choice(waves) if luck.random() < rewritten else wave
+            yield _thinned(changed(wave, replies=_renamed(wave.replies, number * concurrency)), lost, luck)
+
+    sample = sample_until_clear(replace(draw.real.job, case=case), name, concurrency, send)
+    arms = draw.recorded.arms
+    return judge(
+        case, draw.test, replace(arms, speculative=changed(arms.speculative, evidence=Acceptance(samples=(sample,))))
+    )
+
+
+def _thinned(wave: Traffic, chance: float, luck: random.Random) -> Traffic:
+    """Each accepted token is lost with that chance, and then takes a step of its own."""
+
+    def thin(drafts: Drafts) -> Drafts:
+        lost = sum(luck.random() < chance for _ in range(drafts.accepted))
+        proposed = drafts.proposed + lost * drafts.proposed // max(drafts.steps, 1)
+        return Drafts(steps=drafts.steps + lost, proposed=proposed, accepted=drafts.accepted - lost)
+
+    if not chance or wave.drafts is None:
+        return wave
+    if total(reply.drafts for reply in wave.replies) != wave.drafts:
+        return changed(wave, drafts=thin(wave.drafts))
+    replies = tuple(changed(reply, drafts=thin(reply.drafts)) for reply in wave.replies if reply.drafts)
+    return changed(wave, replies=replies, drafts=total(reply.drafts for reply in replies))
+
+
+def speedup(draw: Draw, drop: float = 0) -> Judged:
+    """Gated as by default, for a trained drafter at concurrency 1, but on a floor that so small a model can reach."""
+    (name, concurrency), arms = _load(draw.test), draw.recorded.arms
+    floor = SpeedupLimits(min_ratio={EVERY_WORKLOAD: FLOOR * draw.figure("speedup")}, gate_up_to=1)
+    case = _limited(draw.real.case, speedup=SpeedupLimits() if draw.real.case.looks_up else floor)
+    real = [evidence_of(boot.arms.speculative).of(name, concurrency) for boot in draw.boots()]
+    starts = range(0, min(len(sample.replies) for sample in real), concurrency)
+    luck, picks = draw.luck("prompts"), list[int]()
+
+    def rounds(sample: SpeedSample, indices: range, slowdown: float) -> Iterator[Traffic]:
+        """Requests that ran side by side are drawn together."""
+        picks.extend(luck.choices(starts, k=max(0, indices.stop // concurrency - len(picks))))
+        everything, blocks = sample.replies, picks[indices.start // concurrency : indices.stop // concurrency]
+        replies = itertools.chain.from_iterable(everything[start : start + concurrency] for start in blocks)
+        like = max(sample.rounds, key=lambda each: each.drafts.proposed if each.drafts else 0)
+        yield changed(like, replies=_slowed(_renamed(list(replies), indices.start), slowdown))
+
+    slowdown = 1 / (1 - drop)
+    ours = sample_until_tight(draw.real.job, name, concurrency, lambda indices, _: rounds(real[0], indices, slowdown))
+
+    def repeated(sample: SpeedSample, slowdown: float) -> Recording[Speeds]:
+        edges = [0, *itertools.accumulate(len(each.replies) for each in ours.rounds)]
+        again = (each for span in itertools.pairwise(edges) for each in rounds(sample, range(*span), slowdown))
+        return Recording(evidence=Speeds(samples=(changed(sample, rounds=tuple(again)),)), finished=True)
+
+    baseline = repeated(evidence_of(arms.baseline).of(name, concurrency), 1)
+    arms = replace(arms, speculative=changed(arms.speculative, evidence=Speeds(samples=(ours,))), baseline=baseline)
+    judged = judge(case, draw.test, arms := replace(arms, second_boot=None))
+    if judged.result.blocks and speedup_check.to_confirm(arms, case, [(name, concurrency)]):
+        return judge(case, draw.test, replace(arms, second_boot=repeated(real[-1], slowdown)))
+    return judged
+
+
+def memory(draw: Draw, failing: float = 0) -> Judged:
+    arms, luck = draw.recorded.arms, draw.luck("fault")
+    *lower, top = (ladder := evidence_of(arms.speculative)).rungs
+    replies = tuple(
+        changed(reply, error="planted") if luck.random() < failing else reply for reply in top.traffic.replies
+    )
+    ladder = changed(ladder, rungs=(*lower, changed(top, traffic=changed(top.traffic, replies=replies))))
+    return judge(draw.real.case, draw.test, replace(arms, speculative=changed(arms.speculative, evidence=ladder)))
+
+
+def _load(test: Selected) -> tuple[str, int]:
+    assert test.workload and test.concurrency
+    return test.workload, test.concurrency
+
+
+def _limited(case: Case, **limits: Limits) -> Case:
+    return replace(case, checks=case.checks.model_copy(update=limits))
+
+
+def _renamed(replies: Sequence[Reply], first: int) -> tuple[Reply, ...]:
+    """A prompt that is drawn twice stands for two prompts."""
+    return tuple(changed(reply, prompt_id=str(number)) for number, reply in enumerate(replies, start=first))
+
+
+def _slowed(replies: Sequence[Reply], factor: float) -> tuple[Reply, ...]:
+    return tuple(reply if factor == 1 else changed(reply, seconds=reply.seconds * factor) for reply in replies)

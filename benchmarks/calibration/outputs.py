@@ -1,0 +1,104 @@
+"""Resamples what a server wrote, with a fault planted or none."""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from benchmarks.calibration.draw import Draw, changed, evidence_of
+from benchmarks.calibration.runs import Judged, judge
+from specconform._evidence import sampling as settings
+from specconform._evidence.probes import Scored
+from specconform._evidence.run import Recording
+from specconform._evidence.trials import Answer, Value
+
+_NO_TOKEN = -1
+
+
+def identity(draw: Draw, wrong_share: float = 0, regret: float = 0) -> Judged:
+    """A prompt brings along all that the baseline said of it, so the tolerance is measured anew."""
+    arms, luck = draw.recorded.arms, draw.luck("prompts")
+    written, scores = evidence_of(arms.speculative), evidence_of(arms.baseline)
+    known = {(each.prompt_id, each.tokens): each for each in (*scores.reference.values(), *scores.outputs)}
+    phases, drawn = [], []
+    for phase in written.phases:
+        replies = luck.choices(phase.replies, k=len(phase.replies))
+        scored = [_spoil(known[reply.prompt_id, reply.tokens], wrong_share, regret, luck) for reply in replies]
+        replies = [changed(reply, tokens=each.tokens) for reply, each in zip(replies, scored, strict=True)]
+        phases.append(changed(phase, replies=tuple(replies)))
+        drawn += scored
+    scores = changed(
+        scores,
+        reference={each.prompt_id: scores.reference[each.prompt_id] for each in drawn},
+        repeats=tuple(repeat for each in drawn for repeat in scores.repeats if repeat.prompt_id == each.prompt_id),
+        outputs=tuple(each for each in drawn if each is not scores.reference[each.prompt_id]),
+    )
+    arms = replace(
+        arms,
+        speculative=changed(arms.speculative, evidence=changed(written, phases=tuple(phases))),
+        baseline=changed(arms.baseline, evidence=scores),
+    )
+    return judge(draw.real.case, draw.test, arms)
+
+
+def _spoil(scored: Scored, share: float, regret: float, luck: random.Random) -> Scored:
+    """The text after a wrong token stays as it was: scored after that token, it would be as clean."""
+    wrong = (
+        [index for index, each in enumerate(scored.positions) if each.top and luck.random() < share] if share else []
+    )
+    if not wrong:
+        return scored
+    tokens, positions = list(scored.tokens), list(scored.positions)
+    for index in wrong:
+        tokens[index] = _NO_TOKEN
+        positions[index] = changed(positions[index], logprob=positions[index].top[0][1] - regret)
+    return changed(scored, tokens=tuple(tokens), positions=tuple(positions))
+
+
+def sampling(draw: Draw, greedy_share: float = 0) -> Judged:
+    """The real sample's own luck adds to that of the draw, so this errs more often than the check does."""
+    arms, luck = draw.recorded.arms, draw.luck("prompts")
+    rescored = evidence_of(arms.baseline)
+    known = {(each.prompt_id, each.tokens): each for each in rescored.scored}
+    added = []
+
+    def greedier(answer: Answer) -> Answer:
+        scored = known[answer.asked.prompt_id, answer.tokens]
+        tokens = tuple(
+            position.top[0][0] if position.top and luck.random() < greedy_share else token
+            for token, position in zip(scored.tokens, scored.positions, strict=True)
+        )
+        added.append(changed(scored, tokens=tokens))
+        return changed(answer, tokens=tokens)
+
+    kinds = settings.TOP_K, settings.TEMPERATURE
+    ours = _redrawn(arms.speculative, luck, greedier, lambda kind: kind in kinds)
+    theirs = changed(arms.baseline, evidence=changed(rescored, scored=(*added, *rescored.scored)))
+    return judge(draw.real.case, draw.test, replace(arms, speculative=ours, baseline=theirs))
+
+
+def logprobs(draw: Draw, error: float = 0) -> Judged:
+    def lower(value: Value) -> Value:
+        if value.logprob is None or not error:
+            return value
+        return changed(value, logprob=value.logprob - error - math.log1p(math.exp(value.logprob) * math.expm1(-error)))
+
+    def lowered(answer: Answer) -> Answer:
+        return changed(answer, values=tuple(map(lower, answer.values)))
+
+    arms = draw.recorded.arms
+    ours = _redrawn(arms.speculative, draw.luck("prompts"), lowered, lambda _: True)
+    return judge(draw.real.case, draw.test, replace(arms, speculative=ours))
+
+
+def _redrawn(
+    recording: Recording[Any], luck: random.Random, plant: Callable[[Answer], Answer], wanted: Callable[[str], bool]
+) -> Recording[Any]:
+    trials = (
+        changed(trial, answers=tuple(map(plant, luck.choices(trial.finished, k=len(trial.finished)))))
+        if wanted(trial.kind)
+        else trial
+        for trial in evidence_of(recording).trials
+    )
+    return changed(recording, evidence=changed(evidence_of(recording), trials=tuple(trials)))

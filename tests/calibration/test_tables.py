@@ -1,0 +1,22 @@
+import subprocess
+import sys
+
+from evidence import STORED
+from harness import ROOT
+
+
+def tables(*runs):
+    command = [sys.executable, "-m", "benchmarks.calibration", "tables", *map(str, runs), "--effort=0.01"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_stored_runs_give_the_tables():
+    done = tables(STORED / "llamacpp-standard.tar.xz", STORED / "llamacpp-healthy.tar.xz")
+    assert done.returncode == 0, done.stderr
+    assert "| llamacpp-f16, GPU, quick | 1 of 4 | 1/1 |" in done.stdout
+    assert "| llamacpp-f16, GPU | q4weights | 1/1 | 0/1 | 0/1 | 0/1 | 1/1 |" in done.stdout
+
+
+def test_a_path_that_holds_no_run_is_refused(tmp_path):
+    done = tables(tmp_path)
+    assert (done.returncode, done.stderr.splitlines()[-1].endswith(f"{tmp_path}: holds no run folder")) == (2, True)
