@@ -22,6 +22,7 @@ LOOKS_UP = "ngram" in CONFIG.get("method", toy_llama.flag("--spec-type", default
 COPY_LEAD = 3
 IDENTIFIERS = toy_llama.VOCABULARY  # the ids from here on are of words that look like one
 GARBAGE = 7
+NEUTRAL_AT_ZERO = ("temperature", "top_k", "min_p", "frequency_penalty", "presence_penalty", "seed")
 BLOCK = 1 if "finer_cache" in FAULTS else 4
 
 numbers, copies = itertools.count(), itertools.count()
@@ -37,7 +38,7 @@ counting = threading.Lock()
 class Request:
     prompt: list
     limit: int
-    settings: dict
+    given: dict  # the body
     bias: dict
     logprobs: bool
     use_cache: bool
@@ -46,6 +47,9 @@ class Request:
     counts: Counter = field(default_factory=Counter)
     cached: int = 0
     number: int = field(default_factory=lambda: next(numbers))
+
+    def __post_init__(self):
+        self.settings = dict.fromkeys(NEUTRAL_AT_ZERO, 0) | {"top_p": 1} | self.given
 
 
 def copied(context, match):
@@ -134,8 +138,8 @@ def spoiled(request, token, before):
         "garbage_at_k_five": K == 5 and made == 5,
         "garbage_late": made == 80,
         "nan_logits": True,
-        "alters_copies": token >= IDENTIFIERS and mixed and next(copies) % 100 == 50,
-        "wrong_on_a_hit": request.use_cache and before["seen"] and made == 4,
+        "alters_copies": token >= IDENTIFIERS and mixed and next(copies) % 100 == 0,
+        "wrong_on_a_hit": request.use_cache and before["seen"] and made == 4 and "seed" not in request.given,
         "wrong_on_later_turns": before["continues"] and made == 4,
         "wrong_after_longer": before["last_length"] > length + 5 and before["seen"] and made == 4,
         "wrong_after_cancel": before["cancelled"] and made == 4,
@@ -168,7 +172,7 @@ def step_seconds(request, before):
     slower = {
         "compiles_at_first": 200 * (request.number == 0),
         "warms_only_sampling": 200 * (not before["greedy"] and not request.settings["temperature"]),
-        "slows_down": request.number / 5,
+        "slows_down": request.number / 12,
     }
     return toy_llama.STEP * (1 + sum(slower.get(fault, 0) for fault in FAULTS))
 

@@ -8,11 +8,12 @@ from harness import FAKES, Lab, toy_matrix
 CHECKS = ("identity", "drafting", "logprobs", "sampling", "state")
 SERVER = (sys.executable, str(FAKES / "decoder_server.py"))
 # These need requests to overlap, or a client to hang up in time, however busy the machine is.
-SLOW = dict.fromkeys(("collapses_under_load", "wrong_after_cancel"), 0.05)
+SLOW = dict.fromkeys(("alters_copies", "collapses_under_load", "wrong_after_cancel"), 0.05)
 
 FAULTS = {
     "garbage_at_k_plus_one": ("identity", "in 1 of"),
     "garbage_late": ("identity", "1 wrong token"),
+    "alters_copies": ("identity", "1 wrong token"),
     "nan_logits": ("identity", "wrong tokens"),
     "never_drafts": ("drafting", "the server drafted nothing"),
     "stops_drafting": ("drafting", "sent last"),
@@ -35,6 +36,7 @@ FAULTS = {
     "top_p_skips_runs": ("sampling", "top-p does not hold"),
     "top_k_skips_runs": ("sampling", "top-k does not hold"),
     "samples_greedily": ("sampling", "sampled requests are decoded greedily"),
+    "trusts_drafts": ("sampling", "too close to greedy"),
     "wrong_on_a_hit": ("state", "the same prompt again gets a wrong token"),
     "wrong_on_later_turns": ("state", "a later turn gets a wrong token"),
     "wrong_after_longer": ("state", "a prompt that the cache holds more of gets a wrong token"),
@@ -78,7 +80,9 @@ def run(tmp_path_factory):
     cases = {name: (faults, CHECKS) for name, faults in HARMLESS.items()} | alone(FAULTS)
     cases |= {name: (name, CHECKS) for name in ("zero_logprobs", "loses_the_tail")}
     cases["refuses_logprobs"] = "refuses_logprobs", ["logprobs"]
-    return Lab(tmp_path_factory.mktemp("decoding")).run(matrix=matrix(cases))
+    cases["garbage_at_k_five"] = "garbage_at_k_five", ["identity"]
+    text = matrix(cases).replace('k = 3\nenv.FAULT = "garbage_at_k_five', 'k = [4, 5]\nenv.FAULT = "garbage_at_k_five')
+    return Lab(tmp_path_factory.mktemp("decoding")).run(matrix=text)
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -102,6 +106,10 @@ def test_one_cause_one_red(run, name, red):
     assert run.outcomes(name) == dict.fromkeys(CHECKS, "pass") | {red: "fail"}
 
 
+def test_corruption_at_one_k_fails_that_k_alone(run):
+    assert [result["verdict"] for result in run.results("garbage_at_k_five")] == ["pass", "fail"]
+
+
 def test_what_an_engine_declines_to_speculate_on_is_said(run):
     assert "turns speculation off for requests that ask" in run.result("cautious", "logprobs")["summary"]
     assert "drafted nothing with top-p, top-k, temperature" in run.result("cautious", "sampling")["summary"]
@@ -111,6 +119,7 @@ def test_what_an_engine_declines_to_speculate_on_is_said(run):
 
 def test_a_failure_gives_the_request(run):
     assert "prompt length-4, sent alone" in run.result("garbage_at_k_plus_one", "identity")["details"]
+    assert "prompt identifiers-" in run.result("alters_copies", "identity")["details"]
     assert '"cache_prompt":false' in run.result("needs_the_cache", "drafting")["details"]
     assert "speculative: ' w7" in run.result("wrong_on_later_turns", "state")["details"]
 
@@ -143,23 +152,14 @@ def test_faults_that_need_prompt_logprobs_or_counted_steps(lab):
         assert (run.result(name, check)["verdict"], cause in run.result(name, check)["summary"]) == ("fail", True)
 
 
-def test_rare_and_slight_faults_show_in_the_standard_profile(lab):
-    cases = {name: (name, ["identity"]) for name in ("alters_copies", "garbage_at_k_five")}
-    cases |= {name: (name, ["sampling"]) for name in ("trusts_drafts", "temperature_skips_runs", "good")}
+@pytest.mark.slow
+def test_the_standard_profile_judges_more_tokens_and_sees_slighter_faults(lab):
+    cases = {"good": ("", ["identity", "sampling"]), "cooler": ("temperature_skips_runs", ["sampling"])}
     workloads = "workloads = { sharegpt.enabled = false, reasoning.enabled = false, tools.enabled = false }"
-    text = matrix(cases, workloads=workloads, env="")
-    text = text.replace('"quick"', '"standard"').replace('k = 3\nenv.FAULT = "garb', 'k = [4, 5]\nenv.FAULT = "garb')
-    run = lab.run(
-        matrix=text.replace('env.FAULT = "alters_copies"', 'env = { FAULT = "alters_copies", TOY_STEP = 0.002 }')
-    )
-    altered = run.result("alters_copies", "identity")
-    assert (altered["verdict"], "prompt identifiers-" in altered["details"]) == ("fail", True)
-    four, five = run.results("garbage_at_k_five")
-    assert (four["verdict"], five["verdict"]) == ("pass", "fail")
-    assert four["figures"]["tokens"] >= 6000
-    assert run.outcomes("good") == {"sampling": "pass"}
-    for name in "trusts_drafts", "temperature_skips_runs":
-        assert run.result(name, "sampling")["figures"]["faults"] == "too_greedy"
+    run = lab.run(matrix=matrix(cases, workloads=workloads, env="").replace('"quick"', '"standard"'))
+    assert run.outcomes("good") == {"identity": "pass", "sampling": "pass"}
+    assert run.result("good", "identity")["figures"]["tokens"] >= 6000
+    assert run.result("cooler", "sampling")["figures"]["faults"] == "too_greedy"
 
 
 def test_a_first_request_that_pays_fails_cold_start(lab):
@@ -171,7 +171,7 @@ def test_a_first_request_that_pays_fails_cold_start(lab):
 def test_wear_fails_a_soak(lab):
     worn = {"acceptance_decays": "acceptance", "leaks": "memory", "slows_down": "speed"}
     cases = {name: (name, ["soak"]) for name in ("good", *worn)}
-    run = lab.run(matrix=matrix(cases, "[checks.soak]\nseconds = 5", env="TOY_STEP = 0.002"))
+    run = lab.run(matrix=matrix(cases, "[checks.soak]\nseconds = 4", env="TOY_STEP = 0.002"))
     for name, trend in worn.items():
         result = run.result(name, "soak")
         assert (result["verdict"], trend in result["figures"]["faults"]) == ("fail", True)

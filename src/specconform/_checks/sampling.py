@@ -61,9 +61,10 @@ def is_scored(answer: Answer) -> bool:
 def broken_rules(sampled: Sampled, scored: Sequence[Scored]) -> list[str]:
     """The kinds of trial that the baseline has to repeat."""
     kinds = {each.kind for each in _flaws(sampled.trials, scored, sampled.penalizes_prompt)}
-    uneven = bool(kinds & {"too_greedy", "too_flat"})
+    uneven = _DISTRIBUTED if kinds & {"too_greedy", "too_flat"} else ()
+    also = (*uneven, rules.MIXED) if kinds else ()
     named = (trial.kind for trial in sampled.trials)
-    return [kind for kind in named if kinds & {slug(kind), slug(f"failed {kind}")} or (uneven and kind in _DISTRIBUTED)]
+    return [kind for kind in named if kind in also or kinds & {slug(kind), slug(f"failed {kind}")}]
 
 
 def holds_in_runs(arms: Arms[Sampled, Rescored]) -> Finding:
@@ -107,15 +108,12 @@ def _tokens(trials: Sequence[Trial], scored: Sequence[Scored]) -> Iterator[_Toke
 def _flaws(trials: Sequence[Trial], scored: Sequence[Scored], penalizes_prompt: bool) -> Iterator[Flaw]:
     yield from failed_requests(trials)
     tokens = list(_tokens(trials, scored))
-    escaped: set[str] = set()
     for token in tokens:
-        rule = rule_of(token.sampling)
-        # The mixed batch comes last, and is named only for a setting that holds elsewhere.
-        if rule not in escaped and (how := _escape(token, penalizes_prompt)):
-            escaped.add(rule)
+        if how := _escape(token, penalizes_prompt):
+            rule = rule_of(token.sampling)
             where = "" if token.kind == rule else f" in {token.kind}"
             summary = f"{rule} does not hold{where}: token {token.index + 1} of a reply, id {token.id}, {how}"
-            yield flaw(token.kind, summary, token.answer)
+            yield flaw(rule, summary, token.answer)
     series = _events(tokens)
     if example := next((token.answer for token in tokens if token.kind in _DISTRIBUTED), None):
         if betting.too_often(series):

@@ -12,6 +12,7 @@ MIN_P = "min-p"
 TOP_P = "top-p"
 TOP_K = "top-k"
 TEMPERATURE = "temperature"
+MIXED = "a batch of mixed settings"
 
 
 class Sampled(Stored):

@@ -7,8 +7,8 @@ class Round(Stored):
     requests: int
     tokens: int
     seconds: float
-    drafts: Drafts | None
     memory: int  # the median of the readings, in bytes
+    drafts: Drafts | None = None
 
 
 class Soak(Stored):

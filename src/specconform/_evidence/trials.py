@@ -34,7 +34,7 @@ class Asked(Stored):
 class Value(Stored):
     """What a server says of one token."""
 
-    logprob: float | None  # None if it sent none
+    logprob: float | None = None  # None if it sent none
     top: tuple[tuple[int, float], ...]  # its best few (token, logprob), best first
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from specconform._checks.sampling import broken_rules, is_scored, rule_of
 from specconform._engines.wire import Generation
 from specconform._evidence.probes import Scored
-from specconform._evidence.sampling import PLAIN, Rescored, Sampled
+from specconform._evidence.sampling import MIXED, PLAIN, Rescored, Sampled
 from specconform._evidence.trials import Sampling, Trial
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding, scoring
@@ -38,7 +38,7 @@ def record(session: Session, job: Job) -> Iterator[Sampled]:
     if mixed:
         # An engine has to spread each request's own settings over all the rows of its draft.
         shorter = [replace(each, max_tokens=min(each.max_tokens, max(6, length // 2))) for each in mixed]
-        trials.send("a batch of mixed settings", _seeded(shorter, seeds), len(mixed))
+        trials.send(MIXED, _seeded(shorter, seeds), len(mixed))
         yield Sampled(trials=trials.done, penalizes_prompt=session.wire.penalizes_prompt)
 
 
