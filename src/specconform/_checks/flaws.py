@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from specconform._checks.finding import Finding, draft_figures, shortened, unproven
+from specconform._evidence.chat import Answer
 from specconform._evidence.traffic import Drafts
 from specconform._evidence.verdict import Figures
 
@@ -36,6 +37,19 @@ def conclude(
     if reason := unproven(drafts):
         return Finding("inconclusive", reason + aside, figures, details, warnings)
     return Finding("pass", passed + aside, figures, details, warnings)
+
+
+def drafted(answers: Iterable[Answer]) -> Drafts | None:
+    """At least this much: some engines count only in a whole reply."""
+    counted = [answer.drafts for answer in answers if answer.drafts]
+    return sum(counted, Drafts()) if counted else None
+
+
+def described(answer: Answer) -> str:
+    parts = [f"reasoning {quoted(answer.reasoning)}"] if answer.reasoning else []
+    parts += [f"content {quoted(answer.content)}"] if answer.content or not answer.tool_calls else []
+    parts += [f"a call of {call.name!r} with {quoted(call.arguments)}" for call in answer.tool_calls]
+    return answer.error or ", ".join([*parts, f"finish reason {answer.finish}", f"usage {answer.count}"])
 
 
 def quoted(text: str) -> str:

@@ -1,6 +1,7 @@
 """Makes replies end in every way at every offset of an accepted run. The baseline repeats the requests."""
 
 import functools
+import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from specconform._base.errors import SetupError
@@ -21,6 +22,7 @@ _FEWEST_WORDS = 20
 _KEPT_BACK = 6
 _FILLER = " The sky is clear today."
 _REQUESTS_TO_SHRINK = 40
+_COSTLY_SECONDS = 10
 
 
 class _Refused(Interrupted):
@@ -104,26 +106,38 @@ class _Recorder:
 
     def _script(self, length: int) -> Script:
         words = recital.words(self._job, "stopping", length)
-        if turn := self._last_turn(words):
-            prompt, closing = turn
-            ending = self._read_on(prompt, len(words))
-            piece = self._sender.piece(closing)
-            if closing in ending.tokens and not (piece and piece in ending.text):
-                self._end_token = closing
-            said = ending.tokens.index(closing) + 1 if self._end_token is not None else len(ending.tokens)
-            if said >= len(words) - 1:
-                ended = self._end_token is not None or ending.finish == "stop"
-                self._left_out += [] if ended else ["the end token, which the model did not give"]
-                return Script("short", prompt, ending.tokens[:said], ending.pieces[: said - ended], self._run)
-            self._trials.clear()
-        self._left_out.append("the end token, which needs a chat model that will repeat a list of words")
+        script = self._recited(words) or self._cycled(words)
+        if len(script.pieces) == len(script.tokens):
+            self._left_out.append("the end token, which needs a chat model that will repeat a list of words")
+        return script
+
+    def _recited(self, words: list[str]) -> Script | None:
+        if not (turn := self._last_turn(words)):
+            return None
+        prompt, closing = turn
+        ending = self._read_on(prompt, len(words))
+        piece = self._sender.piece(closing)
+        if closing in ending.tokens and not (piece and piece in ending.text):
+            self._end_token = closing
+        script = self._as_script(prompt, ending)
+        if len(script.tokens) >= len(words) - 1:
+            return script
+        self._trials.clear()
+        return None
+
+    def _cycled(self, words: list[str]) -> Script:
         prompt = tuple(self._session.wire.encode_text(recital.cycle(words)))
         ending = self._read_on(prompt, len(words))
         if not ending.tokens:
             raise SetupError("the model says nothing after a cycle of words, so there is no reply to end")
-        return Script(
-            "short", prompt, ending.tokens, ending.pieces[: len(ending.tokens) - (ending.finish == "stop")], self._run
-        )
+        return self._as_script(prompt, ending)
+
+    def _as_script(self, prompt: tuple[int, ...], ending: Ending) -> Script:
+        tokens = ending.tokens
+        if self._end_token is not None and self._end_token in tokens:
+            tokens = tokens[: tokens.index(self._end_token) + 1]  # a faulty server may have gone on
+        ended = tokens[-1:] == (self._end_token,) or ending.finish == "stop"
+        return Script("short", prompt, tokens, ending.pieces[: len(tokens) - ended], self._run)
 
     def _last_turn(self, words: list[str]) -> tuple[tuple[int, ...], int] | None:
         """A chat that breaks off in its last answer, past any reasoning, and the token that closes an answer."""
@@ -175,11 +189,17 @@ class _Recorder:
         script = short.padded(twice[len(once) :], self._context - most_room)
         self._scripts["edge"] = script.prompt + script.tokens
         try:
+            start = time.perf_counter()
             over = self._furthest_limit(script, most_room) - most_room
-            for skip in range(1, min(self._run, len(script.tokens))):
-                self._try(script.ask(most_room - skip + over, skip=skip, stream=skip % 2 == 1))
-            last = most_room + min(over, 0)
-            self._try(script.ask(most_room - self._run + over, script.piece(last - 1), skip=self._run))
+            filling = time.perf_counter() - start
+            for skip in range(1, min(self._run + 1, len(script.tokens))):
+                # The last starts a whole run later than the first, so its offset is spare for a stop string.
+                stop = script.piece(most_room + min(over, 0) - 1) if skip == self._run else ""
+                start = time.perf_counter()
+                self._try(script.ask(most_room - skip + over, stop, skip=skip, stream=skip % 2 == 0))
+                if skip == 1 and time.perf_counter() - start > max(filling / 2, _COSTLY_SECONDS):
+                    self._left_out.append("all but two offsets of the context edge, as each prompt is computed anew")
+                    return
         except _Refused as refusal:
             self._left_out.append(f"the context edge, where the server refuses: {refusal}")
 

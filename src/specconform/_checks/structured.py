@@ -1,0 +1,136 @@
+"""A reply that was given a schema follows it, whatever the drafts propose.
+
+Each reply is judged by itself, so nothing depends on which of the allowed tokens the model picked.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pydantic_core
+
+from specconform._base.wording import plural
+from specconform._checks.finding import Finding, cut_short, no_baseline
+from specconform._checks.flaws import Flaw, conclude, described, drafted
+from specconform._evidence.run import Arms
+from specconform._evidence.structured import Document, Documents
+
+Faults = dict[tuple[str, str], str]  # what is wrong, by kind and by the rule that it breaks
+
+_MET_LATER = ("required", "minItems")  # rules that the start of a document cannot break
+_FEWEST_UNFINISHED = 3
+
+
+def follows_the_schema(arms: Arms[Documents, Documents]) -> Finding:
+    written, repeated = arms.speculative.evidence, arms.baseline.evidence
+    if not arms.speculative.finished or written is None:
+        return cut_short(arms.speculative)
+    if not written.documents:
+        return Finding("unsupported", "schemas and tools go through the chat route, and the model has chat = false")
+    flaws: list[Flaw] = []
+    left_out: list[str] = []
+    judged: list[Document] = []
+    for topic, documents in by_topic(written.documents).items():
+        if not all(map(is_sound, documents)):
+            if not arms.baseline.finished or repeated is None:
+                return no_baseline(arms.baseline)
+            plain = by_topic(repeated.documents)[topic]
+            if lack := _lack(documents, plain):
+                left_out.append(f"{topic}, as {lack}")
+                continue
+            flaws += _flaws(documents, plain)
+        judged += documents
+    if not judged:
+        return Finding("unsupported", f"left out: {'; '.join(left_out)}")
+    sound = sum(map(is_sound, judged))
+    if not sound and all(flaw.engines_own for flaw in flaws):
+        return Finding("inconclusive", "no reply came to its end within the token limit; raise the context")
+    passed = f"{sound} of {plural(len(judged), 'document')} are complete and valid"
+    drafts = drafted(document.answer for document in judged)
+    return conclude(flaws, drafts, passed, {"requests": len(judged), "valid": sound}, left_out)
+
+
+def by_topic(documents: Sequence[Document]) -> dict[str, list[Document]]:
+    topics: dict[str, list[Document]] = {}
+    for document in documents:
+        topics.setdefault(document.question.topic, []).append(document)
+    return topics
+
+
+def is_sound(document: Document) -> bool:
+    return document.answer.finish != "length" and not _faults(document)
+
+
+def _lack(documents: Sequence[Document], plain: Sequence[Document]) -> str | None:
+    """Why this server or model cannot be held to the topic at all, if so."""
+    if all(document.answer.refused for document in documents):
+        when = "" if all(document.answer.error for document in plain) else " while it speculates"
+        return f"the server refuses{when}: {documents[0].answer.error}"
+    if any(map(is_sound, plain)) or not all(flaw.engines_own for flaw in _flaws(documents, plain)):
+        return None
+    reason = next(iter(_faults(plain[0]).values()), "the reply runs to the token limit")
+    return f"the baseline cannot do it either ({reason})"
+
+
+def _flaws(documents: Sequence[Document], plain: Sequence[Document]) -> Iterator[Flaw]:
+    # A rule that the baseline breaks anywhere is one that the engine does not enforce.
+    unenforced = {fault for document in plain for fault in _faults(document)}
+    for document in documents:
+        for (kind, rule), what in _faults(document).items():
+            yield _flaw(kind, what, document, own=(kind, rule) in unenforced)
+    endless = all(document.answer.finish == "length" for document in documents)
+    if endless and len(documents) >= _FEWEST_UNFINISHED and all(map(is_sound, plain)):
+        yield _flaw(
+            "never_ends", "every reply runs to the token limit, and none of the baseline's", documents[0], False
+        )
+
+
+def _flaw(kind: str, what: str, document: Document, own: bool) -> Flaw:
+    place = "sent alone" if document.concurrency == 1 else f"sent in a batch of {document.concurrency}"
+    return Flaw(kind, what, document.command, (f"{place}: {described(document.answer)}",), engines_own=own)
+
+
+def _faults(document: Document) -> Faults:
+    body, answer = document.question.body, document.answer
+    # What is lost at the token limit is for the stopping check to report.
+    cut = answer.finish == "length"
+    if answer.error:
+        return {("failed", ""): f"a request failed: {answer.error}"}
+    if "tools" not in body:
+        return _against(body["response_format"]["json_schema"]["schema"], answer.content, "the reply", cut)
+    tool = body["tools"][0]["function"]
+    if not answer.tool_calls:
+        return {} if cut else {("no_call", ""): "a tool call was required, and none came"}
+    faults: Faults = {}
+    for call in answer.tool_calls:
+        if call.name == tool["name"] and call.arguments.strip() not in ("", "{}"):
+            faults |= _against(tool["parameters"], call.arguments, "a tool call", cut)
+        elif not cut:
+            faults["empty_call", ""] = f"a tool call has no arguments, or the wrong name: {call.name!r}"
+    return faults
+
+
+def _against(schema: dict[str, Any], text: str, subject: str, cut: bool) -> Faults:
+    import jsonschema
+
+    if cut and not text.strip():
+        return {}
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        value = _start_of(text) if cut and error.msg != "Extra data" else None
+        if value is None:
+            return {("not_json", error.msg): f"{subject} is not JSON: {error.msg} at character {error.pos + 1}"}
+    return {
+        ("against_schema", str(error.validator)): f"{subject} breaks its schema: {error.message}"
+        for error in jsonschema.Draft202012Validator(schema).iter_errors(value)
+        if not (cut and error.validator in _MET_LATER)
+    }
+
+
+def _start_of(text: str) -> Any:
+    """As much of the value as there is, or None if no JSON begins like this."""
+    try:
+        return pydantic_core.from_json(text, allow_partial=True)
+    except ValueError:
+        return None

@@ -1,0 +1,29 @@
+"""Requests to the OpenAI routes, and the replies as an application sees them."""
+
+from typing import Any
+
+from specconform._evidence.traffic import Drafts, Stored
+
+
+class Question(Stored):
+    topic: str
+    body: dict[str, Any]  # less what depends on the server: the model's name and the engine's own keys
+
+
+class ToolCall(Stored):
+    name: str = ""
+    arguments: str = ""
+
+
+class Answer(Stored):
+    """A whole reply, or the chunks of a stream joined."""
+
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish: str | None = None
+    prompt_tokens: int | None = None
+    count: int | None = None
+    error: str | None = None
+    refused: bool = False  # the error says that the server does not do such requests
+    drafts: Drafts | None = None  # of the requests that were sent together, on the first of them

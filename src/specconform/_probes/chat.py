@@ -1,0 +1,155 @@
+"""A server's OpenAI routes, through the client that applications use."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from specconform._client import openai_client
+from specconform._client.curl import curl
+from specconform._client.load import Request
+from specconform._evidence.chat import Answer, Question, ToolCall
+from specconform._evidence.traffic import Drafts, total
+from specconform._probes.probe import Job
+from specconform._probes.session import MALFORMED, Interrupted, Session
+
+if TYPE_CHECKING:
+    import openai
+
+_GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
+_REFUSALS = (400, 404, 405, 422, 501)
+_WATCH_SECONDS = 0.1
+_ERROR_SHOWN = 300
+# For drafts, and because the other prompts of a topic may be a little longer than its first.
+_MARGIN = 96
+
+
+class Chat:
+    """An error is an answer too. Only a server that hangs or dies raises Interrupted."""
+
+    def __init__(self, session: Session, client: "openai.AsyncOpenAI", runner: asyncio.Runner) -> None:
+        self._session, self._client, self._runner = session, client, runner
+        self._model = session.wire.control.json("/v1/models")["data"][0]["id"]
+        self._counters = session.wire.counters()
+        self._last_progress = 0.0
+
+    def command(self, question: Question, *, stream: bool = False) -> str:
+        path, body, options = self._parts(question, stream)
+        return curl(Request(path, body | options, stream))
+
+    def ask(self, question: Question, *, stream: bool = False) -> Answer:
+        return self.ask_together([question], stream=stream)[0]
+
+    def ask_together(self, questions: Sequence[Question], *, stream: bool = False) -> list[Answer]:
+        session = self._session
+        session.ticker.detail = questions[0].topic
+        with session.serving():
+            answers, stall = self._runner.run(self._watch(questions, stream))
+        session.served += len(questions)
+        failed = [question for question, answer in zip(questions, answers, strict=True) if answer.error]
+        broken = any(answer.error and not answer.refused for answer in answers)
+        if fault := (session.hung(stall) if stall else session.death(wait=broken)):
+            request = self.command((failed or questions)[0], stream=stream)
+            raise Interrupted(fault.model_copy(update={"request": request}))
+        before, self._counters = self._counters.drafts, session.wire.counters()
+        after = self._counters.drafts
+        drafts = after - before if before and after else total(answer.drafts for answer in answers)
+        shares = [drafts, *[Drafts()] * (len(answers) - 1)]
+        return [answer.model_copy(update={"drafts": share}) for answer, share in zip(answers, shares, strict=True)]
+
+    def first_of_topic(self, questions: Sequence[Question], job: Job) -> tuple[list[Question], Answer]:
+        """Asks the first. If the model reasons at length before it answers, they all get room for that."""
+        assert self._session.settings
+        answer = self.ask(questions[0])
+        if answer.finish != "length" or not (answer.reasoning or answer.content.lstrip().startswith("<think>")):
+            return list(questions), answer
+        room = self._session.settings.context - (answer.prompt_tokens or 0) - _MARGIN
+        limit = max(questions[0].body["max_tokens"], min(room, job.sizes.pick(512, 1536, 3072, 4096)))
+        longer = [each.model_copy(update={"body": each.body | {"max_tokens": limit}}) for each in questions]
+        return longer, self.ask(longer[0])
+
+    def _parts(self, question: Question, stream: bool) -> tuple[str, dict[str, Any], dict[str, Any]]:
+        path = "/v1/chat/completions" if "messages" in question.body else "/v1/completions"
+        body = {"model": self._model} | _GREEDY | question.body
+        if stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        return path, body, self._session.wire.openai_options(path, stream)
+
+    async def _watch(self, questions: Sequence[Question], stream: bool) -> tuple[list[Answer], str | None]:
+        """The client's own timeout starts anew with every byte, so keep-alive comments would defeat it."""
+        endpoint = self._session.endpoint
+        self._last_progress = started = time.perf_counter()
+        tasks = [asyncio.create_task(self._answer(question, stream)) for question in questions]
+        stall = None
+        while (await asyncio.wait(tasks, timeout=_WATCH_SECONDS))[1] and self._session.usable and not stall:
+            if time.perf_counter() - started > endpoint.request_seconds:
+                stall = f"a request took over {endpoint.request_seconds:g} s (timeouts.request)"
+            elif stream and time.perf_counter() - self._last_progress > endpoint.stall_seconds:
+                stall = f"no token came for {endpoint.stall_seconds:g} s (timeouts.stall)"
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        return [Answer(error="cut off") if task.cancelled() else task.result() for task in tasks], stall
+
+    async def _answer(self, question: Question, stream: bool) -> Answer:
+        import httpx
+        import openai
+
+        _, body, options = self._parts(question, stream)
+        route: Any = self._client.chat.completions if "messages" in body else self._client.completions
+        messages = []
+        try:
+            reply = await route.create(**body, extra_body=options, timeout=None)
+            if stream:
+                async for chunk in reply:
+                    self._last_progress = time.perf_counter()
+                    messages.append(chunk.to_dict(warnings=False))
+            else:
+                messages.append(reply.to_dict(warnings=False))
+            return _joined(messages, self._session.wire.openai_drafts(messages))
+        except openai.APIStatusError as error:
+            return Answer(error=error.message[:_ERROR_SHOWN], refused=error.status_code in _REFUSALS)
+        except (openai.APIError, httpx.HTTPError) as error:
+            return Answer(error=str(error)[:_ERROR_SHOWN] or type(error).__name__)
+        except MALFORMED as error:
+            return Answer(error=f"the reply is not in the OpenAI format ({repr(error)[:_ERROR_SHOWN]})")
+
+
+@contextlib.contextmanager
+def chatting(session: Session) -> Iterator[Chat]:
+    client = openai_client.asynchronous(session.endpoint)
+    with asyncio.Runner() as runner:
+        try:
+            yield Chat(session, client, runner)
+        finally:
+            runner.run(client.close())
+
+
+def _joined(messages: Sequence[dict[str, Any]], drafts: Drafts | None) -> Answer:
+    choices = [choice for message in messages for choice in message.get("choices") or ()]
+    parts = [choice.get("message") or choice.get("delta") or {"content": choice.get("text")} for choice in choices]
+    calls: dict[int, list[dict[str, Any]]] = defaultdict(list)
+    for part in parts:
+        for place, call in enumerate(part.get("tool_calls") or ()):
+            index = call.get("index") if len(parts) > 1 else None  # only a stream needs it to join calls
+            calls[place if index is None else index].append(call.get("function") or {})
+    usage: dict[str, Any] = next((message["usage"] for message in reversed(messages) if message.get("usage")), {})
+    finish = next((choice["finish_reason"] for choice in choices if choice.get("finish_reason")), None)
+    unfinished = "the reply ended without a finish reason" if finish is None else f"the reply ended with {finish!r}"
+    return Answer(
+        content=_text(parts, "content"),
+        reasoning=_text(parts, "reasoning") or _text(parts, "reasoning_content"),
+        tool_calls=tuple(ToolCall(name=_text(f, "name"), arguments=_text(f, "arguments")) for f in calls.values()),
+        finish=finish,
+        prompt_tokens=usage.get("prompt_tokens"),
+        count=usage.get("completion_tokens"),
+        error=unfinished if finish in (None, "abort", "error") else None,
+        drafts=drafts,
+    )
+
+
+def _text(parts: Sequence[dict[str, Any]], key: str) -> str:
+    # Half of a surrogate pair could not be stored.
+    return "".join(part.get(key) or "" for part in parts).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

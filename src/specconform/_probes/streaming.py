@@ -1,0 +1,104 @@
+"""Sends each request whole and streamed. The baseline repeats those whose two replies differ."""
+
+from collections.abc import Iterator, Sequence
+
+from specconform._checks.streaming import Differences, differences, standing
+from specconform._evidence.chat import Answer, Question
+from specconform._evidence.streaming import Comparison, Comparisons
+from specconform._matrix.matrix import REPETITIVE
+from specconform._probes import recital
+from specconform._probes.chat import Chat, chatting
+from specconform._probes.probe import Job, Probe
+from specconform._probes.session import Session
+
+# Characters of two, three and four bytes, which most vocabularies spread over several tokens.
+_MULTI_BYTE = ("café", "東京", "🙂", "naïve", "🚀", "Ωμέγα")
+_CYCLE_TOKENS = 24
+_ANSWER_TOKENS = 64
+_MOST_CONFIRMED = 3  # for each topic
+
+
+def record(session: Session, job: Job) -> Iterator[Comparisons]:
+    comparisons: list[Comparison] = []
+    left_out = [] if session.chat else ["chat and tool calls, as the model has chat = false"]
+    with chatting(session) as chat:
+        for questions, first in _topics(chat, job, templated=session.chat):
+            if lack := _lack(questions[0], first):
+                left_out.append(f"{questions[0].topic}, as {lack}")
+                continue
+            confirmed: list[Differences] = []
+            for question in questions:
+                comparisons.append(_compare(chat, question, confirmed, first if question is questions[0] else None))
+                if standing(comparisons[-1]) == "different":
+                    confirmed.append(differences(comparisons[-1]))
+                if first.error or len(confirmed) == _MOST_CONFIRMED:
+                    break
+    yield Comparisons(comparisons=tuple(comparisons), left_out=tuple(left_out))
+
+
+def repeat(session: Session, earlier: Sequence[tuple[Job, Comparisons]]) -> Iterator[Comparisons]:
+    different = [each for _, made in earlier for each in made.comparisons if standing(each) == "different"]
+    questions = {each.question.model_dump_json(): each.question for each in different}
+    comparisons = []
+    if questions:
+        with chatting(session) as chat:
+            known = [differences(each) for each in different]
+            comparisons = [_compare(chat, question, known, None) for question in questions.values()]
+    yield Comparisons(comparisons=tuple(comparisons))
+
+
+def _topics(chat: Chat, job: Job, *, templated: bool) -> Iterator[tuple[list[Question], Answer]]:
+    """The requests of each, and the whole reply to its first."""
+    # Each variant has one word more in front than the last, which moves all that follows through the accepted runs.
+    words = recital.words(job, "streaming", job.sizes.pick(1, 1, 2, 4) * (job.case.k + 1))
+    variants = [[*words[:number], *_MULTI_BYTE] for number in range(len(words))]
+    yield chat.first_of_topic([_completion(parts) for parts in variants[: job.sizes.pick(2, 8, 16, 32)]], job)
+    if not templated:
+        return
+    yield chat.first_of_topic([_chat(parts) for parts in variants], job)
+    # Left to the model, a call has to be found by the parser, and with two the end of one can meet the next in a chunk.
+    questions, first = chat.first_of_topic([_tool_calls(parts, 2, "auto") for parts in variants], job)
+    if first.error:
+        questions, first = chat.first_of_topic([_tool_calls(parts, 1, "auto") for parts in variants], job)
+    if not first.tool_calls:
+        questions, first = chat.first_of_topic([_tool_calls(parts, 1, "required") for parts in variants], job)
+    yield questions, first
+
+
+def _lack(question: Question, answer: Answer) -> str | None:
+    if answer.refused or (answer.error and "tools" in question.body):
+        return f"the server refuses: {answer.error}"
+    return "the server made none" if "tools" in question.body and not answer.tool_calls else None
+
+
+def _compare(chat: Chat, question: Question, known: Sequence[Differences], first: Answer | None) -> Comparison:
+    """Until it is settled, or shows a difference that is known already."""
+    whole, streamed = [first or chat.ask(question)], [chat.ask(question, stream=True)]
+    command = chat.command(question, stream=True)
+    while True:
+        comparison = Comparison(question=question, command=command, whole=tuple(whole), streamed=tuple(streamed))
+        if standing(comparison) != "open" or differences(comparison) in known:
+            return comparison
+        # The order changes, so that a server whose state alternates cannot keep step with it.
+        for stream in (True, False) if len(whole) % 2 else (False, True):
+            (streamed if stream else whole).append(chat.ask(question, stream=stream))
+
+
+def _completion(parts: list[str]) -> Question:
+    body = {"prompt": recital.cycle(parts), "max_tokens": _CYCLE_TOKENS + len(parts)}
+    return Question(topic="completions", body=body)
+
+
+def _chat(parts: list[str]) -> Question:
+    body = {"messages": recital.conversation(" ".join(parts)), "max_tokens": _ANSWER_TOKENS + len(parts)}
+    return Question(topic="chat", body=body)
+
+
+def _tool_calls(parts: list[str], calls: int, choice: str) -> Question:
+    notes = [{"text": " ".join(parts[:-3]), "tags": parts[-3:-2]}, {"text": parts[-2], "tags": parts[-1:]}]
+    schema = recital.object_of(text={"type": "string"}, tags={"type": "array", "items": {"type": "string"}})
+    options = {"tool_choice": choice, "max_tokens": calls * _ANSWER_TOKENS + len(parts)}
+    return Question(topic="tool calls", body=recital.tool_request(schema, *notes[:calls]) | options)
+
+
+PROBE = Probe("streaming", Comparisons, record, Comparisons, repeat, workloads=lambda job: [REPETITIVE])
