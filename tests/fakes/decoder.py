@@ -138,7 +138,7 @@ def spoiled(request, token, before):
         "garbage_at_k_five": K == 5 and made == 5,
         "garbage_late": made == 80,
         "nan_logits": True,
-        "alters_copies": token >= IDENTIFIERS and mixed and next(copies) % 100 == 0,
+        "alters_copies": made and token >= IDENTIFIERS and mixed and next(copies) % 100 == 0,
         "wrong_on_a_hit": request.use_cache and before["seen"] and made == 4 and "seed" not in request.given,
         "wrong_on_later_turns": before["continues"] and made == 4,
         "wrong_after_longer": before["last_length"] > length + 5 and before["seen"] and made == 4,

@@ -36,7 +36,6 @@ FAULTS = {
     "top_p_skips_runs": ("sampling", "top-p does not hold"),
     "top_k_skips_runs": ("sampling", "top-k does not hold"),
     "samples_greedily": ("sampling", "sampled requests are decoded greedily"),
-    "trusts_drafts": ("sampling", "too close to greedy"),
     "wrong_on_a_hit": ("state", "the same prompt again gets a wrong token"),
     "wrong_on_later_turns": ("state", "a later turn gets a wrong token"),
     "wrong_after_longer": ("state", "a prompt that the cache holds more of gets a wrong token"),
@@ -154,12 +153,13 @@ def test_faults_that_need_prompt_logprobs_or_counted_steps(lab):
 
 @pytest.mark.slow
 def test_the_standard_profile_judges_more_tokens_and_sees_slighter_faults(lab):
-    cases = {"good": ("", ["identity", "sampling"]), "cooler": ("temperature_skips_runs", ["sampling"])}
+    slight = "temperature_skips_runs", "trusts_drafts"
+    cases = {"good": ("", ["identity", "sampling"])} | {name: (name, ["sampling"]) for name in slight}
     workloads = "workloads = { sharegpt.enabled = false, reasoning.enabled = false, tools.enabled = false }"
     run = lab.run(matrix=matrix(cases, workloads=workloads, env="").replace('"quick"', '"standard"'))
     assert run.outcomes("good") == {"identity": "pass", "sampling": "pass"}
     assert run.result("good", "identity")["figures"]["tokens"] >= 6000
-    assert run.result("cooler", "sampling")["figures"]["faults"] == "too_greedy"
+    assert all("too_greedy" in run.result(name, "sampling")["figures"]["faults"] for name in slight)
 
 
 def test_a_first_request_that_pays_fails_cold_start(lab):

@@ -98,7 +98,8 @@ def _judge_tokens(
     if not flips:
         figures["match"] = "exact"
         summary = f"exact: all {tokens:,} tokens of {len(outputs)} prompts are equal"
-        return Finding("pass", summary, figures, smallest_fault=f"any change to {rarest(tokens)} tokens")
+        change = "any change" if limits.mode == "exact" else "a change beyond the baseline's noise"
+        return Finding("pass", summary, figures, smallest_fault=f"{change} in {rarest(tokens)} tokens")
     if limits.mode == "exact":
         summary = f'{figures["prompts_differing"]} of {len(outputs)} outputs differ, and mode = "exact" allows none'
         if own := sum(repeat.tokens != scores.reference[repeat.prompt_id].tokens for repeat in scores.repeats):

@@ -18,8 +18,9 @@ from specconform._evidence.verdict import Figures
 
 _FEWEST_COMPARED = 12
 _UNMEASURED_TOLERANCE = 1.0
-# Logprobs nearer to zero than this are rounding, and count as equal.
+# Logprobs nearer to zero than this are rounding, and count as equal; but no rounding gives exactly zero.
 _CERTAIN = 1e-3
+_NEVER_ZERO = 1e-4
 # Every token is tested here, not only near-ties, so the tail of the noise shows: a single value has to be far out.
 _FAR_OUT, _FAR_OUT_AT_LEAST = 3, 0.5
 _STRAYS, _FALSE_ALARMS = 0.05, 1e-4
@@ -124,8 +125,14 @@ def _defect(value: Value) -> str | None:
 
 
 def _unreal(pairs: Sequence[_Pair]) -> Iterator[Flaw]:
-    if bad := [pair for pair in pairs if _defect(pair.ours) and not _defect(pair.theirs)]:
-        yield _flaw("unreal", f"{len(bad)} of {len(pairs)} logprobs are not real", bad[0], _defect(bad[0].ours))
+    bad = []
+    for pair in pairs:
+        if not _defect(pair.theirs):
+            zeroed = pair.ours.logprob == 0 and (pair.theirs.logprob or 0) < -_NEVER_ZERO
+            if defect := _defect(pair.ours) or ("the logprob 0" if zeroed else None):
+                bad.append((pair, defect))
+    if bad:
+        yield _flaw("unreal", f"{len(bad)} of {len(pairs)} logprobs are not real", *bad[0])
 
 
 def _far_out(tolerance: float) -> float:
@@ -142,7 +149,7 @@ def _off(pairs: Sequence[_Pair], tolerance: float) -> Iterator[Flaw]:
         yield _flaw("off", what, worst, f"{worst.ours.logprob:.3g}")
 
 
-def _flaw(kind: str, what: str, pair: _Pair, got: str | None) -> Flaw:
+def _flaw(kind: str, what: str, pair: _Pair, got: str) -> Flaw:
     lists = f"  speculative: {list(pair.ours.top)}", f"  baseline:    {list(pair.theirs.top)}"
     summary = f"{what}: {pair.place}, has {got}, where the baseline gives {pair.theirs.logprob:.3g}"
     return flaw(kind, summary, pair.answer, "the best tokens there, with their logprobs:", *lists)

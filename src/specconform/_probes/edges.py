@@ -1,4 +1,4 @@
-"""Requests that ordinary workloads lack. Each comes with its text, and is the same for every server of a group."""
+"""Requests that ordinary workloads lack. They are the same for every server of a group."""
 
 import random
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from specconform._probes.session import Session
 from specconform._prompts import Prompt
 
 _AFTER_SHORT_PROMPT = 8
+_TWO_TURNS = 21
 _UNUSED_CYCLES = 50_000
 
 
@@ -48,6 +49,12 @@ def identifiers(session: Session, job: Job) -> Iterator[tuple[str, Generation]]:
         length = min(len(session.wire.encode_text("".join(rest))), session.settings.context // 4)
         (request,) = encoding.generations(session, [Prompt(id=f"identifiers-{index}", text=text)], length)
         yield text, replace(request, max_tokens=max(length, _AFTER_SHORT_PROMPT))
+
+
+def unsure_cycles(session: Session, job: Job, check: str, count: int, max_tokens: int) -> list[Generation]:
+    """Two turns of a cycle and a little more: enough for a look-up, and too few to make a model sure."""
+    cycles = encoding.generations(session, job.supply.numbered(check, REPETITIVE, range(count)), max_tokens)
+    return [replace(cycle, prompt=cycle.prompt[:_TWO_TURNS]) for cycle in cycles]
 
 
 def _cycles(job: Job, count: int) -> list[str]:

@@ -7,7 +7,7 @@ from specconform._engines.wire import Generation
 from specconform._evidence.logprobs import ALONE, WITHOUT, Logprobs
 from specconform._evidence.probes import Scored, Scores
 from specconform._evidence.trials import Answer
-from specconform._probes import encoding, reference, scoring
+from specconform._probes import edges, encoding, reference, scoring
 from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 from specconform._probes.trials import Trials, generation_of
@@ -22,10 +22,12 @@ def record(session: Session, job: Job) -> Iterator[Logprobs]:
 
 def _plan(session: Session, job: Job) -> Iterator[tuple[str, list[Generation], int]]:
     count, length = job.sizes.pick((2, 12), (6, 32), (12, 64), (24, 128))
-    # Every third prompt is a word cycle, so that any method drafts.
-    plain = encoding.generations(
-        session, job.supply.numbered("logprobs", job.supply.first_workload, range(count), mixed=True), length
-    )
+    real = job.supply.numbered("logprobs", job.supply.first_workload, range(count // 2))
+    # The cycles go first, where every kind of request takes from: any method drafts on them.
+    plain = [
+        *edges.unsure_cycles(session, job, "logprobs", count // 2, length),
+        *encoding.generations(session, real, length),
+    ]
     asking = [replace(request, logprobs=True) for request in plain]
     yield ALONE, asking, 1
     yield "streamed", [replace(request, stream=True) for request in asking[: count // 2]], 1

@@ -10,16 +10,16 @@ from specconform._evidence.probes import Scored
 from specconform._evidence.sampling import MIXED, PLAIN, Rescored, Sampled
 from specconform._evidence.trials import Sampling, Trial
 from specconform._matrix.matrix import REPETITIVE
-from specconform._probes import encoding, scoring
+from specconform._probes import edges, scoring
 from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 from specconform._probes.trials import Trials, generation_of
 
 _CERTAIN = 100  # the largest bias that the OpenAI protocol allows
 _HOT = 2
-# Two turns of a cycle and a little more: enough for a look-up, and too few to make a model sure.
-_CYCLE_TOKENS = 21
-_PENALTIES = ((1, 8, 2.0), (3, 5, 2.0), (2, 6, 1.5), (1, 8, 1.0), (3, 5, 1.5), (2, 6, 2.0))  # period, turns, penalty
+# Each is a period, a penalty, and a bias that keeps a model on so short a cycle until the penalty has grown.
+_PENALTIES = ((1, 2.0, 3), (4, 2.0, 0), (2, 1.5, 1), (1, 1.0, 3), (3, 2.0, 1), (2, 2.0, 2))
+_PENALIZED_PROMPT = 16
 # One sample may miss what another showed, and the baseline is not to be cleared by chance.
 _BASELINE_ROUNDS = 3
 
@@ -27,11 +27,10 @@ _BASELINE_ROUNDS = 3
 def record(session: Session, job: Job) -> Iterator[Sampled]:
     trials, seeds = Trials(session, tolerant=True), itertools.count(job.supply.seed % 2**20 * 2**10)
     count, length = job.sizes.pick((1, 12), (4, 24), (8, 32), (16, 48))
-    cycles = encoding.generations(session, job.supply.numbered("sampling", REPETITIVE, range(count)), length)
-    cycles = [replace(cycle, prompt=cycle.prompt[:_CYCLE_TOKENS]) for cycle in cycles]
-    plain = trials.send(PLAIN, [replace(cycles[0], max_tokens=job.case.k + 4)]).answers[0].tokens
+    cycles = edges.unsure_cycles(session, job, "sampling", count, length)
+    trials.send(PLAIN, [replace(cycles[0], max_tokens=job.case.k + 4)])
     mixed = []
-    for requests in _settings(job, cycles, plain, session.wire.penalizes_prompt):
+    for requests in _settings(job, cycles, trials):
         trial = trials.send(rule_of(requests[0].sampling), _seeded(requests, seeds), job.sizes.pick(2, 4, 8, 8))
         mixed += [] if trial.rejection else requests[-1:]
         yield Sampled(trials=trials.done, penalizes_prompt=session.wire.penalizes_prompt)
@@ -42,11 +41,9 @@ def record(session: Session, job: Job) -> Iterator[Sampled]:
         yield Sampled(trials=trials.done, penalizes_prompt=session.wire.penalizes_prompt)
 
 
-def _settings(
-    job: Job, cycles: list[Generation], plain: tuple[int, ...], penalizes_prompt: bool
-) -> Iterator[list[Generation]]:
+def _settings(job: Job, cycles: list[Generation], trials: Trials) -> Iterator[list[Generation]]:
     """The requests for each setting in turn. Each is so extreme that one token that escapes it stands out."""
-    cycle, brief = cycles[0], max(8, job.case.k + 4)
+    cycle, plain, brief = cycles[0], trials.done[0].answers[0].tokens, max(8, job.case.k + 4)
     # The token that a drafter would propose, at each place in a run.
     bans = [
         replace(cycle, max_tokens=len(plain[: place + 3]), sampling=Sampling(bias=((token, -_CERTAIN),)))
@@ -60,10 +57,12 @@ def _settings(
         for few in sorted({2, job.case.k + 1})
         if (allowed := plain[:few] or cycle.prompt[-1:])
     ]
+    biased, penalizes_prompt = trials.done[-1], trials.session.wire.penalizes_prompt
+    heeds_bias = not biased.rejection and not broken_rules(Sampled(trials=(biased,), penalizes_prompt=False), ())
     yield [
-        _penalized(each, *setting, penalizes_prompt)
+        _penalized(each, period, penalty, lead * heeds_bias, penalizes_prompt)
         for each in cycles[:2]
-        for setting in _PENALTIES[: job.sizes.pick(2, 6, 6, 6)]
+        for period, penalty, lead in _PENALTIES[: job.sizes.pick(3, 6, 6, 6)]
     ]
     for cut in Sampling(temperature=_HOT, min_p=0.8), Sampling(temperature=_HOT, top_p=1e-4):
         yield [replace(each, max_tokens=brief, sampling=cut) for each in cycles]
@@ -74,11 +73,11 @@ def _settings(
     yield [replace(each, sampling=Sampling(temperature=1)) for each in (*openings * 3, *cycles[1:])]
 
 
-def _penalized(cycle: Generation, period: int, turns: int, penalty: float, penalizes_prompt: bool) -> Generation:
+def _penalized(cycle: Generation, period: int, penalty: float, lead: float, penalizes_prompt: bool) -> Generation:
     """A cycle shorter than a draft, which the penalty breaks once it has counted a few turns of the reply."""
-    turn = cycle.prompt[-period:]
-    # Where the prompt counts too, a bias takes its share back.
-    bias = tuple((token, penalty * turns) for token in turn) if penalizes_prompt else ()
+    turn, turns = cycle.prompt[-period:], _PENALIZED_PROMPT // period
+    lead += penalty * turns * penalizes_prompt  # where the prompt counts too, its share is given back
+    bias = tuple((token, lead) for token in dict.fromkeys(turn) if lead)
     return replace(
         cycle,
         prompt_id=f"{cycle.prompt_id}/period-{period}",
