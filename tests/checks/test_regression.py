@@ -161,7 +161,8 @@ def test_one_cause_is_one_line_and_what_was_fixed_is_named():
     old = side(result("identity"), result("state"), result("stopping", "fail"), result("logprobs", "fail"))
     crashes = [result(check, "fail", "it crashed", known_issue="stale") for check in ("identity", "state")]
     finding = compare(old, side(*crashes, result("stopping"), result("logprobs", "fail")))
-    assert (finding.verdict, finding.summary) == ("fail", "new failure in identity, state: it crashed; fixed: stopping")
+    assert (finding.verdict, finding.summary) == ("fail", "newly failing: identity, state; fixed: stopping")
+    assert finding.details.startswith("identity, state: it crashed\n")
 
 
 def test_an_old_failure_does_not_hide_another_kind_in_the_same_check():

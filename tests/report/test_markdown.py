@@ -25,8 +25,9 @@ def render(*results):
 
 
 def regression(*rows, changes=()):
-    figures = {"approved_run": "sunday", "drops": 0, "missing": 0}
-    return result(check="regression", figures=figures, compared=rows, changes=changes)
+    return result(
+        check="regression", summary="worse", figures={"approved_run": "sunday"}, compared=rows, changes=changes
+    )
 
 
 def test_one_cause_is_named_once_and_old_stands_beside_new():

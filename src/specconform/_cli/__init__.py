@@ -36,15 +36,11 @@ def _parser() -> argparse.ArgumentParser:
     plan = commands.add_parser("plan", help="show the cases, their command lines and the number of boots")
     plan.add_argument("--matrix", metavar="FILE", help=OPTIONS["matrix"][1])
     plan.add_argument("--github", action="store_true", help="print the shards as a GitHub Actions job matrix")
-    merge = commands.add_parser(
-        "merge",
-        help="join shards into one run, and judge it",
-        epilog="Other options go to pytest, such as --junitxml=FILE.",
-        allow_abbrev=False,
-    )
+    merge = commands.add_parser("merge", help="join shards into one run, and judge it")
     merge.add_argument("shards", nargs="+", metavar="SHARD", help="the run folder of a shard")
     for name in ("out", "against"):
         merge.add_argument(f"--{name}", metavar=OPTIONS[name][0], help=OPTIONS[name][1])
+    merge.add_argument("--junitxml", metavar="FILE", help="also write the results as JUnit XML")
     suggest = commands.add_parser("suggest", help="print limits that a green run meets, to paste into the matrix")
     suggest.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     init = commands.add_parser("init", help="write a starter matrix, from your own server command line if you give one")
@@ -70,11 +66,11 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     args, rest = parser.parse_known_args(argv)
     if args.command == "run":
         return _run(vars(args), rest)
-    if rest and args.command != "merge":
+    if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         if args.command == "merge":
-            return _merge(args, rest)
+            return _merge(args)
         {"init": _init, "plan": _plan, "report": _report, "suggest": _suggest}[args.command](args)
     except (SpecconformError, OSError) as error:
         print(f"ERROR: {inert(Redactor(ambient_secrets()).text(str(error)))}", file=sys.stderr)
@@ -92,7 +88,7 @@ def _run(options: Mapping[str, object], rest: list[str]) -> int:
     return pytest.main([str(bundled("suites")), *isolated, "-p", "no:cacheprovider", *ours, *rest])
 
 
-def _merge(args: argparse.Namespace, rest: list[str]) -> int:
+def _merge(args: argparse.Namespace) -> int:
     from specconform._runner import run, shards
     from specconform._runner.folder import RunFolder
 
@@ -108,7 +104,8 @@ def _merge(args: argparse.Namespace, rest: list[str]) -> int:
             folder, _ = run.open_folder(run.Options(here=Path.cwd(), out=out, against=against))
             run.refuse(folder, error)
             raise
-        return _run({"replay": joined, "out": out, "against": against}, rest)
+        junit = [f"--junitxml={args.junitxml}"] if args.junitxml else []
+        return _run({"replay": joined, "out": out, "against": against}, junit)
 
 
 def _suggest(args: argparse.Namespace) -> None:

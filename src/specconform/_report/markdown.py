@@ -59,7 +59,7 @@ def _causes(title: str, results: Sequence[Result]) -> Iterator[str]:
             causes.setdefault(("stale", f"passes now; remove the known issue: {result.known_issue}"), []).append(result)
         else:
             known = f" (known issue: {result.known_issue})" if result.excused else ""
-            causes.setdefault((names.status_of(result), _own_cause(result) + known), []).append(result)
+            causes.setdefault((names.status_of(result), result.summary + known), []).append(result)
     if causes:
         yield f"### {title}"
     for (status, cause), reached in causes.items():
@@ -67,14 +67,6 @@ def _causes(title: str, results: Sequence[Result]) -> Iterator[str]:
         where = code(cases[0]) if len(cases) == 1 else plural(len(cases), "case")
         tests = name_of(reached[0].test) if len(reached) == 1 else ", ".join(dict.fromkeys(r.check for r in reached))
         yield f"- **{status}** {where}, {code(tests)}: {code(cause)}"
-
-
-def _own_cause(result: Result) -> str:
-    """A new failure has its cause under its own check."""
-    failing = [row for row in result.compared or () if row.status == "fail"]
-    if result.blocks and failing and not (result.figures["drops"] or result.figures["missing"]):
-        return f"failures that the approved run did not have: {', '.join(dict.fromkeys(map(name_of, failing)))}"
-    return result.summary
 
 
 def _against(results: Sequence[Result]) -> Iterator[str]:

@@ -66,7 +66,7 @@ class RunFolder:
     def copy_evidence_from(self, other: "RunFolder") -> None:
         for name in _EVIDENCE:
             if (source := other.path / name).is_dir():
-                shutil.copytree(source, self.path / name)
+                shutil.copytree(source, self.path / name, symlinks=True)  # a link must not pull in this machine's files
             elif source.exists():
                 shutil.copyfile(source, self.path / name)
 

@@ -46,8 +46,12 @@ class _Notes:
 
     @property
     def problems(self) -> list[str]:
-        failures = [f"new failure in {_listed(tests)}: {cause}" for cause, tests in self.new_failures.items()]
-        return [*failures, *self.drops, *([f"no longer judged: {_listed(self.missing)}"] if self.missing else [])]
+        """A new failure has its cause under its own check, so it is only named."""
+        named = {
+            "newly failing": [name for names in self.new_failures.values() for name in names],
+            "no longer judged": self.missing,
+        }
+        return [*(f"{title}: {_listed(tests)}" for title, tests in named.items() if tests), *self.drops]
 
 
 def no_worse(runs: BothRuns) -> Finding:
@@ -103,7 +107,8 @@ def no_worse(runs: BothRuns) -> Finding:
 
 def _concluded(finding: Comparison, notes: _Notes) -> Comparison:
     if problems := notes.problems:
-        details = "\n".join(problems) if len(problems) > _IN_SUMMARY else ""
+        causes = [f"{', '.join(tests)}: {cause}" for cause, tests in notes.new_failures.items()]
+        details = "\n".join([*causes, *problems[_IN_SUMMARY:]])
         finding = replace(finding, verdict="fail", summary=_listed(problems, "; "), details=details)
     elif notes.doubts:
         finding = replace(finding, verdict="inconclusive", summary=_listed(notes.doubts, "; "))
@@ -208,7 +213,7 @@ def _describe(measure: Measure) -> str:
         size(x) if measure.figure.endswith("_bytes") else f"{round(x, 2):,g}" for x in (measure.old, measure.new)
     )
     text = f"{label_of(measure.figure)} {way} {measure.loss:.0%}, from {old} to {new}"
-    return text + ("" if measure.sure else ", which may be noise")
+    return text + (", on the same text" if measure.same_text else "" if measure.sure else ", which may be noise")
 
 
 def _row(test: Selected, figure: str, old: float | str, new: float | str, status: Status) -> Compared:

@@ -17,6 +17,7 @@ from specconform._evidence.traffic import Drafts, Reply, total
 # A matrix makes dozens of comparisons, so a drop must be well over its 95% margin before it counts.
 _SURE_MARGINS = 2
 _MARGINS_FOR_99 = 1.2
+_MOST_DOUBT = 10  # keeps an interval that says nothing finite
 _FEWEST_STEPS = 20  # with fewer, a token or two would make a drop
 
 NEED_EVIDENCE = ("acceptance", "speedup", "identity")
@@ -34,6 +35,7 @@ class Measure:
     interval: Estimate | None = None  # of new over old
     sure: bool = True  # that the difference is not noise
     doubt: float = 0  # the interval's margin, as a share of the ratio
+    same_text: bool = False
     steady: bool = False  # so little moved by chance that even a doubtful drop, if large, is no pass
     lower_is_better: bool = False
     any_drop: bool = False
@@ -69,9 +71,9 @@ def paired(figure: str, old: Ratio, new: Ratio, *, gates: bool = False) -> Itera
     ratios = np.divide(now, then, out=np.full_like(now, now[0] / then[0]), where=then > 0)
     degrees = len(ratios) - 2
     value, margin = float(ratios[0]), student_t(degrees) * math.sqrt(degrees * ratios[1:].var())
-    interval = Estimate(value, value - margin, value + margin).within(0, math.inf)
     # On a log scale, where a ratio's noise does not shrink with the ratio.
-    doubt = margin / value if value else 0
+    doubt = min(margin / value, _MOST_DOUBT) if value else 0
+    interval = Estimate(value, value * math.exp(-doubt), value * math.exp(doubt))
     sure = value == 0 or abs(math.log(value)) > _SURE_MARGINS * doubt
     yield Measure(figure, float(then[0]), float(now[0]), gates, interval, sure, doubt)
 
@@ -103,7 +105,9 @@ def _acceptance(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
 
     def measure(figure: str, top: Callable[[_Unit], int], bottom: Callable[[_Unit], int]) -> list[Measure]:
         ratios: list[Ratio] = [([list(map(top, side))], [list(map(bottom, side))]) for side in sides]
-        return [replace(each, sure=True, doubt=0) if exact else each for each in paired(figure, *ratios)]
+        return [
+            replace(each, sure=True, doubt=0, same_text=True) if exact else each for each in paired(figure, *ratios)
+        ]
 
     # Accept length is blind to the steps that had no draft, and may fall because more of them have one.
     overall = measure("tokens_per_step", lambda unit: unit.tokens, lambda unit: max(unit.tokens - unit.accepted, 1))
