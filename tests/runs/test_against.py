@@ -3,9 +3,12 @@
 import json
 import shlex
 import shutil
+import tomllib
 
 import pytest
 from harness import SPECCONFORM, Lab, toy_matrix
+
+from specconform._cli.suggest import limits_for
 
 CHECKS = ("identity", "acceptance")
 DRAFTS = {"a": "env.TOY_ACCEPT = 0.9", "b": ""}
@@ -68,3 +71,18 @@ def test_suggested_limits_pass_their_own_run_and_fail_a_worse_one(lab):
     assert lab.run("-k", "acceptance", env={"ACCEPT": "0.5"}, out="worse").outcomes() == {"acceptance": "fail"}
     refused = lab.run("suggest", "worse", command=SPECCONFORM, out=None)
     assert (refused.status, "limits come from a green run" in refused.output) == (4, True)
+
+
+def test_no_suggestion_loosens_a_floor_or_gates_a_load_that_only_warned(approved, tmp_path):
+    def speed(workload, concurrency, low, verdict="pass"):
+        load = {"case": "c", "check": "speedup", "workload": workload, "concurrency": concurrency}
+        figures = {"speedup_interval": [low, low + 0.1], "min_ratio": 1.0}
+        return load | {"verdict": verdict, "level": "warn", "summary": "", "figures": figures}
+
+    results = [speed("code", 1, 3), speed("code", 8, 2), speed("tools", 1, 1.05)]
+    results += [speed("chat", 1, 2), speed("chat", 32, 0.8, "fail")]
+    shutil.copy(approved / "run.json", tmp_path)
+    (tmp_path / "verdict.json").write_text(json.dumps({"verdict": "pass", "summary": "", "results": results}))
+    assert tomllib.loads(limits_for(tmp_path)) == {
+        "cases": {"c": {"checks": {"speedup": {"min_ratio": {"code": 1.8}}}}}
+    }

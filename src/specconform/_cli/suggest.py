@@ -22,33 +22,43 @@ def limits_for(path: Path) -> str:
     if verdict is None or verdict.verdict != "pass":
         state = f"{verdict.verdict}: {verdict.summary}" if verdict else "missing"
         raise InputError(f"{path}: limits come from a green run, and this one's verdict is {state}")
-    good = [result for result in by_test(verdict.results).values() if not result.troubled]
-    lines = [f"# From the run of {started!r}, with room for noise. Speed and memory hold only on its hardware."]
-    for case in dict.fromkeys(result.case for result in good):
-        if keys := list(_keys([result for result in good if result.case == case])):
+    results = by_test(verdict.results).values()
+    lines = [f"# From the run of {started}, with room for noise. Speed and memory hold only on its hardware."]
+    for case in dict.fromkeys(result.case for result in results):
+        if keys := list(_keys([result for result in results if result.case == case])):
             lines += ["", f"[cases.{json.dumps(case)}.checks]", *keys]
+    if len(lines) == 1:
+        lines.append("# It supports no stricter limit than it already meets.")
     return inert("\n".join(lines))
 
 
 def _keys(results: Sequence[Result]) -> Iterator[str]:
-    for check, key, figure, least in ("acceptance", "min_length", "length", 1), ("speedup", "min_ratio", "speedup", 0):
-        # A limit holds at every concurrency of its workload, so the lowest one sets it.
+    for check, key, figure in ("acceptance", "min_length", "length"), ("speedup", "min_ratio", "speedup"):
+        # A limit gates every concurrency of its workload, so each must meet it.
         floors: dict[str, float] = {}
         for result in results:
-            if result.check == check and result.workload and (floor := _floor(result, figure, _ROOM)) is not None:
-                floors[result.workload] = min(floor, floors.get(result.workload, floor))
-        if entries := [f"{json.dumps(name)} = {floor}" for name, floor in floors.items() if floor > least]:
+            if result.check == check and result.workload:
+                floors[result.workload] = min(_floor(result, figure, key, _ROOM), floors.get(result.workload, math.inf))
+        if entries := [f"{json.dumps(name)} = {floor}" for name, floor in floors.items() if floor > 1]:
             yield f"{check}.{key} = {{ {', '.join(entries)} }}"
     for result in results:
-        if result.check == "cold_start" and (floor := _floor(result, "ratio", _ROOM_FOR_COLD)):
-            yield f"cold_start.min_ratio = {min(floor, 1 - _ROOM_FOR_COLD)}"
-        if result.check == "memory" and isinstance(peak := result.figures.get("peak_bytes"), int):
-            yield f'memory.max_peak = "{math.ceil(peak * (1 + _ROOM) / _MIB)} MiB"'
+        if result.check == "cold_start" and (floor := _floor(result, "ratio", "min_ratio", _ROOM_FOR_COLD)):
+            yield f"cold_start.min_ratio = {floor}"
+        if (
+            result.check == "memory"
+            and result.verdict == "pass"
+            and isinstance(peak := result.figures.get("peak_bytes"), int)
+        ):
+            ceiling, old = math.ceil(peak * (1 + _ROOM) / _MIB), result.figures.get("max_peak_bytes")
+            if not isinstance(old, int) or ceiling * _MIB < old:
+                yield f'memory.max_peak = "{ceiling} MiB"'
 
 
-def _floor(result: Result, figure: str, room: float) -> float | None:
-    """Below the whole interval, since that is what a check holds against its floor."""
-    interval = result.figures.get(f"{figure}_interval")
-    if not isinstance(interval, list):
-        return None
-    return math.floor(100 * max(interval[0], 0) * (1 - room)) / 100
+def _floor(result: Result, figure: str, key: str, room: float) -> float:
+    """Below the whole interval, which is what a check judges. Zero if that would be no stricter than the run's floor."""
+    interval, old = result.figures.get(f"{figure}_interval"), result.figures.get(key)
+    if result.troubled or not isinstance(interval, list) or "versus" in result.figures:
+        return 0
+    low = min(interval[0], 1) if result.check == "cold_start" else interval[0]
+    floor = math.floor(100 * max(low, 0) * (1 - room)) / 100
+    return 0 if isinstance(old, int | float) and floor <= old else floor
