@@ -76,12 +76,16 @@ def _drafting_depends(series: Series) -> Iterator[Flaw]:
     """More drafts accepted than at first are harmless: some drafters remember."""
     first: dict[object, int] = {}
     for trial, answer in judged(series):
-        # What was drafted for a cancelled stream may be counted with the next request; that too can only add.
-        if trial.drafts and len(trial.answers) == 1:
-            before = first.setdefault((answer.asked.prompt, answer.tokens), trial.drafts.accepted)
-            if collapsed(before, trial.drafts.accepted):
-                summary = f"{trial.kind} has {trial.drafts.accepted} drafts accepted, where the same reply had {before}"
-                yield flaw("drafting", summary, answer)
+        if trial.drafts is None or len(trial.answers) > 1:
+            continue
+        # A later request is no measure: it may be counted together with a stream that was cancelled before it.
+        reply, accepted = (answer.asked.prompt, answer.tokens), trial.drafts.accepted
+        if trial.kind == NEW:
+            first[reply] = accepted
+        elif collapsed(before := first.get(reply, 0), accepted):
+            yield flaw(
+                "drafting", f"{trial.kind} has {accepted} drafts accepted, where the same reply had {before}", answer
+            )
 
 
 def _reused(series: Series) -> int | None:
@@ -95,7 +99,8 @@ def _reuse_lost(ours: Series, theirs: Series) -> Iterator[Flaw]:
         last, answer, cached = before.answers[0], trial.answers[0], other.answers[0].cached
         if answer.cached is None or cached is None or last.finish is None or len(trial.answers) > 1:
             continue
-        due = min(cached, identity.shared_prefix(last.asked.prompt + last.tokens, answer.asked.prompt))
+        held = identity.shared_prefix(last.asked.prompt + last.tokens[:-1], answer.asked.prompt)
+        due = min(cached, held - held % ours.cache_block)
         # A drafter that reads hidden states has the last block computed again.
         if 2 * due >= len(answer.asked.prompt) and collapsed(due - ours.cache_block, answer.cached):
             summary = (

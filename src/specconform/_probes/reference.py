@@ -95,7 +95,7 @@ def _as_prompts(
     """The baseline's own outputs again, computed as part of a prompt."""
     for name, request in requests.items():
         tokens = own[name].tokens
-        if session.wire.teacher_forcing:
+        if scoring.reads_off_prompt(session, request.prompt + tokens):
             yield Scored(prompt_id=name, tokens=tokens, positions=scoring.score(session, request, (), tokens))
         elif name not in batched:
             # Nothing can be read off a prompt here, so half of the output becomes one and the rest is decoded on it.

@@ -12,6 +12,8 @@ from specconform._probes.session import Session
 
 _KEPT = 4
 _FIRST_STRIDE = 8
+# To score a prompt, an engine may hold logits for all its tokens at once, in memory that it has not reserved.
+_LONGEST_SCORED_PROMPT = 1536
 
 
 def positions(tokens: Sequence[int], tops: Sequence[Top]) -> tuple[Position, ...]:
@@ -34,6 +36,10 @@ def _position(token: int, top: Top) -> Position:
     return Position(top=best, logprob=round(own, 5), listed=token in top)
 
 
+def reads_off_prompt(session: Session, prompt: Sequence[int]) -> bool:
+    return session.wire.teacher_forcing and len(prompt) <= _LONGEST_SCORED_PROMPT
+
+
 def score(
     session: Session, request: Generation, before: tuple[int, ...], tokens: tuple[int, ...]
 ) -> tuple[Position, ...]:
@@ -41,7 +47,7 @@ def score(
     if not tokens:
         return ()
     prefix = request.prompt + before
-    if not session.wire.teacher_forcing:
+    if not reads_off_prompt(session, prefix + tokens):
         return positions(tokens, _follow(session, request, prefix, tokens))
     forced = replace(request, prompt=prefix + tokens, max_tokens=1, logprobs=False, score_last=len(tokens))
     return positions(tokens, session.send([forced]).completions[0].tops)

@@ -64,7 +64,7 @@ def _round(trials: Trials, job: Job, index: int) -> None:
 def _prompts(session: Session, job: Job, index: int) -> tuple[Generation, Generation]:
     """A prompt from the workload, where a damaged cache shows most, and a word cycle, on which any method drafts."""
     assert session.settings
-    length, prefix = job.sizes.pick((12, 0), (24, 4096), (32, 4096), (32, 8192))
+    length, prefix = job.sizes.pick((12, 0), (24, 2304), (32, 4608), (32, 8192))
     length = min(length, session.settings.context // 16)
     (real,) = job.supply.numbered("state", job.supply.first_workload, range(index, index + 1))
     (cycle,) = job.supply.numbered("state", REPETITIVE, range(index, index + 1))
