@@ -55,7 +55,7 @@ def _keys(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _floor(result: Result, figure: str, key: str, room: float) -> float:
-    """Below the whole interval, which is what a check judges. Zero if that would be no stricter than the run's floor."""
+    """Below the whole interval, which is what a check judges. Zero if it is no stricter than the old floor."""
     interval, old = result.figures.get(f"{figure}_interval"), result.figures.get(key)
     if result.troubled or not isinstance(interval, list) or "versus" in result.figures:
         return 0
