@@ -1,9 +1,9 @@
 """Our throughput and accept length beside those of `vllm bench serve`, on one real vLLM and the same requests.
 
-python benchmarks/against_vllm_bench.py MATRIX
+python benchmarks/against_vllm_bench.py MATRIX PATH/bin/vllm
 
-Boots the matrix's first case. Its engine needs `command = [".../vllm", "serve"]` and `--no-enable-prefix-caching`,
-since each prompt is sent three times, and its model `chat = false`, since the other tool is given plain text.
+Boots the matrix's first case, or attaches to it. The server needs `--no-enable-prefix-caching`, since each prompt is
+sent three times, and the model `chat = false`, since the other tool is given plain text.
 """
 
 import json
@@ -36,7 +36,7 @@ def ours(session: Session, job: Job) -> SpeedSample:
     return speeds.samples[0]
 
 
-def theirs(session: Session, job: Job, sample: SpeedSample, scratch: Path) -> Any:
+def theirs(session: Session, job: Job, sample: SpeedSample, vllm: str, scratch: Path) -> Any:
     phase = "acceptance" if sample.concurrency == 1 else "speedup"
     prompts = job.supply.for_load(phase, sample.workload, sample.concurrency, range(len(sample.replies)))
     assert [prompt.id for prompt in prompts] == [reply.prompt_id for reply in sample.replies]
@@ -55,15 +55,14 @@ def theirs(session: Session, job: Job, sample: SpeedSample, scratch: Path) -> An
     }
     flags = [f"--{name}={value}" for name, value in options.items()]
     switches = ["--skip-chat-template", "--disable-shuffle", "--disable-tqdm", "--save-result"]
-    assert job.case.engine.command
-    subprocess.run([*job.case.engine.command[:-1], "bench", "serve", *flags, *switches], check=True, stdout=sys.stderr)
+    subprocess.run([vllm, "bench", "serve", *flags, *switches], check=True, stdout=sys.stderr)
     return json.loads((scratch / "result.json").read_text())
 
 
-def compare(session: Session, job: Job, scratch: Path) -> None:
+def compare(session: Session, job: Job, vllm: str, scratch: Path) -> None:
     """Ours runs before and after theirs, which shows how far the server itself drifts."""
     before = ours(session, job)
-    other = theirs(session, job, before, scratch)
+    other = theirs(session, job, before, vllm, scratch)
     both = before, ours(session, job)
     drafts = [counts for sample in both if (counts := total(traffic.drafts for traffic in sample.rounds))]
     rows: dict[str, list[float]] = {
@@ -80,20 +79,20 @@ def compare(session: Session, job: Job, scratch: Path) -> None:
         )
 
 
-def main(path: Path) -> None:
+def main(path: Path, vllm: str) -> None:
     matrix, ticker = Matrix.load(path), Ticker(sys.stderr.write)
     case, file = next(iter(matrix.cases.values())), matrix.file
     recipe, job = plan.speculative(matrix, case), Job(case, matrix.sizes, Supply(matrix, ticker), ())
     recipe.prepare(ticker)
-    gpu_count = recipe.gpu_count() if file.device == "gpu" else 0
+    gpu_count = recipe.gpu_count() if file.device == "gpu" and not case.engine.url else 0
     with tempfile.TemporaryDirectory() as scratch, machine.lease(gpu_count, ticker) as gpus:
         booter = Booter(RunFolder(Path(scratch)), ticker, file.timeouts, file.watchdog, gpus, None, case.model.chat)
         with booter.boot(case.id, recipe, cold=False) as session:
             for name, workload in matrix.workloads.items():
                 for concurrency in workload.concurrency:
                     test = Selected(case=case.id, check="speedup", workload=name, concurrency=concurrency)
-                    compare(session, replace(job, tests=[test]), Path(scratch))
+                    compare(session, replace(job, tests=[test]), vllm, Path(scratch))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2])
