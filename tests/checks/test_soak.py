@@ -10,7 +10,7 @@ from specconform._evidence.traffic import Drafts
 MIB = 2**20
 
 
-def soak(count=60, accepted=lambda _: 1, speed=lambda _: 1, memory=lambda _: 0, scatter=0.05):
+def soak(count=60, accepted=lambda _: 1, speed=lambda _: 1, memory=lambda _: 0, host=lambda _: 0, scatter=0.05):
     """Each function gets the share of the soak that has passed. Memory is in MiB a request."""
     luck = random.Random(0)
     return Soak(
@@ -21,6 +21,7 @@ def soak(count=60, accepted=lambda _: 1, speed=lambda _: 1, memory=lambda _: 0, 
                 seconds=luck.lognormvariate(0, scatter) / speed(n / count),
                 drafts=Drafts(steps=400, proposed=1200, accepted=round(luck.gauss(600, 20) * accepted(n / count))),
                 memory=round(MIB * (1000 + luck.random() + 10 * count * memory(n / count))),
+                host_memory=round(MIB * (500 + 10 * count * host(n / count))),
             )
             for n in range(count)
         )
@@ -43,6 +44,7 @@ def test_a_level_server_passes_although_its_pools_fill(memory):
         ({"accepted": lambda age: 1 if age < 0.6 else 0}, "acceptance"),
         ({"speed": lambda age: 1 - age * 0.7}, "speed"),
         ({"memory": lambda age: age}, "memory"),
+        ({"host": lambda age: age}, "memory"),
     ],
 )
 def test_each_kind_of_wear_fails_alone(wear, trend):

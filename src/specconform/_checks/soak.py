@@ -12,7 +12,7 @@ from specconform._checks.flaws import Flaw, conclude
 from specconform._checks.statistics import DETECTION
 from specconform._checks.trials import qualified
 from specconform._evidence.run import Arms
-from specconform._evidence.soak import Round, Soak
+from specconform._evidence.soak import Soak
 from specconform._evidence.traffic import total
 from specconform._evidence.verdict import Figures
 
@@ -20,7 +20,7 @@ _FEWEST_ROUNDS = 12
 _MAX_ACCEPTANCE_DROP = 0.2
 _MAX_SPEED_DROP = 0.3
 _MAX_GROWTH = 2**18  # bytes a request
-_FALSE_ALARMS = 1e-3 / 3
+_FALSE_ALARMS = 1e-3 / 4
 _MOST_POINTS = 500
 _SURE = NormalDist().inv_cdf(DETECTION)
 # A cache that fills by design may hold the drafter's state too, which is no larger than the target's.
@@ -46,10 +46,12 @@ def trends(soak: Soak) -> list[Trend]:
         return []
     accepted = [each.drafts.accepted / max(each.tokens, 1) if each.drafts else 0 for each in soak.rounds]
     speeds = [each.tokens / each.seconds for each in soak.rounds]
+    pools = {"memory": [r.memory for r in soak.rounds], "host memory": [r.host_memory for r in soak.rounds]}
+    growths = (_growth(label, readings, soak.rounds[0].requests) for label, readings in pools.items())
     return [
         _drop("acceptance", accepted, _MAX_ACCEPTANCE_DROP, "drafts accepted a token"),
         _drop("speed", speeds, _MAX_SPEED_DROP, "tokens/s"),
-        _growth(soak.rounds),
+        max(growths, key=lambda trend: trend.change),
     ]
 
 
@@ -81,9 +83,8 @@ def stays_level(arms: Arms[Soak, Soak]) -> Finding:
     doubt = f"{unsure[0]}, but the rounds vary too much to be sure; raise seconds" if unsure else None
     passed = f"over {requests:,} requests, " + "; ".join(trend.wording for trend in ours)
     acceptance, speed, memory = (trend.limit + trend.margin for trend in ours)
-    smallest = (
-        f"a drop of {acceptance:.0%} in acceptance or {speed:.0%} in speed, or {memory / 2**20:.2f} MiB a request"
-    )
+    smallest = f"a drop of {acceptance:.0%} in acceptance or {speed:.0%} in speed"
+    smallest += f", or growth of {memory / 2**20:.2f} MiB a request" if soak.rounds[0].memory else ""
     return qualified(conclude(flaws, drafts, passed, figures, ()), smallest, doubt)
 
 
@@ -95,15 +96,14 @@ def _drop(name: str, values: Sequence[float], limit: float, unit: str) -> Trend:
     return Trend(name, 1 - last / first if first else 0, limit, margin, _rises([-value for value in values]), wording)
 
 
-def _growth(rounds: Sequence[Round]) -> Trend:
+def _growth(label: str, readings: Sequence[int], requests: int) -> Trend:
     """Pools and caches fill at first and then stop, so each of the last two thirds has to grow."""
-    memory = np.array([each.memory for each in rounds], float)
+    memory, third = np.array(readings, float) / requests, len(readings) // 3
     slopes = (np.polyfit(np.arange(len(part)), part, 1)[0] for part in np.array_split(memory, 3)[1:])
-    growth = max(0.0, float(min(slopes))) / rounds[0].requests
-    third = len(rounds) // 3
-    margin = _SURE * float(np.std(np.diff(memory[third:]))) * math.sqrt(6 / third**3) / rounds[0].requests
-    wording = f"memory grew by {growth / 2**20:.2f} MiB a request"
-    return Trend("memory", growth, _MAX_GROWTH, margin, _rises(memory.tolist()), wording)
+    growth = max(0.0, float(min(slopes)))
+    margin = _SURE * float(np.std(np.diff(memory[third:]))) * math.sqrt(6 / third**3)
+    wording = f"{label} grew by {growth / 2**20:.2f} MiB a request" if any(readings) else "memory could not be read"
+    return Trend("memory", growth, _MAX_GROWTH, margin, _rises(readings), wording)
 
 
 def _rises(values: Sequence[float]) -> bool:

@@ -8,6 +8,7 @@ class Round(Stored):
     tokens: int
     seconds: float
     memory: int  # the median of the readings, in bytes
+    host_memory: int = 0  # resident, at the round's end; 0 like `memory` for a server that is not ours
     drafts: Drafts | None = None
 
 

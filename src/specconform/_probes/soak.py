@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median_low
 
+import psutil
+
 from specconform._base.errors import SetupError
 from specconform._checks.soak import needs_baseline
 from specconform._engines.wire import Generation
@@ -45,12 +47,19 @@ def _soak(session: Session, job: Job, numbers: Iterator[int]) -> Iterator[Soak]:
                 seconds=traffic.seconds,
                 drafts=traffic.drafts,
                 memory=median_low(reading.used for reading in session.watch.since(start)),
+                host_memory=_host_memory(session.server.pids()),
             )
         )
         if time.monotonic() - saved > _SAVE_SECONDS:
             saved = time.monotonic()
             yield Soak(rounds=tuple(rounds))
     yield Soak(rounds=tuple(rounds))
+
+
+def _host_memory(pids: set[int]) -> int:
+    """An engine reserves the GPU's memory at boot, so most leaks show only here."""
+    used = (process.info["memory_info"] for process in psutil.process_iter(["memory_info"]) if process.pid in pids)
+    return sum(each.rss for each in used if each)
 
 
 def _requests(session: Session, job: Job, number: int) -> list[Generation]:
