@@ -102,7 +102,7 @@ def test_the_same_prompt_gets_a_reply_where_that_context_cannot_be_set(serve):
 def test_a_repeat_has_the_same_counts_in_9222(serve, build, inflated):
     complete = serve(build, "coarse")
     chat = {"messages": [{"role": "user", "content": "Why is the sky blue?"}]}
-    first, again = (counts(complete(complete.control.json("/apply-template", chat)["prompt"], 32)) for _ in range(2))
+    first, again = (counts(complete(complete.control.json("/apply-template", chat)["prompt"], 16)) for _ in range(2))
     assert first[0] < first[1]
     assert (again[0] / again[1] > first[0] / first[1]) if inflated else (again == first)
 
