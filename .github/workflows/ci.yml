@@ -30,5 +30,6 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make lint
-      # The runner has a Docker daemon and Chrome of its own.
-      - run: make test ARGS="-n 2 -m 'not slow'"
+      # The runner has Chrome and a Docker daemon of its own.
+      - run: make test ARGS="-m 'not docker and not slow'"
+      - run: make test ARGS="-m docker -n 0"

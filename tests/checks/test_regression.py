@@ -20,8 +20,8 @@ from specconform._matrix.matrix import Matrix
 TRIALS = 200
 
 
-def matrix(*tables, **options):
-    text = toy_matrix(*tables, device="gpu", checks=CHECK_NAMES, **options)
+def matrix(device="gpu"):
+    text = toy_matrix(device=device, checks=CHECK_NAMES)
     return Matrix.restore(Path("m.toml"), tomllib.loads(text))
 
 
@@ -146,6 +146,17 @@ def test_a_slower_engine_with_the_same_speedup_warns():
     finding = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, machine_pace=2))
     assert (finding.verdict, len(finding.warnings)) == ("pass", 1)
     assert "request tokens per s down 50%" in finding.warnings[0]
+
+
+def test_a_speedup_that_falls_because_the_baseline_got_faster_only_warns():
+    finding = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, 2, machine_pace=0.5))
+    assert (finding.verdict, "speedup down 50%" in finding.warnings[0]) == ("pass", True)
+
+
+@pytest.mark.parametrize(("slowdown", "verdict"), [(1.35, "pass"), (2, "fail")])
+def test_a_quick_sample_on_a_cpu_allows_for_a_burst_of_other_work(slowdown, verdict):
+    old, new = (timed(random.Random(0), 4, each, matrix=matrix("cpu")) for each in (1, slowdown))
+    assert compare(old, new).verdict == verdict
 
 
 def test_clocks_are_compared_on_the_same_kind_of_card_only():

@@ -13,6 +13,7 @@ from specconform._evidence.verdict import Compared, Figures, Result, Status
 from specconform._matrix.limits import RegressionLimits
 
 _IN_SUMMARY = 3
+_CAN_FAIL = ("accept_length", "tokens_per_step", "speedup")
 _LARGE = 2  # times max_drop
 # One boot's clocks can tip these either way. Their figures are compared all the same.
 _TIMED = ("cold_start", "speedup")
@@ -155,7 +156,7 @@ def _compare(notes: _Notes, test: Selected, old: Side, new: Side, limits: Regres
     notes.tests += bool(found) or {old.results[test].verdict, new.results[test].verdict} <= {"pass", "fail"}
     for measure in found:
         status = _status(measure, limits)
-        if measure.gates and measure.interval:
+        if measure.figure in _CAN_FAIL:
             seen = measure.smallest_drop(limits.max_drop)
             notes.smallest[measure.figure] = max(seen, notes.smallest.get(measure.figure, 0))
         interval = measure.interval.interval if measure.interval else None

@@ -18,6 +18,9 @@ from specconform._evidence.traffic import Drafts, Reply, total
 _SURE_MARGINS = 2
 _MARGINS_FOR_99 = 1.2
 _MOST_DOUBT = 10  # keeps an interval that says nothing finite
+# A quick sample on a CPU is over in seconds, so other work can slow all of it alike, which no interval shows.
+_DOUBT_OF_A_BURST = 0.2
+_SLOWER = 0.05
 _FEWEST_STEPS = 20  # with fewer, a token or two would make a drop
 
 NEED_EVIDENCE = ("acceptance", "speedup", "identity")
@@ -63,7 +66,7 @@ class Unpaired(Exception):
     """The runs have too few prompts in common."""
 
 
-def paired(figure: str, old: Ratio, new: Ratio, *, gates: bool = False) -> Iterator[Measure]:
+def paired(figure: str, old: Ratio, new: Ratio, least_doubt: float = 0) -> Iterator[Measure]:
     """Row i of every column is the same prompts. The jackknife leaves out one row at a time."""
     then, now = _with_and_without_each(old), _with_and_without_each(new)
     if then[0] <= 0:
@@ -72,10 +75,10 @@ def paired(figure: str, old: Ratio, new: Ratio, *, gates: bool = False) -> Itera
     degrees = len(ratios) - 2
     value, margin = float(ratios[0]), student_t(degrees) * math.sqrt(degrees * ratios[1:].var())
     # On a log scale, where a ratio's noise does not shrink with the ratio.
-    doubt = min(margin / value, _MOST_DOUBT) if value else 0
+    doubt = min(max(margin / value, least_doubt), _MOST_DOUBT) if value else 0
     interval = Estimate(value, value * math.exp(-doubt), value * math.exp(doubt))
     sure = value == 0 or abs(math.log(value)) > _SURE_MARGINS * doubt
-    yield Measure(figure, float(then[0]), float(now[0]), gates, interval, sure, doubt)
+    yield Measure(figure, float(then[0]), float(now[0]), interval=interval, sure=sure, doubt=doubt)
 
 
 def _with_and_without_each(ratio: Ratio) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
@@ -105,9 +108,8 @@ def _acceptance(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
 
     def measure(figure: str, top: Callable[[_Unit], int], bottom: Callable[[_Unit], int]) -> list[Measure]:
         ratios: list[Ratio] = [([list(map(top, side))], [list(map(bottom, side))]) for side in sides]
-        return [
-            replace(each, sure=True, doubt=0, same_text=True) if exact else each for each in paired(figure, *ratios)
-        ]
+        found = paired(figure, ratios[0], ratios[1])
+        return [replace(each, sure=True, doubt=0, same_text=True) if exact else each for each in found]
 
     # Accept length is blind to the steps that had no draft, and may fall because more of them have one.
     overall = measure("tokens_per_step", lambda unit: unit.tokens, lambda unit: max(unit.tokens - unit.accepted, 1))
@@ -154,9 +156,14 @@ def _speedup(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
     def over(ours: tuple[Column, Column], theirs: tuple[Column, Column]) -> Ratio:
         return [ours[0], theirs[1]], [ours[1], theirs[0]]
 
-    yield from paired("speedup", over(then, then_plain), over(now, now_plain), gates=True)
+    brief = any((side.matrix.file.device, side.matrix.file.profile) == ("cpu", "quick") for side in (old, new))
+    doubt = _DOUBT_OF_A_BURST if brief else 0
     # Seconds are summed over requests that ran side by side, so this is the pace of one request.
-    yield from paired("request_tokens_per_s", ([then[0]], [then[1]]), ([now[0]], [now[1]]))
+    pace = list(paired("request_tokens_per_s", ([then[0]], [then[1]]), ([now[0]], [now[1]]), doubt))
+    for ratio in paired("speedup", over(then, then_plain), over(now, now_plain), doubt):
+        # If only the baseline has got faster, what is deployed is no worse.
+        yield replace(ratio, gates=any(each.loss > _SLOWER for each in pace))
+    yield from pace
 
 
 def _cold_start(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
