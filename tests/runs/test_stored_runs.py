@@ -20,6 +20,8 @@ def replay(lab):
         ("llamacpp-synthetic", [("llamacpp-f16-wrong-k4", "identity"), ("llamacpp-f16-rejected-k4", "acceptance")]),
         ("llamacpp-watchdog", [("llamacpp-f16-draft-k4", "memory")]),
         ("llamacpp-standard", [("llamacpp-f16-q4weights-k4", "identity")]),
+        ("vllm-identity", [("c-bf16-planted-wrong-k4", "identity")]),
+        ("vllm-standard", []),
         ("vllm-untrained-head", [("vllm-bf16-untrained-k4", "acceptance")]),
     ],
 )
