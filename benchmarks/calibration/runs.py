@@ -25,6 +25,9 @@ from specconform._runner.folder import RunFolder
 
 Evidence = Arms[Any, Any]
 
+# Reds that are true, by engine, check and kinds of fault. They are excused as an operator would excuse them.
+_ENGINE_BUGS = {("llamacpp", "logprobs", "unreal"): "drafted tokens come with no logprobs"}
+
 
 @dataclass(frozen=True)
 class Judged:
@@ -128,7 +131,8 @@ def judge(case: Case, test: Selected, arms: Evidence) -> Judged:
     }
     function, wanted = _suite(test.check)
     function(*(fixtures[name] for name in wanted))
-    return Judged(arms, results_of(findings[0], test, case.checks.of(test.check), None)[0])
+    bug = _ENGINE_BUGS.get((case.engine_name, test.check, str(findings[0].figures.get("faults"))))
+    return Judged(arms, results_of(findings[0], test, case.checks.of(test.check), bug)[0])
 
 
 @cache

@@ -89,6 +89,11 @@ class Tables:
             for key, results in alike.items()
             if (red := next((result for result in results if result.blocks), None))
         ]
+        rows += [
+            [*key, f"{_count([result.excused for result in results])}, a true red", bug.known_issue]
+            for key, results in alike.items()
+            if (bug := next((result for result in results if result.excused), None))
+        ]
         header = ["Set-up", "Draft", "Check", "Not green", "For example"]
         return _table("Real results that were not green", header, rows or [["none", *[""] * 4]])
 
