@@ -16,7 +16,7 @@ def record(matrix: Path, seeds: Sequence[int], again: int, out: Path, pytest_arg
         for repeat in range(1 + again):
             name = f"{matrix.stem}-seed{seed}" + (f"-again{repeat}" if repeat else "")
             command = [sys.executable, "-m", "specconform", "run", f"--matrix={matrix}", f"--out={out / name}"]
-            selection = ["-k", _TIMED] if repeat else pytest_args
+            selection = [*(["-k", _TIMED] if repeat else []), *pytest_args]  # of two -k, the last counts
             done = subprocess.run([*command, *selection], env=os.environ | {"SEED": str(seed)})
             if done.returncode not in (0, 1):
                 raise SystemExit(done.returncode)
