@@ -97,11 +97,12 @@ def _thinned(wave: Traffic, chance: float, luck: random.Random) -> Traffic:
     return changed(wave, replies=replies, drafts=total(reply.drafts for reply in replies))
 
 
-def speedup(draw: Draw, drop: float = 0) -> Judged:
-    """Gated as by default, for a trained drafter at concurrency 1, but on a floor that so small a model can reach."""
-    (name, concurrency), arms = _load(draw.test), draw.recorded.arms
-    floor = SpeedupLimits(min_ratio={EVERY_WORKLOAD: FLOOR * draw.figure("speedup")}, gate_up_to=1)
-    case = _limited(draw.real.case, speedup=SpeedupLimits() if draw.real.case.looks_up else floor)
+def speedup(draw: Draw, drop: float = 0, *, near_floor: bool = False) -> Judged:
+    """Where it gates by default, it gets a floor that so small a model can reach."""
+    case, (name, concurrency), arms = draw.real.case, _load(draw.test), draw.recorded.arms
+    if near_floor or (case.device == "gpu" and not case.looks_up):
+        floor = FLOOR * draw.figure("speedup")
+        case = _limited(case, speedup=SpeedupLimits(min_ratio={EVERY_WORKLOAD: floor}, gate_up_to=1))
     real = [evidence_of(boot.arms.speculative).of(name, concurrency) for boot in draw.boots()]
     starts = range(0, min(len(sample.replies) for sample in real), concurrency)
     luck, picks = draw.luck("prompts"), list[int]()

@@ -48,9 +48,15 @@ class Run:
         for case in self.matrix.cases.values():
             tests = [test for test in self._tests if test.case == case.id and case.checks.of(test.check).level != "off"]
             arms = {check: self._folder.arms(case.id, PROBES[check]) for check in {test.check for test in tests}}
-            if tests:
+            if tests := [test for test in tests if _ended(arms[test.check], test.check)]:
                 cases.append(Recorded(self, case, {test: judge(case, test, arms[test.check]) for test in tests}))
         return cases
+
+
+def _ended(arms: Evidence, check: str) -> bool:
+    """A probe that the run was cut off in, or before, says nothing either way."""
+    needed = [arms.speculative, *([arms.baseline] if PROBES[check].on_baseline else [])]
+    return bool(arms.speculative.fault) or all(each.finished or each.fault for each in needed)
 
 
 @dataclass(eq=False)
@@ -64,7 +70,7 @@ class Recorded:
 
     @property
     def set_up(self) -> str:
-        return f"{self.case.group}, {self.case.device.upper()}"
+        return f"{self.case.group}, {self.case.device.upper()}, {self.profile}"
 
     @property
     def profile(self) -> str:
@@ -94,7 +100,7 @@ class Recorded:
 def read(paths: Sequence[Path], scratch: Path) -> list[Recorded]:
     """Each path is a run folder, a folder of them, or an archive of either."""
     cases = [recorded for folder in _run_folders(paths, scratch) for recorded in Run(folder).cases()]
-    for alike in grouped(cases, lambda each: f"{each.set_up} {each.profile} {each.case.id}").values():
+    for alike in grouped(cases, lambda each: f"{each.set_up} {each.case.id}").values():
         for one in alike:
             same = (other for other in alike if other.run.supply.seed == one.run.supply.seed and other is not one)
             one.twins = [other for other in same if other.tests_of("speedup") and one.tests_of("speedup")]

@@ -11,7 +11,7 @@ from benchmarks.calibration.rules import RULES
 from benchmarks.calibration.runs import Recorded, compare, grouped
 from specconform._evidence.verdict import Result
 
-_GATE_TRIALS = 200
+_GATE_TRIALS = 300
 _RULE_TRIALS = 50
 _STATEMENT_TRIALS = 200
 _MORE_AT_THE_TARGET = 6
@@ -66,7 +66,7 @@ class Tables:
 
     def real_runs(self) -> str:
         rows = []
-        for name, cases in grouped(self._healthy(), lambda real: f"{real.set_up}, {real.profile}").items():
+        for name, cases in grouped(self._healthy(), _set_up).items():
             runs = list(grouped(cases, lambda real: str(id(real.run))).values())
             results = [[judged.result for real in run for judged in real.tests.values()] for run in runs]
             checks = [{result.check for result in each} for each in results]
@@ -81,9 +81,7 @@ class Tables:
         alike: dict[tuple[str, ...], list[Result]] = {}
         for real in self._healthy():
             for result in [*(judged.result for judged in real.tests.values()), *self._upgrades(real)]:
-                alike.setdefault((f"{real.set_up}, {real.profile}", real.case.draft_name, result.check), []).append(
-                    result
-                )
+                alike.setdefault((real.set_up, real.case.draft_name, result.check), []).append(result)
         rows = [
             [*key, _stopped(results), red.summary.replace("|", r"\|")]
             for key, results in alike.items()
@@ -99,9 +97,7 @@ class Tables:
 
     def real_spread(self) -> str:
         rows = []
-        for name, cases in grouped(
-            self._healthy("standard"), lambda each: f"{each.set_up}, {each.case.draft_name}"
-        ).items():
+        for name, cases in grouped(self._healthy(), lambda each: f"{each.set_up}, {each.case.draft_name}").items():
             shown = [
                 ("identity", "max_regret"),
                 ("identity", "tolerance"),
@@ -123,7 +119,7 @@ class Tables:
 
     def whole_gate(self) -> str:
         rows = []
-        for name, cases in grouped(self._healthy("standard"), _set_up).items():
+        for name, cases in grouped(self._healthy(), _set_up).items():
             luck, checks, reds = self._luck("gate", name), set[str](), list[set[str]]()
             for _ in self._trials(_GATE_TRIALS):
                 results = list(trials.whole_gate(cases, luck))
@@ -136,7 +132,7 @@ class Tables:
 
     def curve(self, curve: trials.Curve) -> str:
         rows = []
-        for name, cases in grouped(curve.sources(self._healthy("standard")), _set_up).items():
+        for name, cases in grouped(curve.sources(self._healthy()), _set_up).items():
             cells = []
             for label, size in curve.sizes.items():
                 luck = self._luck(curve.title, name, label)
@@ -148,7 +144,7 @@ class Tables:
     def statements(self) -> str:
         rows = []
         for check in trials.STATING:
-            sources = [real for real in self._healthy("standard") if trials.draws(real, check, 0)]
+            sources = [real for real in self._healthy() if trials.draws(real, check, 0)]
             for name, cases in grouped(sources, _set_up).items():
                 luck = self._luck("stated", check, name)
                 draws = (
@@ -189,8 +185,8 @@ class Tables:
             if healthy := trials.WRONG_TOKENS.sources([real for real in cases if not real.fault]):
                 yield set_up, "1 wrong token in 1,000", healthy, ""
 
-    def _healthy(self, profile: str | None = None) -> list[Recorded]:
-        return [real for real in self.cases if not real.fault and profile in (None, real.profile)]
+    def _healthy(self) -> list[Recorded]:
+        return [real for real in self.cases if not real.fault]
 
     def _upgrades(self, real: Recorded) -> list[Result]:
         return [compare(twin.side(twin.tests), real.side(real.tests)) for twin in real.twins]

@@ -13,6 +13,7 @@ from benchmarks.calibration.runs import Judged, Recorded, compare, grouped
 from specconform._checks import noise
 from specconform._evidence.run import Selected
 from specconform._evidence.verdict import Result
+from specconform._matrix.matrix import REPETITIVE
 
 _RESAMPLED: dict[str, Callable[[Draw], Judged]] = {
     "identity": outputs.identity,
@@ -34,11 +35,16 @@ _MEASURED = {
     "logprobs": "max_error",
 }
 _COMPARED = ("acceptance", "speedup")
+_FEWEST_REQUESTS = 10
 
 
 def draws(real: Recorded, check: str, seed: int) -> list[Draw]:
-    tests = real.tests_of(check)
-    return [Draw(real, test, seed) for test in tests if _MEASURED[check] in real.tests[test].result.figures]
+    return [Draw(real, test, seed) for test in real.tests_of(check) if _can_be_drawn_from(real.tests[test].result)]
+
+
+def _can_be_drawn_from(result: Result) -> bool:
+    enough = int(str(result.figures.get("requests", _FEWEST_REQUESTS))) >= _FEWEST_REQUESTS
+    return _MEASURED[result.check] in result.figures and enough and not result.excused
 
 
 def whole_gate(cases: Sequence[Recorded], luck: random.Random) -> Iterator[Result]:
@@ -48,7 +54,7 @@ def whole_gate(cases: Sequence[Recorded], luck: random.Random) -> Iterator[Resul
             real, seed = luck.choice([each for each in boots if each.tests_of(check)]), luck.getrandbits(64)
             again = _healthy(real, check, seed) if check in _RESAMPLED else {}
             yield from (again.get(test, real.tests[test]).result for test in real.tests_of(check))
-            if again and real.twins and check in _COMPARED:
+            if again and check in _COMPARED and _twins(real, check):
                 yield _against_a_twin(real, again, seed)
 
 
@@ -56,9 +62,15 @@ def _healthy(real: Recorded, check: str, seed: int) -> dict[Selected, Judged]:
     return {draw.test: _RESAMPLED[check](draw) for draw in draws(real, check, seed)}
 
 
+def _twins(real: Recorded, check: str) -> list[Recorded]:
+    """Counts are the same on every boot, so for those a run can be its own twin."""
+    return [twin for twin in real.twins if draws(twin, check, 0)] or ([real] if check == "acceptance" else [])
+
+
 def _against_a_twin(real: Recorded, now: dict[Selected, Judged], seed: int) -> Result:
-    twin = random.Random(seed).choice(real.twins)
-    return compare(twin.side(_healthy(twin, next(iter(now)).check, seed)), real.side(now))
+    check = next(iter(now)).check
+    twin = random.Random(seed).choice(_twins(real, check))
+    return compare(twin.side(_healthy(twin, check, seed)), real.side(now))
 
 
 @dataclass(frozen=True)
@@ -73,7 +85,7 @@ class Curve:
     target: str = ""  # the size that must be caught 99 times in 100 gets more trials
 
     def sources(self, cases: Sequence[Recorded]) -> list[Recorded]:
-        return [real for real in cases if self._draws(real, 0) and (real.twins or not self.upgrade)]
+        return [real for real in cases if self._draws(real, 0) and (not self.upgrade or _twins(real, self.check))]
 
     def attempt(self, real: Recorded, size: float, seed: int) -> Result:
         planted = {each.test: self.plant(each, size) for each in self._draws(real, seed)}
@@ -90,8 +102,12 @@ def _tolerance(real: Recorded) -> float:
     return noise.measure(scores).tolerance if scores and scores.repeats else 0
 
 
-def _has_floor(draw: Draw) -> bool:
-    return not draw.real.case.looks_up and draw.test.concurrency == 1
+def _alone(draw: Draw) -> bool:
+    return draw.test.concurrency == 1 and draw.test.workload != REPETITIVE
+
+
+def _gated_speedup(draw: Draw, drop: float = 0) -> Judged:
+    return loads.speedup(draw, drop, near_floor=True)
 
 
 def _shares(*every: int) -> dict[str, float]:
@@ -112,7 +128,7 @@ WRONG_TOKENS = Curve(
     _shares(10_000, 3000, 1000),
     25,
     lambda draw, share: outputs.identity(draw, share, 2 * _tolerance(draw.real)),
-    fits=lambda draw: _tolerance(draw.real) > 0,
+    fits=lambda draw: draw.real.profile == "standard" and _tolerance(draw.real) > 0,
     target="1 in 1,000",
 )
 CURVES = (
@@ -137,19 +153,23 @@ CURVES = (
         _drops(0, 10, 20, 25, 30),
         50,
         lambda draw, drop: loads.acceptance(draw, drop, near_floor=True),
-        fits=_has_floor,
+        fits=_alone,
     ),
     Curve(
         f"`speedup`: a drop in speed-up, with the floor {1 - FLOOR:.0%} down",
         "speedup",
         _drops(0, 10, 20, 25, 30),
         50,
-        loads.speedup,
-        fits=_has_floor,
+        _gated_speedup,
+        fits=_alone,
     ),
     Curve("`memory`: requests that fail on the top rung", "memory", _shares(1000, 300, 100, 50), 100, loads.memory),
     Curve(
-        "`sampling`: sampled tokens that are decoded greedily", "sampling", _drops(5, 10, 20, 30), 25, outputs.sampling
+        "`sampling`: sampled tokens that are decoded greedily",
+        "sampling",
+        _drops(10, 30, 50, 70, 100),
+        25,
+        outputs.sampling,
     ),
     Curve(
         "`logprobs`: every token's log-odds too low, in nats",
@@ -191,7 +211,7 @@ CURVES = (
 _AS_STATED: dict[str, tuple[str, Callable[[Draw, float], Judged]]] = {
     "cold_start": (r"at ([\d.]+) of", lambda draw, ratio: loads.cold_start(draw, draw.figure("ratio") / ratio)),
     "acceptance": (r"length of ([\d.]+)", lambda draw, n: loads.acceptance(draw, 1 - n / draw.figure("length"))),
-    "speedup": (r"([\d.]+) times", lambda draw, ratio: loads.speedup(draw, 1 - ratio / draw.figure("speedup"))),
+    "speedup": (r"([\d.]+) times", lambda draw, ratio: _gated_speedup(draw, 1 - ratio / draw.figure("speedup"))),
     "memory": (r"1 in ([\d,]+)", lambda draw, every: loads.memory(draw, 1 / every)),
     "sampling": (r"(\d+)% of", lambda draw, percent: outputs.sampling(draw, percent / 100)),
 }
@@ -201,7 +221,7 @@ STATING = tuple(_AS_STATED)
 def stated_fault(draw: Draw) -> tuple[str, Result] | None:
     """What a healthy pass says that it would have caught, and the result of a fresh draw with just that fault."""
     pattern, plant = _AS_STATED[draw.test.check]
-    healthy = _RESAMPLED[draw.test.check](draw).result
+    healthy = (_gated_speedup if draw.test.check == "speedup" else _RESAMPLED[draw.test.check])(draw).result
     statement = str(healthy.figures.get("smallest_fault"))
     if healthy.level != "gate" or not (number := re.search(pattern, statement)):
         return None
