@@ -1,20 +1,15 @@
 """Traffic that produces evidence."""
 
 import importlib
-import importlib.util
 from typing import Any
 
 from specconform._probes.probe import Probe
 
-# Any request warms a server, and overload may kill it.
+# The order in which they run. Any request warms a server, and overload may kill it.
 _ORDER = (
     *("cold_start", "identity", "acceptance", "speedup"),
     *("logprobs", "sampling", "streaming", "structured", "stopping", "state", "drafting"),
     *("soak", "memory"),
 )
 
-PROBES: dict[str, Probe[Any, Any]] = {
-    name: importlib.import_module(f"{__name__}.{name}").PROBE
-    for name in _ORDER
-    if importlib.util.find_spec(f"{__name__}.{name}")
-}
+PROBES: dict[str, Probe[Any, Any]] = {name: importlib.import_module(f"{__name__}.{name}").PROBE for name in _ORDER}
