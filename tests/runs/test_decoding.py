@@ -79,6 +79,8 @@ def run(tmp_path_factory):
     cases = {name: (faults, CHECKS) for name, faults in HARMLESS.items()} | alone(FAULTS)
     cases |= {name: (name, CHECKS) for name in ("zero_logprobs", "loses_the_tail")}
     cases["refuses_logprobs"] = "refuses_logprobs", ["logprobs"]
+    cases["rambling_lookup"] = "stutters", ["drafting"]
+    cases["tiring_lookup"] = "stutters stops_drafting", ["drafting"]
     cases["garbage_at_k_five"] = "garbage_at_k_five", ["identity"]
     text = matrix(cases).replace('k = 3\nenv.FAULT = "garbage_at_k_five', 'k = [4, 5]\nenv.FAULT = "garbage_at_k_five')
     return Lab(tmp_path_factory.mktemp("decoding")).run(matrix=text)
@@ -107,6 +109,12 @@ def test_one_cause_one_red(run, name, red):
 
 def test_corruption_at_one_k_fails_that_k_alone(run):
     assert [result["verdict"] for result in run.results("garbage_at_k_five")] == ["pass", "fail"]
+
+
+def test_a_look_up_is_judged_on_a_model_that_keeps_to_no_cycle(run):
+    healthy, tiring = (run.result(f"{name}_lookup", "drafting") for name in ("rambling", "tiring"))
+    assert (healthy["verdict"], "left out: k and long prompts" in healthy["summary"]) == ("pass", True)
+    assert (tiring["verdict"], tiring["figures"]["faults"]) == ("fail", "faded")
 
 
 def test_what_an_engine_declines_to_speculate_on_is_said(run):

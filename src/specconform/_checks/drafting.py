@@ -34,6 +34,10 @@ class _Request:
     drafts: Drafts
 
     @property
+    def reply(self) -> tuple[tuple[int, ...], ...]:
+        return self.answer.asked.prompt, self.answer.tokens
+
+    @property
     def rounds(self) -> int:
         """The fewest steps that can have produced the reply: the prompt yields a token, and so does each step."""
         return max(0, self.answer.count - 1 - self.drafts.accepted)
@@ -69,8 +73,12 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Finding:
     alone = [_Request(t.kind, t.answers[0], t.drafts) for t in evidence.trials if t.drafts and t.kind != TOGETHER]
     (one_step,) = (request for request in alone if request.kind == ONE_STEP)
     suitable = [request for request in alone if request is not one_step and _suits(request.answer, case)]
+    if by_chance := case.looks_up and not any(request.kind == FIRST for request in suitable):
+        # The model keeps to no cycle. A reply that was drafted once can be drafted again.
+        drafted = {r.reply for r in alone if r.kind == FIRST and collapsed(r.drafts.accepted, 0)}
+        suitable = [request for request in alone if request.reply in drafted]
     if not any(request.kind == FIRST for request in suitable):
-        why = "continued no word cycle, so there was nothing to copy" if case.looks_up else "ends its replies at once"
+        why = "repeats too little for a look-up to copy" if case.looks_up else "ends its replies at once"
         return Finding("inconclusive", f"the model {why}; check the model and its template", figures)
     if drafts.proposed == 0:
         summary = f"the server drafted nothing in {len(suitable)} requests that suit its drafter"
@@ -78,7 +86,7 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Finding:
     width = max(request.drafts.proposed / max(request.drafts.steps, 1) for request in suitable)
     longest = max(len(request.answer.asked.prompt) for request in suitable)
     figures |= {"suitable_requests": len(suitable), "longest_prompt": longest}
-    idle = [request for request in suitable if _is_idle(request, case, evidence.shape, width)]
+    idle = [request for request in suitable if not by_chance and _is_idle(request, case, evidence.shape, width)]
     busy = [request for request in suitable if request not in idle]
     flaws = [
         *(each for trial in evidence.trials for each in _miscounts(trial, case.k, evidence.shape)),
@@ -86,7 +94,7 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Finding:
         *_faded(busy),
     ]
     # A drafter that gives up also drafts too little, alone and under load.
-    sized = [] if idle else [*_too_short(busy, one_step, case), *_under_load(evidence.trials)]
+    sized = [] if idle else [*_too_short([] if by_chance else busy, one_step, case), *_under_load(evidence.trials)]
     warnings = list(_useless_when_long(busy))
     if evidence.shape == "adaptive":
         warnings += [f"{each.summary}, which the matrix's flags allow" for each in sized]
@@ -97,7 +105,8 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Finding:
         "the counters agree"
     )
     smallest = f"no drafts on {rarest(len(suitable))} requests, or half as many accepted a step under load"
-    return qualified(conclude(flaws, drafts, passed, figures, ()), smallest, warnings=warnings)
+    left_out = ["k and long prompts, since the model carries on no word cycle"] if by_chance else []
+    return qualified(conclude(flaws, drafts, passed, figures, left_out), smallest, warnings=warnings)
 
 
 def _suits(answer: Answer, case: Case) -> bool:
@@ -133,7 +142,7 @@ def _faded(requests: Sequence[_Request]) -> Iterator[Flaw]:
     """More drafts accepted the second time are harmless: some drafters remember."""
     first: dict[object, _Request] = {}
     for request in requests:
-        earlier = first.setdefault((request.answer.asked.prompt, request.answer.tokens), request)
+        earlier = first.setdefault(request.reply, request)
         if collapsed(earlier.drafts.accepted, request.drafts.accepted):
             summary = (
                 f"acceptance fades: the same reply had {earlier.drafts.accepted} drafts accepted at first, "

@@ -46,6 +46,9 @@ def _plan(session: Session, job: Job, trials: Trials) -> Iterator[tuple[str, lis
         prompt = _repeated(first[0].prompt, session.settings.context // 4)[:_LONG_CYCLE]
         first.append(cycle := replace(first[0], prompt_id=f"{first[0].prompt_id}@{len(prompt)}", prompt=prompt))
         yield FIRST, [cycle]
+        if not period(trials.done[-1].answers[0]):
+            accepted = [trial.drafts.accepted if trial.drafts else 0 for trial in trials.done]
+            cycle = first[accepted.index(max(accepted))]
     yield ONE_STEP, [replace(cycle, max_tokens=1 + step)]
     yield TOGETHER, first
     for _ in range(2):
