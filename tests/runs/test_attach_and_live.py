@@ -2,7 +2,7 @@ import subprocess
 
 import httpx
 import pytest
-from harness import ONE_WORKLOAD, TOY, toy_matrix, wait_for
+from harness import CORE, ONE_WORKLOAD, TOY, only, toy_matrix, wait_for
 
 from specconform._launch.server import free_port
 
@@ -47,6 +47,7 @@ engines.llamacpp = {{ url = "{url}/v1", baseline_url = "{baseline_url}", api_key
 models.m.path = "served-elsewhere"
 drafts.d = {{ method = "draft", model = "served-elsewhere", k = 3 }}
 {rest}
+{only(*CORE)}
 """
 
 
