@@ -10,6 +10,7 @@ from specconform._base.errors import SetupError
 from specconform._client.control import ControlError
 from specconform._client.events import BadReply, messages
 from specconform._client.load import Exchange
+from specconform._engines.llamacpp.wire import LlamaCppWire
 from specconform._engines.sglang import SglangWire
 from specconform._engines.vllm import VllmWire
 from specconform._engines.wire import Generation
@@ -79,6 +80,15 @@ def test_settings_are_read_back():
     sglang = SglangWire(Pages(server_info="sglang-1.0.1/server_info.json"), 3).settings("")
     assert (vllm.version, vllm.context, vllm.kv_tokens) == ("0.35.0", 1024, 23296)
     assert (sglang.version, sglang.context, sglang.max_sequences, sglang.kv_tokens) == ("1.0.1", 1024, 8, 8192)
+
+
+def test_a_streamed_logprob_belongs_to_the_token_that_it_came_with():
+    entry = {"id": 7, "logprob": -0.5, "top_logprobs": []}
+    end = {"tokens": [], "stop_type": "limit", "tokens_predicted": 2, "timings": {}}
+    stream = [{"tokens": [7]}, {"tokens": [7], "completion_probabilities": [entry]}, end]
+    events = [(0, message | {"content": ""}) for message in stream]
+    completion = LlamaCppWire(None, 3).completion(Generation("p", (1,), 2, stream=True, logprobs=True), events)
+    assert completion.logprobs == (None, -0.5)
 
 
 def test_a_counter_that_is_absent_is_unknown_and_not_zero():

@@ -51,7 +51,9 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Logprobs]]) -> Iterato
     if any(trial.rejection for trial in trials.done) or any(len(a.values) != len(a.tokens) for a in answers):
         return  # its logprobs are not fit to measure noise on
     requests = {answer.asked.prompt_id: generation_of(answer.asked) for answer in alone.answers}
-    own = Scores(reference={a.asked.prompt_id: _as_scored(a) for a in alone.answers}, repeats=(), outputs=())
+    # Its later replies to the same prompts came from the cache, which is noise of its own.
+    again = tuple(map(_as_scored, answers[len(alone.answers) :]))
+    own = Scores(reference={a.asked.prompt_id: _as_scored(a) for a in alone.answers}, repeats=again, outputs=())
     batch = reference.Batch.like(session, requests, [(job.case, len(requests)) for job, _ in earlier])
     # Bypassing the cache is one more way to compute a prefix, and is how the speculative server first met it.
     fresh = {name: replace(request, recompute=True) for name, request in requests.items()}

@@ -59,6 +59,7 @@ def compare(
 
 def with_noise(session: Session, scores: Scores, requests: Mapping[str, Generation], batch: Batch) -> Scores:
     repeats = (
+        *scores.repeats,
         *_in_a_batch(session, [requests[name] for name in batch.names], batch.width),
         *_as_prompts(session, requests, scores.reference, batch.names),
     )

@@ -78,8 +78,7 @@ class LlamaCppWire(Wire):
         last = events[-1][1]
         finish = wire.finish_of(last.get("stop_type"), {"eos": "stop", "word": "stop", "limit": "length"})
         tokens = tuple(token for _, message in events for token in message["tokens"])
-        listed = (entry for _, message in events for entry in message.get("completion_probabilities", []))
-        entries = _aligned(tokens, list(listed)) if generation.logprobs else []
+        entries = [entry for _, message in events for entry in _aligned(message)] if generation.logprobs else []
         computed = last["timings"].get("prompt_n")
         return Completion(
             tokens=tokens,
@@ -123,10 +122,10 @@ class LlamaCppWire(Wire):
         return Counters(drafts=drafts)
 
 
-def _aligned(tokens: tuple[int, ...], entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _aligned(message: dict[str, Any]) -> list[dict[str, Any]]:
     """One entry a token. The server sends none for a token that ends inside a UTF-8 character."""
-    waiting = deque(entries)
-    return [waiting.popleft() if waiting and waiting[0]["id"] == token else {} for token in tokens]
+    waiting = deque(message.get("completion_probabilities", ()))
+    return [waiting.popleft() if waiting and waiting[0]["id"] == token else {} for token in message["tokens"]]
 
 
 def _top(entry: dict[str, Any]) -> Top:
