@@ -54,7 +54,9 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Logprobs]]) -> Iterato
     # Its later replies to the same prompts came from the cache, which is noise of its own.
     again = tuple(map(_as_scored, answers[len(alone.answers) :]))
     own = Scores(reference={a.asked.prompt_id: _as_scored(a) for a in alone.answers}, repeats=again, outputs=())
-    batch = reference.Batch.like(session, requests, [(job.case, len(requests)) for job, _ in earlier])
+    # The prompts that stay out of the batch have their replies computed as a prompt, on any engine.
+    half = list(requests)[: len(requests) // 2]
+    batch = reference.Batch.like(session, half, [(job.case, len(requests)) for job, _ in earlier])
     # Bypassing the cache is one more way to compute a prefix, and is how the speculative server first met it.
     fresh = {name: replace(request, recompute=True) for name, request in requests.items()}
     yield Logprobs(trials=trials.done, noise=reference.with_noise(session, own, fresh, batch))
