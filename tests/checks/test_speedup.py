@@ -6,6 +6,7 @@ from speeds import plain, speeds
 
 from specconform._checks.speedup import pays_off, to_confirm
 from specconform._evidence.run import Fault, Recording
+from specconform._evidence.speedup import Speeds
 from specconform._evidence.traffic import Drafts
 
 
@@ -90,3 +91,16 @@ def test_a_second_boot_decides_and_only_a_gated_failure_costs_one():
 def test_a_fast_server_does_not_pass_on_unsound_evidence(ours, theirs, cause):
     finding = judge(ours, theirs)
     assert (finding.verdict, cause in finding.summary) == ("inconclusive", True)
+
+
+def test_requests_that_only_queued_or_that_loop_come_with_a_warning():
+    assert judge(speeds(150)).warnings == ()
+    (sample,) = speeds(150).samples
+    looping = tuple(
+        reply.model_copy(update={"tokens": (1, 2) * 20, "started": 10 * n}) for n, reply in enumerate(sample.replies)
+    )
+    rounds = (sample.rounds[0].model_copy(update={"replies": looping}),)
+    queued = Speeds(samples=(sample.model_copy(update={"concurrency": 4, "rounds": rounds}),))
+    first, second = judge(queued, concurrency=4).warnings
+    assert "at most 1 of 4 requests at once" in first
+    assert "12 of 12 replies run on into a loop" in second

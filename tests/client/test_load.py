@@ -229,6 +229,17 @@ def test_a_slow_endless_stream_ends_the_load(serve, write, timeouts, cause):
     assert [bool(exchange.error) for exchange in done.exchanges] == [True]
 
 
+def test_waiting_in_a_queue_that_moves_is_no_hang(serve):
+    one_slot = threading.Lock()
+
+    def script(body):
+        with one_slot:
+            yield from echo(body, pause=0.1)
+
+    done = send(serve(script).endpoint(request_seconds=1), count=15, concurrency=15)
+    assert (done.stall, list(map(said, done.exchanges))) == (None, echoes(15))
+
+
 def test_the_caller_can_stop_a_load(serve):
     server = serve(endless(event(a=1), 0.01))
     done = send(server.endpoint(), count=5, keep_going=lambda _: not server.requests)

@@ -37,7 +37,11 @@ def test_a_gain_within_its_own_doubt_is_too_close_to_call():
 
 
 def test_a_draft_that_corrupts_output_is_not_advised_however_fast():
-    assert "use b-k3" in advised(speed("a", 3.0), speed("b", 1.5), result("a", "identity", "fail"))[0]
+    for known_issue in None, "it is known":
+        assert advised(speed("a", 3.0), speed("b", 1.5), result("a", "identity", "fail", known_issue=known_issue)) == [
+            "toy-m: use b-k3 for code at concurrency 1",
+            "toy-m: a-k3 is left out where it does not pass identity",
+        ]
 
 
 def test_a_draft_that_runs_out_of_memory_is_advised_only_below_that_load():
@@ -45,4 +49,5 @@ def test_a_draft_that_runs_out_of_memory_is_advised_only_below_that_load():
     assert advised(*timed, result("a", "memory", "fail", concurrency=32)) == [
         "toy-m: use a-k3 for code at concurrency 1",
         "toy-m: use b-k3 for code at concurrency 32",
+        "toy-m: a-k3 is left out where it does not pass memory",
     ]

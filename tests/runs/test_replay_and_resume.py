@@ -91,3 +91,17 @@ def test_a_resume_under_a_longer_deadline_tries_again(lab):
     assert lab.run("-k", "acceptance", matrix=toy_matrix("[timeouts]\nboot = 0.001")).verdict["verdict"] == "fail"
     assert lab.run("--resume=run", "-k", "acceptance").verdict["boots"] == 0
     assert lab.run("--resume=run", "-k", "acceptance", matrix=toy_matrix()).status == 0
+
+
+def test_a_replay_still_says_why_a_group_could_not_start(lab):
+    run = lab.run("-k", "identity", matrix=toy_matrix().replace('path = "toy.gguf"', 'path = "gone.gguf"'))
+    replay = lab.run(f"--replay={run.folder}", out="again")
+    assert "gone.gguf does not exist" in replay.result("good", "identity")["summary"]
+
+
+def test_a_resume_refuses_an_engine_that_was_upgraded_behind_the_same_command(lab):
+    run = lab.run("-k", "acceptance", matrix=toy_matrix())
+    resumed = lab.run(f"--resume={run.folder}", "-k", "acceptance or identity", out=None, env={"TOY_VERSION": "newer"})
+    assert resumed.status == 1
+    assert "it ran on version toy, and this is newer" in resumed.output
+    assert run.server("toy-m-good-k3")["settings"]["version"] == "toy"

@@ -31,6 +31,7 @@ FAULTS = {
     "forbidden_text": ("structured", "against_schema"),
     "empty_call": ("structured", "empty_call"),
     "endless_blanks": ("structured", "never_ends"),
+    "endless_call": ("structured", "never_ends"),
 }
 # A boot costs more than its requests, so most servers have a fault for stopping and one for another check.
 PLANTED = (
@@ -43,7 +44,7 @@ PLANTED = (
     "past_end_token forbidden_text",
     "past_limit empty_call",
     "lost_at_edge endless_blanks",
-    "lost_at_limit",
+    "lost_at_limit endless_call",
 )
 # The check, its summary, and a part of the request that is blamed.
 DEATHS = {

@@ -14,7 +14,7 @@ from specconform._matrix.matrix import REPETITIVE, Case
 
 _CONVERSATION_FLOOR = 1.3
 _OTHER_FLOOR = 1.15
-_LOOPING_SHARE = 0.25
+LOOPING_SHARE = 0.25
 
 
 def reaches_floor(arms: Arms[Acceptance, Any], case: Case, workload: str, concurrency: int) -> Finding:
@@ -66,7 +66,7 @@ def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) 
         "looping_requests": looping,
     }
     warnings = []
-    if sample.workload != REPETITIVE and looping > _LOOPING_SHARE * len(replies):
+    if sample.workload != REPETITIVE and looping > LOOPING_SHARE * len(replies):
         warnings.append(f"{looping} of {len(replies)} replies end in a loop, which inflates acceptance")
     summary = f"accept length {length}{_floor(min_length)}; rate {rate}{_floor(min_rate)}; {len(replies)} requests"
     verdicts = {

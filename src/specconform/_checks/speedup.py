@@ -1,12 +1,13 @@
 """Speculation makes the server faster than its baseline, or than another draft."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from specconform._checks import serving
+from specconform._checks.acceptance import LOOPING_SHARE
 from specconform._checks.finding import Finding, crowded, cut_short, draft_figures, no_baseline, untested
-from specconform._checks.statistics import Estimate, ratio_of_rates, ratio_of_sums
+from specconform._checks.statistics import Estimate, loops, ratio_of_rates, ratio_of_sums
 from specconform._evidence.run import Arms, Recording
 from specconform._evidence.speedup import Speeds, SpeedSample
 from specconform._evidence.traffic import Reply, total
@@ -61,7 +62,9 @@ def pays_off(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency:
     earlier = first.figures.get("versus_ratio", first.figures["speedup"])
     second = replace(second, figures=second.figures | {"first_boot_ratio": earlier})
     if second.verdict == "pass":
-        return replace(second, warnings=(f"the first boot was slow ({earlier}x), but a second was not",))
+        return replace(
+            second, warnings=(*second.warnings, f"the first boot was slow ({earlier}x), but a second was not")
+        )
     return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {earlier}x")
 
 
@@ -76,7 +79,15 @@ def _judge(
         return cut_short(recording)
     finding = _compare(arms, recording, ours, case)
     gated = _is_gated(case, name, concurrency, arms.server.prompt_sets[name].random)
-    return replace(finding, advisory=not gated and finding.verdict != "error")
+    return replace(finding, advisory=not gated and finding.verdict != "error", warnings=tuple(_caveats(ours, case)))
+
+
+def _caveats(sample: SpeedSample, case: Case) -> Iterator[str]:
+    reached = max(map(serving.reached, sample.rounds))
+    if reached < case.checks.memory.min_reached * sample.concurrency:
+        yield f"the server ran at most {reached} of {sample.concurrency} requests at once, so this is its speed at that"
+    if (looping := sum(loops(reply.tokens) for reply in sample.replies)) > LOOPING_SHARE * len(sample.replies):
+        yield f"{looping} of {len(sample.replies)} replies run on into a loop, which inflates the speed-up"
 
 
 def _is_gated(case: Case, workload: str, concurrency: int, random: bool) -> bool:

@@ -18,7 +18,7 @@ from specconform._evidence.structured import Document, Documents
 Faults = dict[tuple[str, str], str]  # what is wrong, by kind and by the rule that it breaks
 
 _MET_LATER = ("required", "minItems")  # rules that the start of a document cannot break
-_FEWEST_UNFINISHED = 3
+FEWEST_UNFINISHED = 3
 
 
 def follows_the_schema(arms: Arms[Documents, Documents]) -> Finding:
@@ -79,7 +79,7 @@ def _flaws(documents: Sequence[Document], plain: Sequence[Document]) -> Iterator
         for (kind, rule), what in _faults(document).items():
             yield _flaw(kind, what, document, own=(kind, rule) in unenforced)
     endless = all(document.answer.finish == "length" for document in documents)
-    if endless and len(documents) >= _FEWEST_UNFINISHED and all(map(is_sound, plain)):
+    if endless and len(documents) >= FEWEST_UNFINISHED and all(map(is_sound, plain)):
         yield _flaw(
             "never_ends", "every reply runs to the token limit, and none of the baseline's", documents[0], False
         )

@@ -104,6 +104,8 @@ class _Sender:
         silence = time.perf_counter() - max(self._last_finish, *(lane.last_progress for lane in lanes))
         if self._streamed and silence > self._endpoint.stall_seconds:
             self._load.stall = f"no token came for {self._endpoint.stall_seconds:g} s (timeouts.stall)"
+        elif time.perf_counter() - self._last_finish > self._endpoint.request_seconds:
+            self._load.stall = f"a request took over {self._endpoint.request_seconds:g} s (timeouts.request)"
         starting = len(self._relays) >= len(lanes)
         could_help = self._queue and not starting and len(lanes) < min(len(self._delays), _most_processes())
         if could_help and all(lane.busy_lately > _TOO_BUSY for lane in lanes):
@@ -137,11 +139,7 @@ class _Sender:
             lane = min(self._in_flight, key=self._in_flight.__getitem__)
             self._in_flight[lane] += 1
             try:
-                async with asyncio.timeout(self._endpoint.request_seconds):
-                    exchanges[place] = await lane.exchange(*self._queue.popleft())
-            except TimeoutError:
-                unfinished.error = f"a request took over {self._endpoint.request_seconds:g} s (timeouts.request)"
-                self._load.stall = unfinished.error
+                exchanges[place] = await lane.exchange(*self._queue.popleft())
             finally:
                 unfinished.ended = self._last_finish = time.perf_counter()
             self._in_flight[lane] -= 1

@@ -41,4 +41,5 @@ class Probe(Generic[E, B]):
     needs_own_server: bool = False
     overloads: bool = False
     piecemeal: bool = False  # what it recorded before a fault still counts, so the baseline repeats it
+    needs_baseline: Callable[[E], bool] = lambda _: True
     workloads: Callable[[Job], Iterable[str]] = _mixed  # fetched before any boot

@@ -14,6 +14,7 @@ from specconform._probes.session import Session
 
 # Requests in a round, for each that runs at once: enough that its start and its end are a small part of it.
 _ROUND = 4
+_TAIL = 192  # tokens kept of a reply that was made to run on, to see whether it loops
 
 
 def record(session: Session, job: Job) -> Iterator[Speeds]:
@@ -45,7 +46,8 @@ def sample_until_tight(
     workload, pick = job.supply.workload(name), job.sizes.pick
     step = _ROUND * concurrency
     wanted, most = pick((4, 4), (8, 30), (16, 80), (40, 300)) if concurrency == 1 else (step, step * pick(1, 2, 3, 4))
-    wanted, most = workload.requests or wanted, workload.requests or most
+    if workload.requests:
+        wanted = most = max(workload.requests, 2 * concurrency)
     rounds: list[Traffic] = []
     sent, left = 0, workload.seconds
     while True:
@@ -74,7 +76,12 @@ def _rounds(
     length = workload.output_tokens or job.sizes.output_tokens
     requests = encoding.of_workload(session, job.supply, name, prompts, length, timed=True)
     requests = [replace(request, ignore_eos=workload.shaped) for request in requests]
-    yield session.send(requests, concurrency, seconds=seconds).traffic
+    sent = session.send(requests, concurrency, seconds=seconds)
+    replies = sent.traffic.replies
+    if workload.shaped and not workload.random:
+        tails = (completion.tokens[-_TAIL:] for completion in sent.completions)
+        replies = tuple(reply.model_copy(update={"tokens": tail}) for reply, tail in zip(replies, tails, strict=True))
+    yield sent.traffic.model_copy(update={"replies": replies})
 
 
 PROBE = Probe(

@@ -101,4 +101,12 @@ def _tool_calls(parts: list[str], calls: int, choice: str) -> Question:
     return Question(topic="tool calls", body=recital.tool_request(schema, *notes[:calls]) | options)
 
 
-PROBE = Probe("streaming", Comparisons, record, Comparisons, repeat, workloads=lambda job: [REPETITIVE])
+PROBE = Probe(
+    "streaming",
+    Comparisons,
+    record,
+    Comparisons,
+    repeat,
+    needs_baseline=lambda made: "different" in map(standing, made.comparisons),
+    workloads=lambda job: [REPETITIVE],
+)

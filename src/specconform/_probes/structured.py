@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from specconform._checks.structured import by_topic, is_sound
+from specconform._checks.structured import FEWEST_UNFINISHED, by_topic, is_sound
 from specconform._evidence.chat import Answer, Question
 from specconform._evidence.structured import Document, Documents
 from specconform._matrix.matrix import REPETITIVE
@@ -38,6 +38,8 @@ def record(session: Session, job: Job) -> Iterator[Documents]:
                 # If that is a fault, one is enough; if the server cannot do it, the rest would be wasted.
                 if not first.error and (first.tool_calls or make is _reply):
                     documents += _write(chat, questions, done=1)
+                elif first.finish == "length":
+                    documents += _write(chat, questions[:FEWEST_UNFINISHED], done=1)
     yield Documents(documents=tuple(documents))
 
 
@@ -106,4 +108,12 @@ def _varied(question: Question, number: int, job: Job) -> Question:
     return Question(topic=question.topic, body=question.body | sampled | {"max_tokens": _ANSWER_TOKENS})
 
 
-PROBE = Probe("structured", Documents, record, Documents, repeat, workloads=lambda job: [REPETITIVE])
+PROBE = Probe(
+    "structured",
+    Documents,
+    record,
+    Documents,
+    repeat,
+    needs_baseline=lambda written: not all(map(is_sound, written.documents)),
+    workloads=lambda job: [REPETITIVE],
+)

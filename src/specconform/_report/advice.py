@@ -22,7 +22,7 @@ class _Rung:
 def lines(run: WholeRun) -> list[str]:
     found: list[str] = []
     for field in fields(run):
-        found += (f"{field.group}: {line}" for line in (*_choices(field), *_under_most_load(field)))
+        found += (f"{field.group}: {line}" for line in (*_choices(field), *_left_out(field), *_under_most_load(field)))
         for each in field.contenders:
             own = (*_end_of_gain(each), *_break_even(each), *_levelling(each), *_flattery(each), *_steadiness(each))
             found += (f"{each.case.id}: {line}" for line in own)
@@ -41,6 +41,15 @@ def _choices(field: Field) -> Iterator[str]:
         names = ["no speculation" if name == NONE else name for name in best]
         advice = f"use {names[0]}" if len(best) == 1 else f"it is too close to call between {' and '.join(names)}"
         yield f"{advice} for {_listed(where)}"
+
+
+def _left_out(field: Field) -> Iterator[str]:
+    for each in field.contenders:
+        if not all(each.is_safe(concurrency) for _, concurrency in each.speeds):
+            checks = ", ".join(dict.fromkeys(result.check for result in each.objections))
+            yield f"{each.name} is left out where it does not pass {checks}"
+        elif untimed := [load for load in each.measured("speedup", "min_ratio") if load not in each.speeds]:
+            yield f"{each.name} is left out of {_listed(untimed)}, where its timings could not be compared"
 
 
 def _listed(loads: list[Load]) -> str:

@@ -9,6 +9,7 @@ from specconform._matrix.matrix import Case
 from specconform._report.whole import WholeRun
 
 NONE = "none"
+_OF_SPEED = ("speedup", "acceptance", "regression")
 Load = tuple[str, int]  # a workload and a concurrency
 
 
@@ -38,15 +39,19 @@ class Contender:
     def speeds(self) -> dict[Load, Result]:
         return self.measured("speedup", "speedup")
 
-    def is_safe(self, concurrency: int) -> bool:
-        """A broken draft is often the fastest. A memory failure counts from its own concurrency up."""
-        return not any(
-            result.blocks
-            and result.verdict == "fail"
-            and result.check not in ("speedup", "acceptance", "regression")
-            and (result.check != "memory" or (result.concurrency or 1) <= concurrency)
+    @property
+    def objections(self) -> list[Result]:
+        """A broken draft is often the fastest. Output that may be wrong counts even where it is excused."""
+        return [
+            result
             for result in self.results
-        )
+            if (result.check == "identity" and result.troubled)
+            or (result.blocks and result.verdict == "fail" and result.check not in _OF_SPEED)
+        ]
+
+    def is_safe(self, concurrency: int) -> bool:
+        """A memory failure counts from its own concurrency up."""
+        return all(each.check == "memory" and (each.concurrency or 1) > concurrency for each in self.objections)
 
 
 @dataclass(frozen=True)

@@ -181,8 +181,18 @@ class Booter:
             raise SetupError(
                 f"the server does not describe itself as {recipe.title} does ({error!r}); check kind"
             ) from error
+        self._require_same_version(server_id, recipe, session.settings.version)
         note = recipe.version_note(session.settings.version)
         self.folder.update_server(server_id, settings=session.settings, notes=(note,) if note else ())
+
+    def _require_same_version(self, server_id: str, recipe: Recipe, version: str) -> None:
+        """An upgrade behind the same command shows only here, and old evidence must not pass for the new engine's."""
+        for server in self.folder.servers():
+            same = server.id == server_id or (server.baseline == server_id and not recipe.deployment.engine.url)
+            if same and server.settings and server.settings.version != version:
+                raise SetupError(
+                    f"cannot resume {server.id}: it ran on version {server.settings.version}, and this is {version}"
+                )
 
 
 def _blame_the_machine(death: Fault) -> None:

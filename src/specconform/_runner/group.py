@@ -60,7 +60,16 @@ class Group:
                 self.error = str(error)
             except OSError as error:
                 self.error = f"the run broke: {error}"
+        with contextlib.suppress(SpecconformError, OSError):
+            self._keep(Fault(kind="error", message=self.error))
         return None
+
+    def _keep(self, fault: Fault) -> None:
+        """So that a merge or a replay can still say why there is no evidence."""
+        for order in self._orders:
+            for probe in order.probes:
+                if self._folder.recording(order.job.case.id, probe.name, Stored) is None:
+                    self._folder.write_recording(order.job.case.id, probe.name, Recording(fault=fault))
 
     def _record(self) -> Live:
         first = self._orders[0].job.case
@@ -156,7 +165,13 @@ class Group:
             for order in orders:
                 recording = self._folder.recording(order.job.case.id, probe.name, probe.evidence)
                 usable = recording and (recording.finished or probe.piecemeal)
-                if probe in order.probes and recording and recording.evidence and usable:
+                if (
+                    probe in order.probes
+                    and recording
+                    and recording.evidence
+                    and usable
+                    and probe.needs_baseline(recording.evidence)
+                ):
                     earlier.append((order.job, recording.evidence))
             cases = tuple(job.case.id for job, _ in earlier)
             stored = self._folder.recording(server_id, probe.name, probe.baseline_evidence)

@@ -11,6 +11,8 @@ from specconform._runner.visit import Step
 
 def steps(matrix: Matrix, folder: RunFolder, order: Order) -> list[Step]:
     job, case = order.job, order.job.case
+    if case.engine.url:
+        return []  # it would be the same boot, with the same prompts now in its cache
 
     def could_block(check: str, workload: str | None) -> bool:
         gated = check in order.probe_names and case.checks.of(check).level == "gate"
