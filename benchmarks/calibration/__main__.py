@@ -7,7 +7,12 @@ from benchmarks.calibration.record import record
 from benchmarks.calibration.tables import Tables
 from specconform._base.errors import InputError
 
-_STORED = Path(__file__).parents[2] / "tests" / "stored" / "calibration"
+_STORED = Path(__file__).parents[2] / "tests" / "stored"
+_ALSO = ("llamacpp-healthy", "llamacpp-standard", "vllm-identity", "vllm-standard", "vllm-interrupted")
+
+
+def _stored() -> list[Path]:
+    return [*sorted(_STORED.glob("calibration/*.tar.xz")), *(_STORED / f"{name}.tar.xz" for name in _ALSO)]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -35,7 +40,7 @@ def main() -> None:
         parser.error(f"unrecognized arguments: {' '.join(rest)}" if rest else "--effort must be above 0")
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            cases = runs.read(args.runs or sorted(_STORED.glob("*.tar.xz")), Path(scratch))
+            cases = runs.read(args.runs or _stored(), Path(scratch))
         except InputError as error:
             parser.error(str(error))
         for table in Tables(cases, args.seed, args.effort).all():

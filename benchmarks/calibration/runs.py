@@ -53,6 +53,10 @@ class Run:
         return cases
 
 
+def _kind(case: Case) -> str:
+    return case.engine.kind or case.engine_name
+
+
 def _ended(arms: Evidence, check: str) -> bool:
     """A probe that the run was cut off in, or before, says nothing either way."""
     needed = [arms.speculative, *([arms.baseline] if PROBES[check].on_baseline else [])]
@@ -70,7 +74,7 @@ class Recorded:
 
     @property
     def set_up(self) -> str:
-        return f"{self.case.group}, {self.case.device.upper()}, {self.profile}"
+        return f"{_kind(self.case)}-{self.case.model_name}, {self.case.device.upper()}, {self.profile}"
 
     @property
     def profile(self) -> str:
@@ -137,7 +141,7 @@ def judge(case: Case, test: Selected, arms: Evidence) -> Judged:
     }
     function, wanted = _suite(test.check)
     function(*(fixtures[name] for name in wanted))
-    bug = _ENGINE_BUGS.get((case.engine_name, test.check, str(findings[0].figures.get("faults"))))
+    bug = _ENGINE_BUGS.get((_kind(case), test.check, str(findings[0].figures.get("faults"))))
     return Judged(arms, results_of(findings[0], test, case.checks.of(test.check), bug)[0])
 
 

@@ -127,7 +127,9 @@ class Tables:
                 reds.append({f"{result.check} {result.verdict}" for result in results if result.blocks})
             causes = Counter(cause for each in reds for cause in each)
             why = ", ".join(f"{cause}: {count}" for cause, count in sorted(causes.items()))
-            rows.append([name, len({real.case.id for real in cases}), len(checks), _count(list(map(bool, reds))), why])
+            rows.append(
+                [name, len({real.case.draft_name for real in cases}), len(checks), _count(list(map(bool, reds))), why]
+            )
         return _table("Resampled runs of healthy servers", ["Set-up", "Cases", "Checks", "Not green", "Why"], rows)
 
     def curve(self, curve: trials.Curve) -> str:
@@ -177,7 +179,7 @@ class Tables:
 
     def _identity_servers(self) -> Iterator[tuple[str, str, list[Recorded], str]]:
         """Each kind of server on each set-up, its real runs, and how those ended."""
-        sources = [real for real in self.cases if real.profile == "standard" and trials.draws(real, "identity", 0)]
+        sources = [real for real in self.cases if trials.draws(real, "identity", 0)]
         for set_up, cases in grouped(sources, _set_up).items():
             for kind, alike in grouped(cases, lambda real: real.fault or _HEALTHY).items():
                 results = [real.tests[test].result for real in alike for test in real.tests_of("identity")]

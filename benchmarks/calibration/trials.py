@@ -49,7 +49,7 @@ def _can_be_drawn_from(result: Result) -> bool:
 
 def whole_gate(cases: Sequence[Recorded], luck: random.Random) -> Iterator[Result]:
     """Every test of every case. Each check takes a real run of its own; one that is not resampled stays as it was."""
-    for boots in grouped(cases, lambda each: each.case.id).values():
+    for boots in grouped(cases, lambda each: each.case.draft_name).values():
         for check in dict.fromkeys(test.check for real in boots for test in real.tests):
             real, seed = luck.choice([each for each in boots if each.tests_of(check)]), luck.getrandbits(64)
             again = _healthy(real, check, seed) if check in _RESAMPLED else {}
