@@ -16,6 +16,12 @@ _RULE_TRIALS = 50
 _STATEMENT_TRIALS = 200
 _MORE_AT_THE_TARGET = 6
 _HEALTHY = "healthy"
+_SPREAD = {
+    "Highest regret": ("identity", "max_regret"),
+    "Tolerance": ("identity", "tolerance"),
+    "Cold ratio": ("cold_start", "ratio"),
+    "Speed-up": ("speedup", "speedup"),
+}
 
 Row = Sequence[object]
 
@@ -27,7 +33,7 @@ def _table(title: str, header: Row, rows: Iterable[Row]) -> str:
 
 
 def _count(outcomes: Sequence[bool]) -> str:
-    return f"{sum(outcomes)}/{len(outcomes)}"
+    return f"{sum(outcomes)}/{len(outcomes)}" if outcomes else ""
 
 
 def _stopped(results: Sequence[Result]) -> str:
@@ -35,14 +41,11 @@ def _stopped(results: Sequence[Result]) -> str:
     return _count([result.blocks for result in results]) + (f" ({unsure}?)" if unsure else "")
 
 
-def _span(values: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys(f"{value:.2f}" for value in (min(values), max(values)))) if values else ""
-
-
-def _figures(cases: Iterable[Recorded], check: str, name: str) -> list[float]:
-    """Of each run's first test."""
-    values = (real.tests[test].result.figures.get(name) for real in cases for test in real.tests_of(check)[:1])
-    return [value for value in values if isinstance(value, int | float)]
+def _span(cases: Iterable[Recorded], check: str, figure: str) -> str:
+    """Over each run's first test of that check."""
+    found = (real.tests[test].result.figures.get(figure) for real in cases for test in real.tests_of(check)[:1])
+    values = [value for value in found if isinstance(value, int | float)]
+    return " to ".join(dict.fromkeys(f"{value:.3g}" for value in (min(values), max(values)))) if values else ""
 
 
 def _set_up(real: Recorded) -> str:
@@ -72,9 +75,9 @@ class Tables:
             checks = [{result.check for result in each} for each in results]
             green = [not any(result.blocks for result in each) for each in results]
             upgrades = [result for real in cases for result in self._upgrades(real)]
-            widths = ", ".join(f"{n} of {size}" for size, n in sorted(Counter(map(len, checks)).items(), reverse=True))
+            widths = ", ".join(str(size) for size in sorted(map(len, checks), reverse=True))
             rows.append([name, widths, _count(green), _count([not result.blocks for result in upgrades])])
-        header = ["Set-up", "Runs, of so many checks", "Green", "Cases green against another boot"]
+        header = ["Set-up", "Checks in each run", "Green", "Green in `regression`, against a twin"]
         return _table("Real runs of healthy servers", header, rows)
 
     def real_reds(self) -> str:
@@ -88,7 +91,7 @@ class Tables:
             if (red := next((result for result in results if result.blocks), None))
         ]
         rows += [
-            [*key, f"{_count([result.excused for result in results])}, a true red", bug.known_issue]
+            [*key, f"{_count([result.excused for result in results])}, a true red", str(bug.known_issue)]
             for key, results in alike.items()
             if (bug := next((result for result in results if result.excused), None))
         ]
@@ -96,26 +99,13 @@ class Tables:
         return _table("Real results that were not green", header, rows or [["none", *[""] * 4]])
 
     def real_spread(self) -> str:
-        rows = []
-        for name, cases in grouped(self._healthy(), lambda each: f"{each.set_up}, {each.case.draft_name}").items():
-            shown = [
-                ("identity", "max_regret"),
-                ("identity", "tolerance"),
-                ("cold_start", "ratio"),
-                ("speedup", "speedup"),
-            ]
-            apart = [
-                abs(ours / theirs - 1)
-                for real in cases
-                for twin in real.twins
-                for ours, theirs in zip(
-                    *(_figures([each], "speedup", "speedup") for each in (real, twin)), strict=False
-                )
-            ]
-            spans = (_span(_figures(cases, *figure)) for figure in shown)
-            rows.append([name, len(cases), *spans, f"{max(apart):.1%}" if apart else ""])
-        header = ["Case", "Boots", "Highest regret", "Tolerance", "Cold ratio", "Speed-up", "Between twins, up to"]
-        return _table("The spread between real boots", header, rows)
+        rows = [
+            [name, len(cases), *(_span(cases, *figure) for figure in _SPREAD.values())]
+            for name, cases in grouped(self._healthy(), lambda real: f"{real.set_up}, {real.case.draft_name}").items()
+        ]
+        return _table(
+            "The spread between real boots", ["Case", "Boots", *_SPREAD], (row for row in rows if any(row[2:]))
+        )
 
     def whole_gate(self) -> str:
         rows = []

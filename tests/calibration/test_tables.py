@@ -13,8 +13,8 @@ def tables(*runs):
 def test_stored_runs_give_the_tables():
     done = tables(STORED / "llamacpp-standard.tar.xz", STORED / "llamacpp-healthy.tar.xz")
     assert done.returncode == 0, done.stderr
-    assert "| llamacpp-f16, GPU, quick | 1 of 4 | 1/1 |" in done.stdout
-    assert "| llamacpp-f16, GPU | q4weights | 1/1 | 0/1 | 0/1 | 0/1 | 1/1 |" in done.stdout
+    assert "| llamacpp-f16, GPU, quick | 4 | 1/1 |" in done.stdout
+    assert "| llamacpp-f16, GPU, standard | q4weights | 1/1 | 0/1 | 0/1 | 0/1 | 1/1 |" in done.stdout
 
 
 def test_a_path_that_holds_no_run_is_refused(tmp_path):
