@@ -18,6 +18,8 @@ from specconform._evidence.verdict import Figures
 
 _FEWEST_COMPARED = 12
 _UNMEASURED_TOLERANCE = 1.0
+# With few slots, whether requests share a step is luck: a baseline shows no noise in one run, this much in the next.
+_NARROW_TOLERANCE = 0.25
 # Logprobs nearer to zero than this are rounding, and count as equal; but no rounding gives exactly zero.
 _CERTAIN = 1e-3
 _NEVER_ZERO = 1e-4
@@ -73,6 +75,8 @@ def are_real(arms: Arms[Logprobs, Logprobs]) -> Finding:
     sound = [pair for pair in pairs if not _defect(pair.ours) and not _defect(pair.theirs)]
     noise = noises.measure(theirs.noise) if theirs.noise else None
     tolerance = noise.tolerance if noise and len(noise.moves) >= _FEWEST_COMPARED else _UNMEASURED_TOLERANCE
+    if theirs.noise and theirs.noise.narrow:
+        tolerance = max(tolerance, _NARROW_TOLERANCE)
     drafts = total(trial.drafts for trial in asking if not trial.rejection and all(map(_wanted, trial.answers)))
     worst = max((pair.error for pair in sound), default=0)
     figures: Figures = {"values": len(pairs), "max_error": round(worst, 4), "tolerance": round(tolerance, 4)}
