@@ -1,9 +1,15 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 from evidence import arms, case, reply, traffic
 
-from specconform._checks.acceptance import reaches_floor
+from specconform._checks.acceptance import judge_sample, reaches_floor
 from specconform._evidence.probes import Acceptance, AcceptanceSample
 from specconform._evidence.traffic import Drafts
+from specconform._matrix.profiles import sizes_for
+from specconform._matrix.schema import Workload
+from specconform._probes.acceptance import sample_until_clear
 
 
 def judge(accepted, checks="", *, workload="chat", method="draft", steps=20, proposed=60, tokens=(), per_position=()):
@@ -50,6 +56,20 @@ def test_a_lookup_method_need_only_work_where_text_repeats():
     assert judge([0] * 5, "acceptance.min_length = 1.1", **nothing).verdict == "fail"
     assert judge([0] * 5, workload="repetitive", **nothing).verdict == "fail"
     assert [judge([n] * 5, workload="repetitive", method="ngram").verdict for n in (0, 9)] == ["fail", "pass"]
+
+
+def test_replies_that_end_at_once_are_no_fault_of_the_drafter_and_more_are_sent():
+    def send(numbers):
+        for number in numbers:
+            drafts = Drafts(steps=20, proposed=60, accepted=40) if number >= 4 else Drafts()
+            yield traffic([reply(count=61 if drafts.steps else 1)], drafts=drafts)
+
+    job = SimpleNamespace(case=case(), sizes=sizes_for("quick", "cpu"), supply=Mock())
+    job.supply.workload.return_value, job.supply.distinct.return_value = Workload(), 100
+    sample = sample_until_clear(job, "chat", 1, send)
+    assert (len(sample.waves), judge_sample(sample, case()).verdict) == (6, "pass")
+    silent = judge_sample(sample.model_copy(update={"waves": sample.waves[:4]}), case())
+    assert (silent.verdict, "ended all 4 replies at once" in silent.summary) == ("inconclusive", True)
 
 
 def test_looping_text_is_called_out():

@@ -14,6 +14,7 @@ from specconform._matrix.matrix import REPETITIVE, Case
 
 _CONVERSATION_FLOOR = 1.3
 _OTHER_FLOOR = 1.15
+_TOO_SHORT_TO_DRAFT = 2  # tokens
 LOOPING_SHARE = 0.25
 
 
@@ -44,6 +45,9 @@ def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) 
     if drafts.proposed == 0 or drafts.steps == 0:
         if min_length is None and min_rate is None and case.looks_up and sample.workload != REPETITIVE:
             return Finding("skipped", f"{case.draft.method} found nothing to copy in {len(replies)} requests", figures)
+        if all(reply.count <= _TOO_SHORT_TO_DRAFT for reply in replies):
+            summary = f"the model ended all {len(replies)} replies at once; check the prompts and the chat template"
+            return Finding("inconclusive", summary, figures)
         summary = f"the server drafted nothing in {len(replies)} requests: speculation is off"
         return Finding(
             "fail", summary, figures, "Look in the server's log for a drafter that did not load.", excusable=False

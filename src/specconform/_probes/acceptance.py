@@ -43,7 +43,7 @@ def sample_until_clear(
                 break
         sample = AcceptanceSample(workload=name, concurrency=concurrency, waves=tuple(waves))
         finding = judge_sample(sample, job.case, random=workload.random)
-        if finding.verdict != "inconclusive" or "length" not in finding.figures or late or wanted == most:
+        if finding.verdict != "inconclusive" or finding.figures["proposed"] is None or late or wanted == most:
             return sample
         wanted = min(most, round(wanted * LOOK_GROWTH))
 
