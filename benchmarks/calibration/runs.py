@@ -26,7 +26,10 @@ from specconform._runner.folder import RunFolder
 Evidence = Arms[Any, Any]
 
 # Reds that are true, by engine, check and kinds of fault. They are excused as an operator would excuse them.
-_ENGINE_BUGS = {("llamacpp", "logprobs", "unreal"): "drafted tokens come with no logprobs"}
+_ENGINE_BUGS = {
+    ("llamacpp", "logprobs", "unreal"): "drafted tokens come with no logprobs",
+    ("llamacpp", "stopping", "lost_at_edge"): "text is lost at the context edge",
+}
 
 
 @dataclass(frozen=True)
