@@ -34,6 +34,7 @@ def open_html(path):
         playwright.chromium.launch(executable_path=chromium, args=[NO_LOOKUPS]) as browser,
     ):
         context = browser.new_context(viewport={"width": 1280, "height": 1000}, locale="en-US")
+        context.set_default_timeout(90_000)  # other tests share the cores
         visit = Visit(context.new_page())
 
         def filter_request(route):

@@ -87,6 +87,7 @@ def vllm_message(body, tokens, done, steps):
     choice = {"text": "", "token_ids": tokens, "finish_reason": "length" if done == limit else None}
     if "logprobs" in body:
         choice["logprobs"] = {"top_logprobs": [{f"token_id:{t}": -0.1, f"token_id:{t + 1}": -3} for t in tokens]}
+        choice["logprobs"]["token_logprobs"] = [-0.1] * len(tokens)
     return {"choices": [choice], "usage": {"completion_tokens": done}}
 
 
@@ -100,6 +101,7 @@ def sglang_message(body, tokens, done, steps):
             )
             meta["spec_correct_drafts_histogram"] = [steps[accepted] for accepted in range(K + 1)]
     if "return_logprob" in body:
+        meta["output_token_logprobs"] = [[-0.1, token] for token in tokens]
         meta["output_top_logprobs"] = [[[-0.1, token], [-3, token + 1]] for token in tokens]
     return {"text": "", "output_ids": tokens, "meta_info": meta}
 
@@ -129,6 +131,11 @@ async def tokenize(request):
     return web.json_response({"tokens": tokens})
 
 
+async def detokenize(request):
+    text = "".join(f" w{token}" for token in (await request.json())["tokens"])
+    return web.json_response({"prompt": text, "text": text})
+
+
 async def metrics(_):
     totals = zip(("drafts", "draft_tokens", "accepted_tokens"), counts(histogram), strict=True)
     lines = [f"vllm:spec_decode_num_{name}_total {count}" for name, count in totals]
@@ -152,5 +159,6 @@ async def describe(_):
 
 app = web.Application()
 app.add_routes([web.post(path, complete) for path in ("/generate", "/v1/completions")])
-app.add_routes([web.post("/tokenize", tokenize), web.get("/metrics", metrics), web.get("/{rest:.*}", describe)])
+app.add_routes([web.post("/tokenize", tokenize), web.post("/detokenize", detokenize)])
+app.add_routes([web.get("/metrics", metrics), web.get("/{rest:.*}", describe)])
 web.run_app(app, host="127.0.0.1", port=int(flag("--port")), backlog=512, shutdown_timeout=0)

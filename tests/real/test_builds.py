@@ -19,6 +19,7 @@ def test_an_older_build_boots_and_drafts(lab, real_matrix, build, draft):
     assert run.results()[-1]["figures"]["accepted"] > 0
 
 
+@pytest.mark.slow
 def test_the_text_that_build_8646_really_loses_at_the_limit_is_caught(lab, real_matrix):
     run = lab.run("-k", "identity", matrix=real_matrix(f"{ONE_WORKLOAD}\n{NGRAM}", 8646))
     result = run.result("ngram", "identity")

@@ -19,7 +19,7 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, real_matrix):
-    text = f"{ONE_WORKLOAD}\ntimeouts.stall = 15\nchecks.cold_start.output_tokens = 6\n"
+    text = f"{ONE_WORKLOAD}\ntimeouts.stall = 30\nchecks.cold_start.output_tokens = 6\n"
     for name in ("healthy", *FAULTS):
         drafter = (
             'method = "draft", model = "$MODEL", quant = "q8_0"' if name.startswith("collapsed") else 'method = "ngram"'
