@@ -47,9 +47,11 @@ def compare(old, new, narrowed=False, **limits):
 
 
 def accepting(counts, together=1, own_counts=True, prefix="p", text=(), verdict="pass", **rest):
-    """`counts` has the drafts of each request."""
+    """`counts` has the drafts of each request. `text` is every reply's, or a list with one for each."""
+    texts = text if isinstance(text, list) else [text] * len(counts)
     replies = [
-        reply(f"{prefix}{i}", count=128, tokens=text, drafts=d if own_counts else None) for i, d in enumerate(counts)
+        reply(f"{prefix}{i}", count=128, tokens=texts[i], drafts=d if own_counts else None)
+        for i, d in enumerate(counts)
     ]
     starts = range(0, len(counts), together)
     waves = [traffic(replies[i : i + together], together, total(counts[i : i + together])) for i in starts]
@@ -123,6 +125,13 @@ def test_on_a_few_requests_a_large_drop_fails_if_the_text_is_the_same_and_is_oth
     assert against([1, 0.5, 1, 0.5], (2,)).verdict == "inconclusive"
     slight = against([1, 0.6, 1, 1], (2,))
     assert (slight.verdict, len(slight.warnings), "may be noise" in slight.warnings[0]) == ("pass", 1, True)
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(1, "pass"), (0.85, "fail")])
+def test_two_rewritten_replies_do_not_hide_a_drop_in_the_others(scale, verdict):
+    now = [drafts_of(length * scale) for length in (*[3] * 8, 1.8, 5)]
+    finding = compare(accepting([drafts_of(3)] * 10, text=(1,)), accepting(now, text=[(1,)] * 8 + [(2,)] * 2))
+    assert (finding.verdict, "of unchanged replies down" in finding.summary) == (verdict, verdict == "fail")
 
 
 def test_shorter_drafts_that_come_more_often_only_warn():

@@ -101,10 +101,19 @@ def _acceptance(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
     if len(shared := [prompts for prompts in then if prompts in now]) < 2:
         raise Unpaired
 
-    sides = [then[prompts] for prompts in shared], [now[prompts] for prompts in shared]
+    pairs = [(then[prompts], now[prompts]) for prompts in shared]
     # Counts vary from run to run with the text. On the same text, a difference is the engine's.
-    exact = all(a.texts == b.texts and all(a.texts.values()) for a, b in zip(*sides, strict=True))
-    exact &= sum(unit.steps for unit in sides[0]) >= _FEWEST_STEPS
+    same = [(a, b) for a, b in pairs if a.texts == b.texts and all(a.texts.values())]
+    exact = len(same) >= max(2, len(pairs) / 2) and sum(a.steps for a, _ in same) >= _FEWEST_STEPS
+    if not exact or len(same) < len(pairs):
+        yield from _counts(pairs, exact=False)
+    # A few rewritten replies widen the interval over all of them so far that it hides a drop in the rest.
+    suffix = "_of_unchanged_replies" if len(same) < len(pairs) else ""
+    yield from (replace(each, figure=each.figure + suffix) for each in (_counts(same, exact=True) if exact else ()))
+
+
+def _counts(pairs: Sequence[tuple[_Unit, _Unit]], *, exact: bool) -> Iterator[Measure]:
+    sides = list(zip(*pairs, strict=True))
 
     def measure(figure: str, top: Callable[[_Unit], int], bottom: Callable[[_Unit], int]) -> list[Measure]:
         ratios: list[Ratio] = [([list(map(top, side))], [list(map(bottom, side))]) for side in sides]
