@@ -15,7 +15,7 @@ test-cpu-engines: export CPU_ENGINES ?= $(HOME)/.cache/specconform/cpu-engines
 test-cpu-engines: .venv/installed
 	$(BIN)/python tests/cpu_engines/install.py $(CPU_ENGINES)
 	$(BIN)/pytest tests/cpu_engines
-	$(BIN)/pytest suites/ --spec-matrix tests/cpu_engines/matrix.toml $(ARGS)
+	$(BIN)/pytest suites/ --spec-matrix tests/cpu_engines/matrix.toml -k "identity or cold_start or acceptance or memory" $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

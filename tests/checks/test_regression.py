@@ -20,8 +20,8 @@ from specconform._matrix.matrix import Matrix
 TRIALS = 200
 
 
-def matrix(device="gpu"):
-    text = toy_matrix(device=device, checks=CHECK_NAMES)
+def matrix(device="gpu", **options):
+    text = toy_matrix(device=device, checks=CHECK_NAMES, **options)
     return Matrix.restore(Path("m.toml"), tomllib.loads(text))
 
 
@@ -141,6 +141,13 @@ def test_shorter_drafts_that_come_more_often_only_warn():
 def test_other_prompts_are_no_evidence():
     finding = compare(accepting([drafts_of(3)] * 9), accepting([drafts_of(3)] * 9, prefix="q"))
     assert (finding.verdict, "share too few prompts" in finding.summary) == ("inconclusive", True)
+
+
+def test_a_workload_of_another_shape_is_not_the_same_prompts():
+    longer = matrix(workloads="workloads.code.input_tokens = 8000")
+    assert (
+        compare(accepting([drafts_of(3)] * 9), accepting([drafts_of(2)] * 9, matrix=longer)).verdict == "inconclusive"
+    )
 
 
 @pytest.mark.parametrize("share_of_steps", [0.5, 0])

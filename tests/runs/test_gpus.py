@@ -36,7 +36,9 @@ def overlaps(lab):
 def test_two_workers_never_share_a_card_and_boot_no_server_twice(lab):
     pair = '[models.pair]\npath = "toy.gguf"\ntensor_parallel = 2'
     matrix = toy_matrix(MORE_MODELS, pair, device="gpu", command=logging_server(lab), drafts={"a": "", "b": ""})
-    run = lab.run("-n", "2", "-m", "gpu", "-k", "acceptance and not c8 or identity", matrix=matrix, env={"FAKE_GPUS": "2"})
+    run = lab.run(
+        "-n", "2", "-m", "gpu", "-k", "acceptance and not c8 or identity", matrix=matrix, env={"FAKE_GPUS": "2"}
+    )
     assert (run.status, run.verdict["boots"], len(run.results())) == (0, 5 * 3, 5 * 2 * 2)
     assert {len(run.server(path.name)["boots"]) for path in run.folder.glob("servers/*")} == {1}
     assert run.server("toy-pair-a-k3")["boots"][0]["gpus"] == ["GPU-fake-0", "GPU-fake-1"]

@@ -7,11 +7,13 @@ if it parts every streamed reply from every whole one, round after round, while 
 import contextlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 from specconform._base.wording import plural
 from specconform._checks.finding import Finding, cut_short, no_baseline
 from specconform._checks.flaws import Flaw, conclude, described, drafted, quoted
+from specconform._checks.statistics import rarest
 from specconform._evidence.chat import Answer
 from specconform._evidence.run import Arms
 from specconform._evidence.streaming import Comparison, Comparisons
@@ -42,7 +44,8 @@ def chunks_make_the_whole(arms: Arms[Comparisons, Comparisons]) -> Finding:
         left_out.append(f"{plural(unsteady, 'request')} whose whole replies differ from one another")
     drafts = drafted(answer for each in made.comparisons for answer in (*each.whole, *each.streamed))
     passed = f"{standings.count('equal')} of {plural(len(standings), 'stream')} equal their whole replies"
-    return conclude(flaws, drafts, passed, {"requests": len(standings), "equal": standings.count("equal")}, left_out)
+    finding = conclude(flaws, drafts, passed, {"requests": len(standings), "equal": standings.count("equal")}, left_out)
+    return replace(finding, smallest_fault=f"a fault in {rarest(standings.count('equal'))} streams")
 
 
 def standing(comparison: Comparison) -> Standing:

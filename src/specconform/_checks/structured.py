@@ -5,6 +5,7 @@ Each reply is judged by itself, so nothing depends on which of the allowed token
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pydantic_core
@@ -12,6 +13,7 @@ import pydantic_core
 from specconform._base.wording import plural
 from specconform._checks.finding import Finding, cut_short, no_baseline
 from specconform._checks.flaws import Flaw, conclude, described, drafted
+from specconform._checks.statistics import rarest
 from specconform._evidence.run import Arms
 from specconform._evidence.structured import Document, Documents
 
@@ -47,7 +49,8 @@ def follows_the_schema(arms: Arms[Documents, Documents]) -> Finding:
         return Finding("inconclusive", "no reply came to its end within the token limit; raise the context")
     passed = f"{sound} of {plural(len(judged), 'document')} are complete and valid"
     drafts = drafted(document.answer for document in judged)
-    return conclude(flaws, drafts, passed, {"requests": len(judged), "valid": sound}, left_out)
+    finding = conclude(flaws, drafts, passed, {"requests": len(judged), "valid": sound}, left_out)
+    return replace(finding, smallest_fault=f"a fault in {rarest(sound)} documents")
 
 
 def by_topic(documents: Sequence[Document]) -> dict[str, list[Document]]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -120,7 +121,8 @@ class Chat:
 @contextlib.contextmanager
 def chatting(session: Session) -> Iterator[Chat]:
     client = openai_client.asynchronous(session.endpoint)
-    with asyncio.Runner() as runner:
+    with asyncio.Runner() as runner, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "deprecated", DeprecationWarning)  # OpenAI's own completions route is
         try:
             yield Chat(session, client, runner)
         finally:

@@ -126,8 +126,8 @@ def _under_most_load(field: Field) -> Iterator[str]:
         rates = ", ".join(
             f"{each.name} {_rate(rung)}{'' if (each, rung) in safe else ' (unsafe)'}" for each, rung in rungs
         )
-        advice = "the drafts are too close to call" if close else f"prefer {safe[0][0].name}"
-        yield f"at concurrency {top}, {advice}: {rates}"
+        advice = "it is too close to call" if close else f"prefer {safe[0][0].name}"
+        yield f"among the drafts at concurrency {top}, {advice}: {rates}"
 
 
 def _flattery(contender: Contender) -> Iterator[str]:

@@ -152,7 +152,7 @@ def _compare(notes: _Notes, test: Selected, old: Side, new: Side, limits: Regres
         found = measures.of(test, old, new)
     except measures.Unpaired:
         found = []
-        notes.doubts.append(f"{name_of(test)}: the runs share too few prompts; use the same sets and seed")
+        notes.doubts.append(f"{name_of(test)}: the runs share too few prompts; use the same sets, lengths and seed")
     notes.tests += bool(found) or {old.results[test].verdict, new.results[test].verdict} <= {"pass", "fail"}
     for measure in found:
         status = _status(measure, limits)

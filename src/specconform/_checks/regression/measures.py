@@ -201,10 +201,16 @@ def _memory(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
 
 def of(test: Selected, old: Side, new: Side) -> list[Measure]:
     """The most telling first. Counts carry from one machine to another; clocks and memory do not."""
+    shapes = (side.matrix.workloads.get(test.workload or "") for side in (old, new))
+    if len({(each.input_tokens, each.output_tokens) for each in shapes if each}) > 1:
+        raise Unpaired
     measurers = {"acceptance": _acceptance}
     if old.machine == new.machine:
         measurers |= {"speedup": _speedup, "cold_start": _cold_start, "memory": _memory}
-    return list(measurers[test.check](test, old, new)) if test.check in measurers else []
+    found = list(measurers[test.check](test, old, new)) if test.check in measurers else []
+    if test.check == "speedup" and (old.case.engine.url or new.case.engine.url):
+        return [replace(each, gates=False) for each in found]  # its hardware is unknown: ours is only the client's
+    return found
 
 
 def changed_outputs(old: Side, new: Side) -> tuple[list[str], int]:
