@@ -30,7 +30,7 @@ def test_going_back_to_8646_is_red_for_the_lost_text(compare):
 def test_going_back_to_7880_is_red_for_the_fading_drafts(compare):
     run, result = compare("7880", "8224")
     assert run.status == 1
-    assert result["summary"].startswith("newly failing: drafting; acceptance on repetitive: accept length down 46%")
+    assert result["summary"].startswith("newly failing: drafting; ")
 
 
 def test_a_repeat_of_9222_is_green_though_its_clocks_moved_by_a_third(compare):

@@ -4,11 +4,13 @@ Nothing here depends on which tokens the model picked, so a near-tie that flips 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from specconform._base.wording import plural
 from specconform._checks.finding import Finding, cut_short, no_baseline, unproven
 from specconform._checks.flaws import Flaw, conclude, quoted
 from specconform._checks.identity import shared_prefix
+from specconform._checks.statistics import rarest
 from specconform._evidence.run import Arms
 from specconform._evidence.stopping import Ask, Ending, Endings, Trial, Trials
 from specconform._evidence.traffic import total
@@ -31,7 +33,8 @@ def ends_where_asked(arms: Arms[Trials, Endings]) -> Finding:
         left_out.append(f"the context edge, where {reason}")
     drafts = total(trial.ending.drafts for trial in tried.trials if trial.ask.place == "short")
     passed = f"{plural(len(pairs), 'request')} ended where they should"
-    return conclude(flaws, drafts, passed, {"requests": len(pairs), "requests_at_edge": len(edge)}, left_out)
+    finding = conclude(flaws, drafts, passed, {"requests": len(pairs), "requests_at_edge": len(edge)}, left_out)
+    return replace(finding, smallest_fault=f"a fault at one offset of a run, or in {rarest(len(pairs))} endings")
 
 
 def faults_in(ask: Ask, ending: Ending, end_token: int | None) -> Faults:
