@@ -1,5 +1,7 @@
 """Real upgrades and roll-backs of llama.cpp, from stored runs."""
 
+import re
+
 import pytest
 from evidence import unpack
 
@@ -31,6 +33,7 @@ def test_going_back_to_7880_is_red_for_the_fading_drafts(compare):
     run, result = compare("7880", "8224")
     assert run.status == 1
     assert result["summary"].startswith("newly failing: drafting; ")
+    assert re.search(r"acceptance on repetitive: accept length [a-z ]*down \d+%", result["summary"])
 
 
 def test_a_repeat_of_9222_is_green_though_its_clocks_moved_by_a_third(compare):
