@@ -26,7 +26,8 @@ from specconform._probes.probe import Job
 from specconform._probes.supply import Supply
 from specconform._runner.approved import Sides
 from specconform._runner.folder import RunFolder
-from specconform._runner.group import Group, Order
+from specconform._runner.group import Group
+from specconform._runner.order import Order
 
 _RESULTS = pytest.StashKey[list[Result]]()
 _ARMS = pytest.StashKey[Arms[Any, Any]]()

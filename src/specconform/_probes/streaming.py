@@ -39,11 +39,9 @@ def record(session: Session, job: Job) -> Iterator[Comparisons]:
 def repeat(session: Session, earlier: Sequence[tuple[Job, Comparisons]]) -> Iterator[Comparisons]:
     different = [each for _, made in earlier for each in made.comparisons if standing(each) == "different"]
     questions = {each.question.model_dump_json(): each.question for each in different}
-    comparisons = []
-    if questions:
-        with chatting(session) as chat:
-            known = [differences(each) for each in different]
-            comparisons = [_compare(chat, question, known, None) for question in questions.values()]
+    known = [differences(each) for each in different]
+    with chatting(session) as chat:
+        comparisons = [_compare(chat, question, known, None) for question in questions.values()]
     yield Comparisons(comparisons=tuple(comparisons))
 
 

@@ -51,10 +51,8 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Documents]]) -> Iterat
             if not all(map(is_sound, documents)):
                 questions = {each.question.model_dump_json(): each.question for each in documents}
                 doubted[topic] = doubted.get(topic, {}) | questions
-    repeated: list[Document] = []
-    if doubted:
-        with chatting(session) as chat:
-            repeated = [each for questions in doubted.values() for each in _write(chat, list(questions.values()))]
+    with chatting(session) as chat:
+        repeated = [each for questions in doubted.values() for each in _write(chat, list(questions.values()))]
     yield Documents(documents=tuple(repeated))
 
 

@@ -19,8 +19,7 @@ from specconform._probes.session import Session
 from specconform._runner import plan, second_boot, validation
 from specconform._runner.boot import Booter
 from specconform._runner.folder import SECOND_BOOT, RunFolder
-from specconform._runner.order import Order as Order
-from specconform._runner.order import with_rivals
+from specconform._runner.order import Order, with_rivals
 from specconform._runner.prefetch import Prefetch
 from specconform._runner.visit import Live, Pause, Step, visit
 
