@@ -248,20 +248,13 @@ def test_the_caller_can_stop_a_load(serve):
     assert gc.isenabled()
 
 
-def test_a_blocked_loop_shows_as_lag_and_a_spinning_one_as_busy(serve):
+def test_a_blocked_loop_shows_as_lag(serve):
     def measure(each_time):
         calls = itertools.count()
         return send(serve(endless(event(a=1), 0.02)).endpoint(), keep_going=lambda _: next(calls) < 3 and each_time())
 
-    def spin():
-        until = time.process_time() + 0.15
-        while time.process_time() < until:
-            pass
-        return True
-
-    calm, blocked, spinning = measure(lambda: True), measure(lambda: not time.sleep(0.3)), measure(spin)
+    calm, blocked = measure(lambda: True), measure(lambda: not time.sleep(0.3))
     assert blocked.lag > max(0.05, 2 * calm.lag)
-    assert spinning.busy > 2 * blocked.busy
 
 
 @pytest.fixture

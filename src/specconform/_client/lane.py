@@ -23,8 +23,7 @@ _SWITCH_SECONDS = 0.0002
 class Vitals:
     last_progress: float
     lag: float
-    busy: float
-    busy_lately: float
+    busy: float  # the share of the time since the last look that this process spent on a CPU
 
 
 class Lane:
@@ -34,7 +33,7 @@ class Lane:
         self._intake = Intake()
         self._idle: list[Connection] = []
         self._lateness = self._ticks = 0.0
-        self._first = self._previous = (time.process_time(), time.perf_counter())
+        self._previous = (time.process_time(), time.perf_counter())
         self._tick_later()
 
     async def warm(self) -> None:
@@ -57,9 +56,9 @@ class Lane:
 
     def vitals(self) -> Vitals:
         cpu, wall = now = time.process_time(), time.perf_counter()
-        busy, lately = ((cpu - then[0]) / max(wall - then[1], _TICK_SECONDS) for then in (self._first, self._previous))
+        busy = (cpu - self._previous[0]) / max(wall - self._previous[1], _TICK_SECONDS)
         self._previous = now
-        return Vitals(self._intake.last_progress, max(0, self._lateness / max(1, self._ticks)), busy, lately)
+        return Vitals(self._intake.last_progress, max(0, self._lateness / max(1, self._ticks)), busy)
 
     def close(self) -> None:
         self._timer.cancel()

@@ -40,7 +40,6 @@ class Load:
     exchanges: list[Exchange] = field(default_factory=list)
     stall: str | None = None
     lag: float = 0  # the mean seconds by which an event loop was late: how stale a stamp can be
-    busy: float = 0  # the share of wall time that the busiest client process spent on CPU
 
 
 def send(
@@ -99,7 +98,6 @@ class _Sender:
 
     def _watch(self, lanes: list[Vitals]) -> None:
         self._load.lag = max(lane.lag for lane in lanes)
-        self._load.busy = max(lane.busy for lane in lanes)
         # Any request's progress counts: one that waits its turn on a busy server has not stalled.
         silence = time.perf_counter() - max(self._last_finish, *(lane.last_progress for lane in lanes))
         if self._streamed and silence > self._endpoint.stall_seconds:
@@ -108,7 +106,7 @@ class _Sender:
             self._load.stall = f"a request took over {self._endpoint.request_seconds:g} s (timeouts.request)"
         starting = len(self._relays) >= len(lanes)
         could_help = self._queue and not starting and len(lanes) < min(len(self._delays), _most_processes())
-        if could_help and all(lane.busy_lately > _TOO_BUSY for lane in lanes):
+        if could_help and all(lane.busy > _TOO_BUSY for lane in lanes):
             relay = RemoteLane(self._endpoint).run(on_ready=lambda lane: self._in_flight.setdefault(lane, 0))
             self._relays.append(asyncio.create_task(relay))
 

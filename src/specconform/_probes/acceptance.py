@@ -56,10 +56,8 @@ def _waves(session: Session, job: Job, name: str, concurrency: int, numbers: ran
     prompts = job.supply.for_load("acceptance", name, concurrency, indices)
     length = job.supply.workload(name).output_tokens or job.sizes.output_tokens
     requests = encoding.of_workload(session, job.supply, name, prompts, length)
-    sent = None
     for start in range(0, len(requests), concurrency):
-        sent = session.send(requests[start : start + concurrency], concurrency, right_after=sent)
-        yield sent.traffic
+        yield session.send(requests[start : start + concurrency], concurrency).traffic
 
 
 PROBE = Probe("acceptance", Acceptance, record, Acceptance, None, workloads=lambda job: dict(job.loads("acceptance")))

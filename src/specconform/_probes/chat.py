@@ -33,7 +33,6 @@ class Chat:
     def __init__(self, session: Session, client: "openai.AsyncOpenAI", runner: asyncio.Runner) -> None:
         self._session, self._client, self._runner = session, client, runner
         self._model = session.wire.control.json("/v1/models")["data"][0]["id"]
-        self._counters = session.wire.counters()
         self._last_progress = 0.0
 
     def command(self, question: Question, *, stream: bool = False) -> str:
@@ -46,6 +45,7 @@ class Chat:
     def ask_together(self, questions: Sequence[Question], *, stream: bool = False) -> list[Answer]:
         session = self._session
         session.ticker.detail = questions[0].topic
+        before, session.last_counters = session.counters().drafts, None
         with session.serving():
             answers, stall = self._runner.run(self._watch(questions, stream))
         session.served += len(questions)
@@ -54,8 +54,7 @@ class Chat:
         if fault := (session.hung(stall) if stall else session.death(wait=broken)):
             request = self.command((failed or questions)[0], stream=stream)
             raise Interrupted(fault.model_copy(update={"request": request}))
-        before, self._counters = self._counters.drafts, session.wire.counters()
-        after = self._counters.drafts
+        after = session.counters().drafts
         drafts = after - before if before and after else total(answer.drafts for answer in answers)
         shares = [drafts, *[Drafts()] * (len(answers) - 1)]
         return [answer.model_copy(update={"drafts": share}) for answer, share in zip(answers, shares, strict=True)]

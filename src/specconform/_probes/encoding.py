@@ -17,6 +17,7 @@ from specconform._prompts import Prompt
 _MARGIN = 32
 _SHORTEST_PROMPT = 16
 _ENCODERS = 8
+_MOST_KEPT = 10_000
 _FILLER_PROMPTS = 400
 _UNIQUE_HEAD = 4
 # Vocabularies keep their special tokens among the lowest ids, or above every ordinary one.
@@ -50,8 +51,12 @@ def generations(
     if problem := misfit(session.settings.context, input_tokens, max_tokens):
         raise SetupError(problem)
     room = session.settings.context - max_tokens - _MARGIN
+    if len(known := session.encoded.prompts) > _MOST_KEPT:  # a soak sends new ones without end
+        known.clear()
+    new = {prompt.id: prompt for prompt in prompts if prompt.id not in known}
     with ThreadPoolExecutor(_ENCODERS) as encoders:  # the GPU is idle meanwhile
-        encoded = list(encoders.map(lambda prompt: _encode(session, prompt), prompts))
+        known.update(zip(new, encoders.map(lambda prompt: _encode(session, prompt), new.values()), strict=True))
+    encoded = [known[prompt.id] for prompt in prompts]
     if input_tokens:
         filler = filler or session.wire.encode_text("\n\n".join(map(text_of, prompts)))
         encoded = [_lengthen(tokens, input_tokens, filler, p.id) for tokens, p in zip(encoded, prompts, strict=True)]
@@ -68,13 +73,14 @@ def of_workload(
     workload = supply.workload(name)
     if not (length := workload.input_tokens):
         return generations(session, prompts, max_tokens, timed=timed)
-    if name not in session.filler:
+    fillers = session.encoded.filler
+    if name not in fillers:
         text = "\n\n".join(map(text_of, supply.pool(name).prompts[:_FILLER_PROMPTS]))
         # In pieces: a server may refuse to tokenize more than its context holds.
         piece = session.settings.context if session.settings else len(text)
         starts = range(0, min(len(text), 16 * length), piece)
-        session.filler[name] = [token for at in starts for token in session.wire.encode_text(text[at : at + piece])]
-    filler = session.filler[name]
+        fillers[name] = [token for at in starts for token in session.wire.encode_text(text[at : at + piece])]
+    filler = fillers[name]
     if not workload.random:
         return generations(session, prompts, max_tokens, input_tokens=length, timed=timed, filler=filler)
     vocabulary = range(min(_FIRST_ORDINARY_TOKEN, max(filler)), max(filler) + 1)

@@ -104,7 +104,7 @@ def _as_prompts(
             rest = replace(
                 request, prompt=request.prompt + tokens[:start], max_tokens=len(tokens) - start, recompute=True
             )
-            again_scored = _as_written(name, session.send([rest]).completions[0])
+            again_scored = _as_written(name, session.send([rest], counted=False).completions[0])
             yield again_scored.model_copy(update={"tokens": tokens[:start] + again_scored.tokens, "start": start})
 
 
@@ -123,7 +123,7 @@ def _score(session: Session, request: Generation, own: Completion, tokens: tuple
             onward = replace(
                 request, prompt=request.prompt + tokens[:index], max_tokens=_EXCERPT_TOKENS, logprobs=False
             )
-            theirs = session.send([onward]).completions[0].tokens
+            theirs = session.send([onward], counted=False).completions[0].tokens
         parts = (
             (request.prompt + tokens[:index])[-2 * _EXCERPT_TOKENS :],
             theirs[:_EXCERPT_TOKENS],

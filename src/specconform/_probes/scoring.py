@@ -50,7 +50,7 @@ def score(
     if not reads_off_prompt(session, prefix + tokens):
         return positions(tokens, _follow(session, request, prefix, tokens))
     forced = replace(request, prompt=prefix + tokens, max_tokens=1, logprobs=False, score_last=len(tokens))
-    return positions(tokens, session.send([forced]).completions[0].tops)
+    return positions(tokens, session.send([forced], counted=False).completions[0].tops)
 
 
 def _follow(session: Session, request: Generation, prefix: tuple[int, ...], tokens: tuple[int, ...]) -> list[Top]:
@@ -59,7 +59,7 @@ def _follow(session: Session, request: Generation, prefix: tuple[int, ...], toke
     stride = _FIRST_STRIDE
     while rest := tokens[len(tops) :]:
         here = replace(request, prompt=prefix + tokens[: len(tops)], max_tokens=min(stride, len(rest)))
-        went = session.send([here]).completions[0]
+        went = session.send([here], counted=False).completions[0]
         if not went.tops:
             raise SetupError("the baseline sent no token when asked to score one")
         agreed = shared_prefix(rest, went.tokens)
@@ -73,7 +73,7 @@ def _follow(session: Session, request: Generation, prefix: tuple[int, ...], toke
 def _top_after(session: Session, request: Generation) -> Top:
     """A token that is part of a character comes without logprobs, so a whole one is forced; they are not biased."""
     whole = session.wire.encode_text("a")[-1]
-    tops = session.send([replace(request, max_tokens=1, force=whole)]).completions[0].tops
+    tops = session.send([replace(request, max_tokens=1, force=whole)], counted=False).completions[0].tops
     if not tops or not tops[0]:
         raise SetupError("the baseline sent no logprobs for a token that differs")
     return tops[0]

@@ -34,7 +34,19 @@ class Sent:
     traffic: Traffic
     completions: list[Completion]  # of the requests that succeeded, less those on which we hung up
     fault: Fault | None
-    counters: Counters  # afterwards
+    cached: int | None  # prompt tokens that the prefix cache served, by the server's own counter
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Token ids that a server has given."""
+
+    prompts: dict[str, list[int]] = field(default_factory=dict)  # by id
+    filler: dict[str, list[int]] = field(default_factory=dict)  # by workload: text to make its prompts longer with
+
+    def clear(self) -> None:
+        self.prompts.clear()
+        self.filler.clear()
 
 
 @dataclass
@@ -52,7 +64,8 @@ class Session:
     serving_seconds: float = 0
     served: int = 0  # requests so far
     shared: dict[str, Traffic] = field(default_factory=dict)  # by prompt: requests that serve two checks
-    filler: dict[str, list[int]] = field(default_factory=dict)  # by workload: text to make its prompts longer with
+    encoded: Encoded = field(default_factory=Encoded)
+    last_counters: Counters | None = None  # None once anything may have been sent since they were read
 
     @property
     def usable(self) -> bool:
@@ -67,30 +80,30 @@ class Session:
         finally:
             self.serving_seconds += time.perf_counter() - start
 
+    def counters(self) -> Counters:
+        """The reading after one load serves as that before the next: the GPU is idle while they are read."""
+        self.last_counters = self.last_counters or self.wire.counters()
+        return self.last_counters
+
     def send(
         self,
         generations: Sequence[Generation],
         concurrency: int = 1,
         *,
         seconds: float | None = None,
-        right_after: Sent | None = None,
+        counted: bool = True,
     ) -> Sent:
         """Raises Interrupted unless every request succeeds."""
-        sent = self.attempt(generations, concurrency, seconds=seconds, right_after=right_after)
+        sent = self.attempt(generations, concurrency, seconds=seconds, counted=counted)
         if sent.fault:
             raise Interrupted(sent.fault)
         return sent
 
     def attempt(
-        self,
-        generations: Sequence[Generation],
-        concurrency: int,
-        *,
-        seconds: float | None = None,
-        right_after: Sent | None = None,
+        self, generations: Sequence[Generation], concurrency: int, *, seconds: float | None = None, counted: bool = True
     ) -> Sent:
-        """No request starts after `seconds`. Naming the traffic just before saves a reading of the counters."""
-        before = right_after.counters if right_after else self.wire.counters()
+        """No request starts after `seconds`. Unless it is `counted`, the server's counters are not read."""
+        before, self.last_counters = self.counters() if counted else Counters(), None
         requests = [replace(self.wire.request(each), hang_up_after=each.hang_up_after) for each in generations]
         done = self._load(requests, concurrency, seconds)
         replies, completions = [], []
@@ -104,7 +117,7 @@ class Session:
             fault = fault.model_copy(update={"request": curl(failed[0])})
         after = Counters()
         try:
-            after = self.wire.counters() if self.usable else after
+            after = self.counters() if counted and self.usable else after
         except ControlError as error:
             fault = fault or self.explain(error)
         drafts = (
@@ -112,18 +125,17 @@ class Session:
         )
         if drafts and min(drafts.steps, drafts.proposed, drafts.accepted) < 0:
             fault = fault or self.fault("crash", "the server's counters went backwards: a part of it restarted")
-        counted = before.preemptions is not None and after.preemptions is not None
         traffic = Traffic(
             concurrency=concurrency,
             replies=tuple(replies),
             drafts=drafts,
-            preemptions=(after.preemptions or 0) - (before.preemptions or 0) if counted else None,
+            preemptions=_rise(before.preemptions, after.preemptions),
             gaps=gap_counts([[stamp for stamp, _ in completion.arrivals] for completion in completions]),
             client_lag=round(done.lag, 6),
         )
         self.served += len(replies)
         self.serving_seconds += traffic.seconds
-        return Sent(traffic, completions, fault, after)
+        return Sent(traffic, completions, fault, _rise(before.cached, after.cached))
 
     def _load(self, requests: Sequence[load.Request], concurrency: int, seconds: float | None) -> load.Load:
         def keep_going(finished: int) -> bool:
@@ -200,6 +212,10 @@ class Session:
 
     def fault(self, kind: FaultKind, message: str) -> Fault:
         return Fault(kind=kind, message=message, log_tail=self.log.tail())
+
+
+def _rise(before: int | None, after: int | None) -> int | None:
+    return None if before is None or after is None else after - before
 
 
 def _blame(status: int | None) -> FaultKind:

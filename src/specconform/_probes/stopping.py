@@ -15,7 +15,7 @@ from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding, endings, recital
 from specconform._probes.endings import Script
 from specconform._probes.probe import Job, Probe
-from specconform._probes.session import Interrupted, Sent, Session
+from specconform._probes.session import Interrupted, Session
 
 _FEWEST_WORDS = 20
 # Engines refuse a prompt that leaves less room than this and a draft.
@@ -30,9 +30,8 @@ class _Refused(Interrupted):
 
 
 class _Sender:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._last: Sent | None = None
+    def __init__(self, session: Session, *, counted: bool) -> None:
+        self._session, self._counted = session, counted
         self.piece = functools.cache(self._piece)
         self.ending = functools.cache(self._ending)
 
@@ -47,7 +46,7 @@ class _Sender:
         return token, self._session.wire.decode([token])
 
     def _ending(self, request: Generation) -> Ending:
-        self._last = sent = self._session.attempt([request], 1, right_after=self._last)
+        sent = self._session.attempt([request], 1, counted=self._counted)
         if fault := sent.fault:
             if request.prompt_id != "edge" or fault.kind not in ("error", "request"):
                 raise Interrupted(fault)
@@ -73,7 +72,7 @@ class _Recorder:
     def __init__(self, session: Session, job: Job) -> None:
         assert session.settings
         self._session, self._job, self._context = session, job, session.settings.context
-        self._sender = _Sender(session)
+        self._sender = _Sender(session, counted=True)
         self._run = job.case.k + 1
         self._scripts: dict[Place, tuple[int, ...]] = {}
         self._trials: dict[Ask, Trial] = {}
@@ -221,7 +220,7 @@ def record(session: Session, job: Job) -> Iterator[Trials]:
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Trials]]) -> Iterator[Endings]:
-    sender = _Sender(session)
+    sender = _Sender(session, counted=False)
     asked = [(job.case.id, trial.ask, tried.scripts) for job, tried in earlier for trial in tried.trials]
     by_case: dict[str, list[Ending]] = {job.case.id: [] for job, _ in earlier}
     # Every case's long prompts come last, so that no short one pushes them out of the cache.

@@ -1,28 +1,24 @@
 """Sends requests of a named kind, and keeps them whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from specconform._checks.finding import shortened
 from specconform._client.curl import curl
 from specconform._engines.wire import Completion, Generation
 from specconform._evidence.trials import Answer, Asked, Trial, Value
 from specconform._probes.scoring import best_few
-from specconform._probes.session import Interrupted, Sent, Session
+from specconform._probes.session import Interrupted, Session
 
 
 @dataclass
 class Trials:
-    """Nothing else may be sent to the server between two of its trials."""
-
     session: Session
     tolerant: bool = False  # note a request that is refused or fails, and go on
     done: tuple[Trial, ...] = ()
-    _last: Sent | None = field(default=None, init=False)
 
     def send(self, kind: str, generations: Sequence[Generation], concurrency: int = 1) -> Trial:
-        before = self._last
-        self._last = sent = self.session.attempt(generations, concurrency, right_after=before)
+        sent = self.session.attempt(generations, concurrency)
         if sent.fault and not (self.tolerant and sent.fault.kind in ("request", "error")):
             raise Interrupted(sent.fault)
         completions = iter(sent.completions)
@@ -30,8 +26,8 @@ class Trials:
             self._answer(generation, next(completions) if reply.finish else None)
             for generation, reply in zip(generations, sent.traffic.replies, strict=True)
         ]
-        if len(answers) == 1 and before and before.counters.cached is not None and sent.counters.cached is not None:
-            answers[0] = answers[0].model_copy(update={"cached": sent.counters.cached - before.counters.cached})
+        if len(answers) == 1 and sent.cached is not None:
+            answers[0] = answers[0].model_copy(update={"cached": sent.cached})
         trial = Trial(kind=kind, traffic=sent.traffic, answers=tuple(answers), rejection=sent.fault)
         self.done += (trial,)
         return trial

@@ -2,13 +2,14 @@
 
 import contextlib
 import hashlib
+import importlib
 import os
 import re
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from specconform._base.errors import SetupError
@@ -26,12 +27,15 @@ from specconform._launch.memory import Meter, Watch
 from specconform._launch.process import ProcessServer
 from specconform._launch.server import Log, Server, free_port
 from specconform._matrix.schema import Timeouts, Watchdog
-from specconform._probes.session import MALFORMED, Interrupted, Session
+from specconform._probes.session import MALFORMED, Encoded, Interrupted, Session
 from specconform._runner.folder import RunFolder
 from specconform._runner.plan import command_line
 
 _POLL_SECONDS = 0.1
 _ATTACH_SECONDS = 30
+# These take seconds to import, and a long boot has time to spare. Later, the GPU would wait for them.
+_SLOW_IMPORTS = ("openai.resources", "hypothesis.strategies", "jsonschema", "matplotlib.figure")
+_LONG_BOOT_SECONDS = 5
 _LEAST_FREE_DISK = 2**26
 _PORT_IN_USE = re.compile(r"address already in use|couldn't bind HTTP server socket", re.I)
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
@@ -52,6 +56,7 @@ class Booter:
     gpus: Sequence[Gpu]
     image: str | None  # pinned, so that both arms run the same one
     chat: bool
+    encoded: Encoded = field(default_factory=Encoded)
 
     @contextlib.contextmanager
     def boot(self, server_id: str, recipe: Recipe, *, cold: bool) -> Iterator[Session]:
@@ -89,11 +94,15 @@ class Booter:
                 contextlib.closing(Control(server.url, recipe.api_key(), self.timeouts.stall))
             )
             speculation = recipe.deployment.speculation
+            if speculation:  # a draft's arguments may change the template; a baseline takes the ids as they are
+                self.encoded.clear()
             wire = recipe.wire(control, speculation.k if speculation else 0)
             endpoint = Endpoint(
                 server.url, recipe.api_key(), wire.keep_alive, self.timeouts.request, self.timeouts.stall
             )
-            session = Session(server, wire, endpoint, log, watch, self.ticker, launched, self.chat)
+            session = Session(
+                server, wire, endpoint, log, watch, self.ticker, launched, self.chat, encoded=self.encoded
+            )
             cleanup.callback(lambda: server.kill() if session.stalled else None)
             self._wait_until_ready(session, attached)
             if isinstance(server, ProcessServer) and (stranger := network.stranger_on(port, server.pids())):
@@ -155,7 +164,7 @@ class Booter:
 
     def _wait_until_ready(self, session: Session, attached: bool) -> None:
         patience = min(self.timeouts.boot, _ATTACH_SECONDS) if attached else self.timeouts.boot
-        path = session.wire.health_path
+        path, unloaded = session.wire.health_path, list(_SLOW_IMPORTS)
         while (status := session.wire.control.status(path)) != 200:
             if death := session.death():
                 _blame_the_machine(death)
@@ -170,6 +179,8 @@ class Booter:
                     session.fault("boot", f"not ready after {patience:g} s (timeouts.boot): {path} {said}")
                 )
             self.ticker.detail = session.log.tail().rpartition("\n")[2]
+            if unloaded and time.perf_counter() - session.launched > _LONG_BOOT_SECONDS:
+                importlib.import_module(unloaded.pop())
             time.sleep(_POLL_SECONDS)
 
     def _read_settings(self, server_id: str, recipe: Recipe, session: Session) -> None:
