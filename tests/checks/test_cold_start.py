@@ -1,3 +1,4 @@
+import pytest
 from evidence import arms, recorded, reply, traffic
 
 from specconform._checks.cold_start import needs_second_boot, warms_up_quickly
@@ -52,6 +53,25 @@ def test_without_a_baseline_a_slow_start_cannot_be_blamed_on_the_draft():
 def test_an_interval_across_the_floor_is_inconclusive():
     unclear = boot([30] * 5, warm=[30, 200] * 5)
     assert warms_up_quickly(arms(unclear, STEADY), LIMITS).verdict == "inconclusive"
+
+
+def by_steps(cold, warm=(55, 60, 75, 90, 130, 200) * 2, slowdown=1):
+    """Each request's verify steps for 256 tokens, at 10 ms a step."""
+    cold = [reply(count=256, chunks=steps, seconds=steps / 100 * slowdown) for steps in cold]
+    warm = [reply(count=256, chunks=steps, seconds=steps / 100) for steps in warm]
+    return ColdStart(workload="w", cold=traffic(cold), warm=(traffic(warm),))
+
+
+@pytest.mark.parametrize("steps", [(55, 55, 60, 60, 75), (130, 200, 130, 200, 90)], ids=["easy", "hard"])
+def test_the_luck_of_the_cold_prompts_neither_hides_a_slow_start_nor_makes_one(steps):
+    healthy, slow = (warms_up_quickly(arms(by_steps(steps, slowdown=times), STEADY), LIMITS) for times in (1.6, 2.2))
+    assert (healthy.verdict, healthy.figures["ratio"]) == ("pass", 0.625)
+    assert (slow.verdict, slow.figures["ratio"]) == ("fail", 0.455)
+
+
+def test_a_drafter_that_is_useless_while_cold_is_not_taken_for_bad_luck():
+    useless = by_steps([256] * 5, warm=(55, 60, 75) * 4)
+    assert warms_up_quickly(arms(useless, STEADY), LIMITS).verdict == "fail"
 
 
 def test_unsteady_cold_timings_warn():

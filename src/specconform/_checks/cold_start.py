@@ -4,8 +4,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
-from specconform._checks.finding import Finding, crowded, cut_short, draft_figures, no_baseline, untested
-from specconform._checks.statistics import Estimate, rate_of_a_few
+from specconform._checks.finding import (
+    Finding,
+    after_a_slow_boot,
+    crowded,
+    cut_short,
+    draft_figures,
+    no_baseline,
+    untested,
+)
+from specconform._checks.statistics import Estimate, at_the_same_cause, rate_of_a_few
 from specconform._evidence.probes import ColdStart
 from specconform._evidence.run import Arms, Recording
 from specconform._evidence.traffic import Reply, total
@@ -32,7 +40,14 @@ class _Timings:
 
     @cached_property
     def warm_rate(self) -> Estimate:
-        return rate_of_a_few([r.count for r in self.warm], [r.seconds for r in self.warm], few=len(self.cold))
+        """On prompts as hard as the cold ones: one on which fewer drafts are accepted takes more steps, and longer."""
+        counts = [max(reply.count, 1) for reply in self.warm]
+        paces = at_the_same_cause(
+            [reply.seconds / count for reply, count in zip(self.warm, counts, strict=True)],
+            list(map(_steps_per_token, self.warm)),
+            list(map(_steps_per_token, self.cold)),
+        )
+        return rate_of_a_few(counts, (paces * counts).tolist(), few=len(self.cold))
 
     @property
     def ratio(self) -> Estimate:
@@ -63,6 +78,11 @@ class _Timings:
         return {prefix + name: value for name, value in figures.items()}
 
 
+def _steps_per_token(reply: Reply) -> float:
+    """An engine that counts only in total sends a chunk for each step."""
+    return (reply.count - reply.drafts.accepted if reply.drafts else reply.chunks) / max(reply.count, 1)
+
+
 def is_clear(evidence: ColdStart, limits: ColdStartLimits) -> bool:
     """Whether more warm requests could not change the answer."""
     return _Timings.of(evidence).ratio.at_least(limits.min_ratio) != "inconclusive"
@@ -79,22 +99,14 @@ def warms_up_quickly(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) 
     first = _judge_boot(arms.speculative, arms.baseline, limits)
     if first.verdict == "pass" or arms.second_boot is None:
         return first
-    second = _judge_boot(arms.second_boot, arms.baseline, limits)
-    earlier = first.figures["ratio"]
-    second = replace(second, figures=second.figures | {"first_boot_ratio": earlier})
-    if second.verdict == "pass":
-        return replace(
-            second, warnings=(*second.warnings, f"the first boot was slow ({earlier}x), but a second was not")
-        )
-    return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {earlier}x")
+    return after_a_slow_boot(_judge_boot(arms.second_boot, arms.baseline, limits), first.figures["ratio"])
 
 
 def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart], limits: ColdStartLimits) -> Finding:
-    if not recording.finished or recording.evidence is None:
+    if (evidence := recording.whole) is None:
         return cut_short(recording)
-    ours = _Timings.of(recording.evidence)
-    theirs = _Timings.of(baseline.evidence) if baseline.finished and baseline.evidence else None
-    drafts = total(traffic.drafts for traffic in (recording.evidence.cold, *recording.evidence.warm))
+    ours, theirs = _Timings.of(evidence), _Timings.of(baseline.whole) if baseline.whole else None
+    drafts = total(traffic.drafts for traffic in (evidence.cold, *evidence.warm))
     figures = ours.figures() | (theirs.figures("baseline_") if theirs else {}) | draft_figures(drafts)
     figures["min_ratio"] = limits.min_ratio
     if shared := crowded(recording, baseline):

@@ -63,8 +63,8 @@ def collapsed(before: int, after: int) -> bool:
 
 
 def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Finding:
-    evidence = arms.speculative.evidence
-    if not arms.speculative.finished or evidence is None:
+    evidence = arms.speculative.whole
+    if evidence is None:
         return cut_short(arms.speculative)
     drafts = total(trial.drafts for trial in evidence.trials)
     figures: Figures = {"requests": sum(len(trial.answers) for trial in evidence.trials), **draft_figures(drafts)}

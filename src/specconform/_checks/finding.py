@@ -1,11 +1,11 @@
 """What a check returns, and the reasons that every check shares for having nothing to judge."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Drafts
-from specconform._evidence.verdict import Figures, Outcome
+from specconform._evidence.verdict import Figure, Figures, Outcome
 
 _LONGEST_COMMAND = 6000
 
@@ -50,6 +50,15 @@ def no_baseline(recording: Recording[Any]) -> Finding:
     finding = cut_short(recording)
     verdict: Outcome = "inconclusive" if finding.verdict == "fail" else finding.verdict
     return Finding(verdict, f"no baseline to compare with: {finding.summary}", details=finding.details)
+
+
+def after_a_slow_boot(second: Finding, first_ratio: Figure) -> Finding:
+    """The second boot decides, and the first is not forgotten."""
+    second = replace(second, figures=second.figures | {"first_boot_ratio": first_ratio})
+    if second.verdict == "pass":
+        warning = f"the first boot was slow ({first_ratio}x), but a second was not"
+        return replace(second, warnings=(*second.warnings, warning))
+    return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {first_ratio}x")
 
 
 def crowded(*recordings: Recording[Any]) -> Finding | None:

@@ -59,10 +59,10 @@ def shared_prefix(one: Sequence[int], other: Sequence[int]) -> int:
 
 
 def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Finding:
-    written, scores = arms.speculative.evidence, arms.baseline.evidence
-    if not arms.speculative.finished or written is None:
+    written, scores = arms.speculative.whole, arms.baseline.whole
+    if written is None:
         return cut_short(arms.speculative)
-    if not arms.baseline.finished or scores is None:
+    if scores is None:
         return no_baseline(arms.baseline)
     if problem := unfit_baseline(scores):
         return Finding("inconclusive", problem)

@@ -62,14 +62,14 @@ def _log_odds(logprob: float) -> float:
 
 
 def are_real(arms: Arms[Logprobs, Logprobs]) -> Finding:
-    ours, theirs = arms.speculative.evidence, arms.baseline.evidence
-    if not arms.speculative.finished or ours is None:
+    ours, theirs = arms.speculative.whole, arms.baseline.whole
+    if ours is None:
         return cut_short(arms.speculative)
     asking = [trial for trial in ours.trials if trial.kind != WITHOUT]
     refused = refusals(asking)
     if len(refused) == len(asking):
         return Finding("unsupported", f"the server refuses requests for logprobs: {refused[asking[0].kind]}")
-    if not arms.baseline.finished or theirs is None:
+    if theirs is None:
         return no_baseline(arms.baseline)
     pairs = list(_pairs(asking, theirs.trials))
     sound = [pair for pair in pairs if not _defect(pair.ours) and not _defect(pair.theirs)]

@@ -68,10 +68,10 @@ def broken_rules(sampled: Sampled, scored: Sequence[Scored]) -> list[str]:
 
 
 def holds_in_runs(arms: Arms[Sampled, Rescored]) -> Finding:
-    ours, theirs = arms.speculative.evidence, arms.baseline.evidence
-    if not arms.speculative.finished or ours is None:
+    ours, theirs = arms.speculative.whole, arms.baseline.whole
+    if ours is None:
         return cut_short(arms.speculative)
-    if not arms.baseline.finished or theirs is None:
+    if theirs is None:
         return no_baseline(arms.baseline)
     if not all(math.isfinite(position.logprob) for scored in theirs.scored for position in scored.positions):
         return Finding("inconclusive", "the baseline's logprobs are not finite, so it cannot score sampled tokens")

@@ -60,8 +60,7 @@ def needs_baseline(soak: Soak) -> bool:
 
 
 def stays_level(arms: Arms[Soak, Soak]) -> Finding:
-    soak = arms.speculative.evidence
-    if not arms.speculative.finished or soak is None:
+    if (soak := arms.speculative.whole) is None:
         return cut_short(arms.speculative)
     drafts, requests = total(each.drafts for each in soak.rounds), sum(each.requests for each in soak.rounds)
     figures: Figures = {"rounds": len(soak.rounds), "requests": requests}
@@ -71,7 +70,7 @@ def stays_level(arms: Arms[Soak, Soak]) -> Finding:
     names = "acceptance_drop", "speed_drop", "bytes_per_request"
     figures |= {name: round(trend.change, 3) for name, trend in zip(names, ours, strict=True)}
     bad = [trend for trend in ours if trend.exceeds]
-    if needs_baseline(soak) and (not arms.baseline.finished or arms.baseline.evidence is None):
+    if needs_baseline(soak) and arms.baseline.whole is None:
         return no_baseline(arms.baseline)
     if needs_baseline(soak) and (shared := crowded(arms.speculative, arms.baseline)):
         return shared

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from specconform._checks import serving
 from specconform._checks.acceptance import LOOPING_SHARE
-from specconform._checks.finding import Finding, crowded, cut_short, draft_figures, no_baseline, untested
+from specconform._checks.finding import (
+    Finding,
+    after_a_slow_boot,
+    crowded,
+    cut_short,
+    draft_figures,
+    no_baseline,
+    untested,
+)
 from specconform._checks.statistics import Estimate, loops, ratio_of_rates, ratio_of_sums
 from specconform._evidence.run import Arms, Recording
 from specconform._evidence.speedup import Speeds, SpeedSample
@@ -59,13 +67,7 @@ def pays_off(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency:
     if first.verdict != "fail" or not arms.second_boot or not _sample(arms.second_boot, workload, concurrency):
         return first
     second = _judge(arms, arms.second_boot, case, workload, concurrency)
-    earlier = first.figures.get("versus_ratio", first.figures["speedup"])
-    second = replace(second, figures=second.figures | {"first_boot_ratio": earlier})
-    if second.verdict == "pass":
-        return replace(
-            second, warnings=(*second.warnings, f"the first boot was slow ({earlier}x), but a second was not")
-        )
-    return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {earlier}x")
+    return after_a_slow_boot(second, first.figures.get("versus_ratio", first.figures["speedup"]))
 
 
 def _sample(recording: Recording[Speeds] | None, workload: str, concurrency: int) -> SpeedSample | None:

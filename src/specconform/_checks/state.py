@@ -28,10 +28,10 @@ def judged(series: Series) -> Iterator[tuple[Trial, Answer]]:
 
 
 def is_independent(arms: Arms[Series, Replayed], case: Case) -> Finding:
-    ours, replayed = arms.speculative.evidence, arms.baseline.evidence
-    if not arms.speculative.finished or ours is None:
+    ours, replayed = arms.speculative.whole, arms.baseline.whole
+    if ours is None:
         return cut_short(arms.speculative)
-    if not arms.baseline.finished or replayed is None or replayed.scores is None:
+    if replayed is None or replayed.scores is None:
         return no_baseline(arms.baseline)
     theirs, scores, cap = replayed.series[case.id], replayed.scores, case.checks.identity.max_tolerance
     if problem := identity.unfit_baseline(scores):

@@ -13,6 +13,7 @@ CONFIDENCE = 0.95
 DETECTION = 0.99
 _RESAMPLES = 2000
 _LOOP_WINDOW = 1024
+_FEWEST_FOR_A_LINE = 6
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,22 @@ def rate_of_a_few(counts: Sequence[int], seconds: Sequence[float], few: int) -> 
     rates = np.asarray(counts)[picks].sum(axis=1) / np.asarray(seconds)[picks].sum(axis=1)
     low, high = np.quantile(rates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return Estimate(sum(counts) / sum(seconds), float(low), float(high))
+
+
+def at_the_same_cause(values: Sequence[float], causes: Sequence[float], others: Sequence[float]) -> NDArray[np.float64]:
+    """What each value would have been with the mean cause of `others`, by a line that is fitted to them all.
+
+    Only as far as that many causes differ by luck: beyond that, the difference is left to show in the values.
+    """
+    y, x = np.asarray(values, float), np.asarray(causes, float)
+    if len(x) < _FEWEST_FOR_A_LINE or not x.std():
+        return y
+    slope = float(np.clip(np.polyfit(x, y, 1)[0], 0, y.mean() / x.mean()))  # at most in proportion
+    luck = NormalDist().inv_cdf(DETECTION) * x.std(ddof=1) * math.sqrt(1 / len(others) + 1 / len(x))
+    level = y.mean() + slope * np.clip(np.mean(others) - x.mean(), -luck, luck)
+    # A fitted line lies closer to its own points than to new ones.
+    scatter = (y - y.mean() - slope * (x - x.mean())) * math.sqrt((len(x) - 1) / (len(x) - 2))
+    return np.asarray(np.maximum(level + scatter, y.min() / 2))
 
 
 def rarest(chances: int) -> str:

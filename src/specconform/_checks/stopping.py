@@ -12,29 +12,33 @@ from specconform._checks.flaws import Flaw, conclude, quoted
 from specconform._checks.identity import shared_prefix
 from specconform._checks.statistics import rarest
 from specconform._evidence.run import Arms
-from specconform._evidence.stopping import Ask, Ending, Endings, Trial, Trials
-from specconform._evidence.traffic import total
+from specconform._evidence.stopping import Ask, Ending, Endings, Place, Trial, Trials
+from specconform._evidence.traffic import Drafts, total
 
 Faults = dict[str, str]  # what is wrong, by kind
 
 
 def ends_where_asked(arms: Arms[Trials, Endings]) -> Finding:
-    tried, repeated = arms.speculative.evidence, arms.baseline.evidence
-    if not arms.speculative.finished or tried is None:
+    tried, repeated = arms.speculative.whole, arms.baseline.whole
+    if tried is None:
         return cut_short(arms.speculative)
-    if not arms.baseline.finished or repeated is None:
+    if repeated is None:
         return no_baseline(arms.baseline)
     pairs = sorted(zip(tried.trials, repeated.by_case[arms.server.id], strict=True), key=lambda pair: _size(pair[0]))
     habits = {kind for trial, plain in pairs for kind in faults_in(trial.ask, plain, tried.end_token)}
     flaws = [flaw for trial, plain in pairs for flaw in _flaws(trial, plain, tried.end_token, habits)]
     left_out = list(tried.left_out)
-    edge = [trial.ending.drafts for trial in tried.trials if trial.ask.place == "edge"]
-    if edge and (reason := unproven(total(edge))):
+    edge = [trial for trial in tried.trials if trial.ask.place == "edge"]
+    if edge and (reason := unproven(_drafts(tried, "edge"))):
         left_out.append(f"the context edge, where {reason}")
-    drafts = total(trial.ending.drafts for trial in tried.trials if trial.ask.place == "short")
+    drafts = _drafts(tried, "short")
     passed = f"{plural(len(pairs), 'request')} ended where they should"
     finding = conclude(flaws, drafts, passed, {"requests": len(pairs), "requests_at_edge": len(edge)}, left_out)
     return replace(finding, smallest_fault=f"a fault at one offset of a run, or in {rarest(len(pairs))} endings")
+
+
+def _drafts(tried: Trials, place: Place) -> Drafts | None:
+    return tried.drafts.get(place) or total(trial.ending.drafts for trial in tried.trials if trial.ask.place == place)
 
 
 def faults_in(ask: Ask, ending: Ending, end_token: int | None) -> Faults:

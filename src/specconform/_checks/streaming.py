@@ -26,13 +26,13 @@ Standing = Literal["equal", "unsteady", "open", "different"]
 
 
 def chunks_make_the_whole(arms: Arms[Comparisons, Comparisons]) -> Finding:
-    made, repeated = arms.speculative.evidence, arms.baseline.evidence
-    if not arms.speculative.finished or made is None:
+    made, repeated = arms.speculative.whole, arms.baseline.whole
+    if made is None:
         return cut_short(arms.speculative)
     standings = [standing(comparison) for comparison in made.comparisons]
     flaws: list[Flaw] = []
     for comparison in (each for each in made.comparisons if standing(each) == "different"):
-        if not arms.baseline.finished or repeated is None:
+        if repeated is None:
             return no_baseline(arms.baseline)
         flaws += _flaws(comparison, next(each for each in repeated.comparisons if each.question == comparison.question))
     left_out = [*made.left_out, *_never_seen(made)]

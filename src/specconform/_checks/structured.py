@@ -24,8 +24,8 @@ FEWEST_UNFINISHED = 3
 
 
 def follows_the_schema(arms: Arms[Documents, Documents]) -> Finding:
-    written, repeated = arms.speculative.evidence, arms.baseline.evidence
-    if not arms.speculative.finished or written is None:
+    written, repeated = arms.speculative.whole, arms.baseline.whole
+    if written is None:
         return cut_short(arms.speculative)
     if not written.documents:
         return Finding("unsupported", "schemas and tools go through the chat route, and the model has chat = false")
@@ -34,7 +34,7 @@ def follows_the_schema(arms: Arms[Documents, Documents]) -> Finding:
     judged: list[Document] = []
     for topic, documents in by_topic(written.documents).items():
         if not all(map(is_sound, documents)):
-            if not arms.baseline.finished or repeated is None:
+            if repeated is None:
                 return no_baseline(arms.baseline)
             plain = by_topic(repeated.documents)[topic]
             if lack := _lack(documents, plain):

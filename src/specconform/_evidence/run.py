@@ -105,6 +105,11 @@ class Recording(Stored, Generic[E]):
     covers: tuple[str, ...] = ()  # the workloads that were sent; on a baseline, the cases that it repeated
     strangers: tuple[str, ...] = ()  # other processes on the GPU meanwhile
 
+    @property
+    def whole(self) -> E | None:
+        """The evidence, if the probe ran to its end."""
+        return self.evidence if self.finished else None
+
 
 @dataclass(frozen=True)
 class Arms(Generic[E, B]):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from specconform._evidence.traffic import Drafts, Stored
 
 Place = Literal["short", "edge"]  # a short prompt, or one that all but fills the context
@@ -36,6 +38,7 @@ class Trials(Stored):
     trials: tuple[Trial, ...]
     end_token: int | None = None
     left_out: tuple[str, ...] = ()
+    drafts: dict[Place, Drafts] = Field(default_factory=dict)  # by the server's counters, where it has them
 
 
 class Endings(Stored):

@@ -180,7 +180,7 @@ class Session:
         failed = [(reply, exchange) for reply, exchange in zip(replies, done.exchanges, strict=True) if reply.error]
         if done.stall and self.usable:
             return self.hung(done.stall)
-        if death := self.death(wait=bool(failed)):
+        if death := self.death(wait=any(_blame(exchange.status) == "request" for _, exchange in failed)):
             return death
         if not failed:
             return None

@@ -1,5 +1,6 @@
 """Makes replies end in every way at every offset of an accepted run. The baseline repeats the requests."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from specconform._client.control import ControlError
 from specconform._client.curl import curl
 from specconform._engines.wire import Generation
 from specconform._evidence.stopping import Ask, Ending, Endings, Place, Trial, Trials
+from specconform._evidence.traffic import Drafts
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding, endings, recital
 from specconform._probes.endings import Script
@@ -30,8 +32,8 @@ class _Refused(Interrupted):
 
 
 class _Sender:
-    def __init__(self, session: Session, *, counted: bool) -> None:
-        self._session, self._counted = session, counted
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self.piece = functools.cache(self._piece)
         self.ending = functools.cache(self._ending)
 
@@ -46,7 +48,7 @@ class _Sender:
         return token, self._session.wire.decode([token])
 
     def _ending(self, request: Generation) -> Ending:
-        sent = self._session.attempt([request], 1, counted=self._counted)
+        sent = self._session.attempt([request], 1, counted=False)
         if fault := sent.fault:
             if request.prompt_id != "edge" or fault.kind not in ("error", "request"):
                 raise Interrupted(fault)
@@ -72,29 +74,45 @@ class _Recorder:
     def __init__(self, session: Session, job: Job) -> None:
         assert session.settings
         self._session, self._job, self._context = session, job, session.settings.context
-        self._sender = _Sender(session, counted=True)
+        self._sender = _Sender(session)
         self._run = job.case.k + 1
         self._scripts: dict[Place, tuple[int, ...]] = {}
         self._trials: dict[Ask, Trial] = {}
         self._end_token: int | None = None
         self._left_out: list[str] = []
+        self._drafts: dict[Place, Drafts] = {}
 
     def record(self) -> Iterator[Trials]:
         runs = self._job.sizes.pick(1, 2, 3, 4)
         script = self._script(max(_FEWEST_WORDS, max(runs, 2) * self._run + _KEPT_BACK + 4))
-        for ask in endings.sweep(script, runs):
-            self._try(ask)
-        self._search(script)
+        with self._counting("short"):
+            for ask in endings.sweep(script, runs):
+                self._try(ask)
+            self._search(script)
         yield self._evidence()
         if self._job.case.checks.stopping.context_edge:
-            self._at_the_edge(script)
+            with self._counting("edge"):
+                self._at_the_edge(script)
         else:
             self._left_out.append("the context edge, as the matrix asks")
         yield self._evidence()
 
+    @contextlib.contextmanager
+    def _counting(self, place: Place) -> Iterator[None]:
+        """Once for all its requests, which are so short that reading the counters would take as long."""
+        before = self._session.counters().drafts
+        yield
+        if before and (after := self._session.counters().drafts):
+            self._drafts[place] = after - before
+
     def _evidence(self) -> Trials:
-        trials, left_out = tuple(self._trials.values()), tuple(self._left_out)
-        return Trials(scripts=self._scripts, end_token=self._end_token, trials=trials, left_out=left_out)
+        return Trials(
+            scripts=self._scripts,
+            end_token=self._end_token,
+            trials=tuple(self._trials.values()),
+            left_out=tuple(self._left_out),
+            drafts=self._drafts,
+        )
 
     def _try(self, ask: Ask) -> Ending:
         self._session.ticker.detail = f"request {len(self._trials) + 1}"
@@ -220,7 +238,7 @@ def record(session: Session, job: Job) -> Iterator[Trials]:
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Trials]]) -> Iterator[Endings]:
-    sender = _Sender(session, counted=False)
+    sender = _Sender(session)
     asked = [(job.case.id, trial.ask, tried.scripts) for job, tried in earlier for trial in tried.trials]
     by_case: dict[str, list[Ending]] = {job.case.id: [] for job, _ in earlier}
     # Every case's long prompts come last, so that no short one pushes them out of the cache.
