@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.calibration.draw import Draw, changed, evidence_of
 from benchmarks.calibration.runs import Judged, judge
 from specconform._evidence import sampling as settings
-from specconform._evidence.probes import Scored
+from specconform._evidence.probes import Scored, Scores
 from specconform._evidence.run import Recording
 from specconform._evidence.trials import Answer, Value
 
@@ -89,7 +89,21 @@ def logprobs(draw: Draw, error: float = 0) -> Judged:
 
     arms = draw.recorded.arms
     ours = _redrawn(arms.speculative, draw.luck("prompts"), lowered, lambda _: True)
-    return judge(draw.real.case, draw.test, replace(arms, speculative=ours))
+    plain = evidence_of(arms.baseline)
+    theirs = changed(arms.baseline, evidence=changed(plain, noise=plain.noise and _other_noise(draw, plain.noise)))
+    return judge(draw.real.case, draw.test, replace(arms, speculative=ours, baseline=theirs))
+
+
+def state(draw: Draw) -> Judged:
+    """Its requests build on each other, so they stay. What is drawn is the noise that they are held to."""
+    arms = draw.recorded.arms
+    replayed = evidence_of(arms.baseline)
+    theirs = changed(arms.baseline, evidence=changed(replayed, scores=_other_noise(draw, replayed.scores)))
+    return judge(draw.real.case, draw.test, replace(arms, baseline=theirs))
+
+
+def _other_noise(draw: Draw, scores: Scores) -> Scores:
+    return changed(scores, repeats=tuple(draw.luck("noise").choices(scores.repeats, k=len(scores.repeats))))
 
 
 def _redrawn(

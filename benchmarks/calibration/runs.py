@@ -25,10 +25,11 @@ from specconform._runner.folder import RunFolder
 
 Evidence = Arms[Any, Any]
 
-# Reds that are true, by engine, check and kinds of fault. They are excused as an operator would excuse them.
+# Reds that are true, by engine and kind of fault: see docs/bugs.md. They are excused as an operator would excuse them.
 _ENGINE_BUGS = {
-    ("llamacpp", "logprobs", "unreal"): "drafted tokens come with no logprobs",
-    ("llamacpp", "stopping", "lost_at_edge"): "text is lost at the context edge",
+    ("llamacpp", "lost_at_edge"): "text is lost at the context edge",
+    ("vllm", "ids_past_stop"): "ids and usage run past a stop string",
+    ("vllm", "missed_stop"): "the wrong one of two stop strings counts",
 }
 
 
@@ -144,8 +145,9 @@ def judge(case: Case, test: Selected, arms: Evidence) -> Judged:
     }
     function, wanted = _suite(test.check)
     function(*(fixtures[name] for name in wanted))
-    bug = _ENGINE_BUGS.get((_kind(case), test.check, str(findings[0].figures.get("faults"))))
-    return Judged(arms, results_of(findings[0], test, case.checks.of(test.check), bug)[0])
+    bugs = [_ENGINE_BUGS.get((_kind(case), kind), "") for kind in str(findings[0].figures.get("faults", "")).split()]
+    known = "; ".join(sorted(bugs)) if bugs and all(bugs) else None
+    return Judged(arms, results_of(findings[0], test, case.checks.of(test.check), known)[0])
 
 
 @cache

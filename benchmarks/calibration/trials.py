@@ -23,6 +23,7 @@ _RESAMPLED: dict[str, Callable[[Draw], Judged]] = {
     "memory": loads.memory,
     "sampling": outputs.sampling,
     "logprobs": outputs.logprobs,
+    "state": outputs.state,
 }
 # Without this figure a real test had nothing to judge, and so has nothing to draw from.
 _MEASURED = {
@@ -33,6 +34,7 @@ _MEASURED = {
     "memory": "peak_bytes",
     "sampling": "sampled_tokens",
     "logprobs": "max_error",
+    "state": "tokens",
 }
 _COMPARED = ("acceptance", "speedup")
 _FEWEST_REQUESTS = 10

@@ -97,6 +97,33 @@ def test_speedup_at_the_standard_profiles_smallest_sample(slowdown, noise, fewes
     assert fewest <= reds(lambda luck: (timed(luck, 24, 1, noise), timed(luck, 16, slowdown, noise))) <= most
 
 
+def on_three_loads(*slowdowns):
+    def arm(paces):
+        rounds = [(traffic(reply(f"p{i}", seconds=pace) for i in range(16)),) for pace in paces]
+        return Speeds(
+            samples=tuple(SpeedSample(workload=n, concurrency=1, rounds=r) for n, r in zip(names, rounds, strict=True))
+        )
+
+    names = "chat", "code", "tools"
+    results = (result("speedup", workload=name, figures={"speedup": 2.0}) for name in names)
+    return side(*results, speedup=arms(arm([0.5 * each for each in slowdowns]), arm([1] * 3)))
+
+
+@pytest.mark.parametrize(
+    ("slowdowns", "verdict", "said"),
+    [
+        ((1, 1.14, 1), "pass", "speedup on code: speedup down 12%"),
+        ((1, 1.25, 1), "fail", "speedup on code: speedup down 20%, from 2 to 1.6"),
+        ((1.14, 1.14, 1.14), "fail", "speedup: speedup down 12%, from 2 to 1.75"),
+        ((1.25, 1.25, 1.25), "fail", "speedup: speedup down 20%, from 2 to 1.6"),
+    ],
+)
+def test_one_load_among_several_may_drift_further_than_all_of_them(slowdowns, verdict, said):
+    finding = compare(on_three_loads(1, 1, 1), on_three_loads(*slowdowns))
+    assert finding.verdict == verdict
+    assert finding.summary == said if verdict == "fail" else finding.warnings[0].startswith(said)
+
+
 def test_a_pass_says_what_drop_it_would_have_caught():
     steady, noisy = (compare(*(timed(random.Random(seed), 16, noise=n) for seed in (0, 1))) for n in (0, 0.2))
     assert steady.smallest_fault == "any new failure; a drop of 10% in speedup"

@@ -33,6 +33,11 @@ def load(tmp_path):
     return load
 
 
+def test_the_first_workload_keeps_its_ladder_when_it_is_given_a_file(load):
+    workloads = load(f'{LEAST}[workloads.sharegpt]\npath = "chats.json"').workloads
+    assert [workload.concurrency for workload in workloads.values()] == [[1, 8, 32], [1], [1], [1]]
+
+
 def test_engines_models_and_drafts_make_a_whole_matrix(load):
     matrix = load(LEAST)
     assert list(matrix.cases) == ["vllm-fp8-mtp-k1", "vllm-fp8-mtp-k3"]

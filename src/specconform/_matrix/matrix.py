@@ -191,7 +191,8 @@ class Matrix:
         # The name sharegpt always means the real set, so the quick profile's stand-in has a name of its own.
         conversations = [name for name in ("sharegpt", "chat") if name in declared or name in named]
         workloads: dict[str, Workload] = {}
-        for name in [*(conversations or ["sharegpt" if public else "chat"]), "reasoning", "code", "tools", *declared]:
+        first = conversations or ["sharegpt" if public else "chat"]
+        for name in dict.fromkeys([*first, "reasoning", "code", "tools", *declared]):
             workload = declared.get(name, Workload())
             if name == REPETITIVE:
                 raise self.source.error("this name belongs to the built-in repeating prompts", "workloads", name)

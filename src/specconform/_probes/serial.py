@@ -31,7 +31,8 @@ def one_by_one(session: Session, job: Job, name: str, indices: range) -> Iterato
     for index, prompt in zip(indices, prompts, strict=True):
         if prompt.id not in session.shared:
             session.ticker.detail = f"{name}, request {index + 1}"
-            sent = session.send([replace(next(requests), stream=True)])
+            counted = session.wire.k > 0 or index == 0  # a baseline need only show that it is one
+            sent = session.send([replace(next(requests), stream=True)], counted=counted)
             reply = sent.traffic.replies[0].model_copy(update={"tokens": sent.completions[0].tokens})
             session.shared[prompt.id] = sent.traffic.model_copy(update={"replies": (reply,)})
         yield session.shared[prompt.id]

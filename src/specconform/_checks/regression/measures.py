@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,9 +77,14 @@ def paired(figure: str, old: Ratio, new: Ratio, least_doubt: float = 0) -> Itera
     value, margin = float(ratios[0]), student_t(degrees) * math.sqrt(degrees * ratios[1:].var())
     # On a log scale, where a ratio's noise does not shrink with the ratio.
     doubt = min(max(margin / value, least_doubt), _MOST_DOUBT) if value else 0
-    interval = Estimate(value, value * math.exp(-doubt), value * math.exp(doubt))
-    sure = value == 0 or abs(math.log(value)) > _SURE_MARGINS * doubt
-    yield Measure(figure, float(then[0]), float(now[0]), interval=interval, sure=sure, doubt=doubt)
+    yield _measure(figure, float(then[0]), float(now[0]), doubt)
+
+
+def _measure(figure: str, old: float, new: float, doubt: float) -> Measure:
+    ratio = new / old
+    interval = Estimate(ratio, ratio * math.exp(-doubt), ratio * math.exp(doubt))
+    sure = ratio == 0 or abs(math.log(ratio)) > _SURE_MARGINS * doubt
+    return Measure(figure, old, new, interval=interval, sure=sure, doubt=doubt)
 
 
 def _with_and_without_each(ratio: Ratio) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
@@ -173,6 +179,14 @@ def _speedup(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
         # If only the baseline has got faster, what is deployed is no worse.
         yield replace(ratio, gates=any(each.loss > _SLOWER for each in pace))
     yield from pace
+
+
+def over_all_loads(speedups: Sequence[Measure]) -> Measure:
+    """The geometric mean. A machine drifts from one load to the next, and over several that evens out."""
+    old, new = geometric_mean(each.old for each in speedups), geometric_mean(each.new for each in speedups)
+    doubts = [each.doubt for each in speedups]
+    doubt = max(min(doubts), math.hypot(*doubts) / len(doubts))
+    return replace(_measure("speedup", old, new, doubt), gates=any(each.gates for each in speedups))
 
 
 def _cold_start(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
