@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from benchmarks.calibration import outputs, trials
 from benchmarks.calibration.rules import RULES
 from benchmarks.calibration.runs import Recorded, compare, grouped
+from specconform._base.wording import plural
 from specconform._evidence.verdict import Result
 
 _GATE_TRIALS = 300
@@ -75,9 +76,10 @@ class Tables:
             checks = [{result.check for result in each} for each in results]
             green = [not any(result.blocks for result in each) for each in results]
             upgrades = [result for real in cases for result in self._upgrades(real)]
-            widths = ", ".join(str(size) for size in sorted(map(len, checks), reverse=True))
+            sizes = sorted(Counter(map(len, checks)).items(), reverse=True)
+            widths = ", ".join(f"{size} in {plural(count, 'run')}" for size, count in sizes)
             rows.append([name, widths, _count(green), _count([not result.blocks for result in upgrades])])
-        header = ["Set-up", "Checks in each run", "Green", "Green in `regression`, against a twin"]
+        header = ["Set-up", "Checks", "Green", "Green in `regression`, against a twin"]
         return _table("Real runs of healthy servers", header, rows)
 
     def real_reds(self) -> str:

@@ -13,7 +13,7 @@ def tables(*runs):
 def test_stored_runs_give_the_tables():
     done = tables(STORED / "llamacpp-standard.tar.xz", STORED / "llamacpp-healthy.tar.xz")
     assert done.returncode == 0, done.stderr
-    assert "| llamacpp-f16, GPU, quick | 4 | 1/1 |" in done.stdout
+    assert "| llamacpp-f16, GPU, quick | 4 in 1 run | 1/1 |" in done.stdout
     assert "| llamacpp-f16, GPU, standard | q4weights | 1/1 | 0/1 | 0/1 | 0/1 | 1/1 |" in done.stdout
 
 
