@@ -8,7 +8,7 @@ from benchmarks.calibration.tables import Tables
 from specconform._base.errors import InputError
 
 _STORED = Path(__file__).parents[2] / "tests" / "stored"
-_ALSO = ("llamacpp-healthy", "llamacpp-standard", "vllm-identity", "vllm-standard", "vllm-interrupted")
+_ALSO = ("llamacpp-healthy", "llamacpp-standard", "vllm-identity", "vllm-standard", "vllm-interrupted", "vllm-whole")
 
 
 def _stored() -> list[Path]:

@@ -63,7 +63,9 @@ def _kind(case: Case) -> str:
 
 def _ended(arms: Evidence, check: str) -> bool:
     """A probe that the run was cut off in, or before, says nothing either way."""
-    needed = [arms.speculative, *([arms.baseline] if PROBES[check].on_baseline else [])]
+    probe, evidence = PROBES[check], arms.speculative.whole
+    compared = probe.on_baseline and evidence and probe.needs_baseline(evidence)
+    needed = [arms.speculative, *([arms.baseline] if compared else [])]
     return bool(arms.speculative.fault) or all(each.finished or each.fault for each in needed)
 
 

@@ -72,6 +72,8 @@ def test_the_luck_of_the_cold_prompts_neither_hides_a_slow_start_nor_makes_one(s
 def test_a_drafter_that_is_useless_while_cold_is_not_taken_for_bad_luck():
     useless = by_steps([256] * 5, warm=(55, 60, 75) * 4)
     assert warms_up_quickly(arms(useless, STEADY), LIMITS).verdict == "fail"
+    among_uneven_prompts = warms_up_quickly(arms(by_steps([256] * 5), STEADY), LIMITS)
+    assert (among_uneven_prompts.verdict, among_uneven_prompts.figures["ratio"]) == ("inconclusive", 0.397)
 
 
 def test_unsteady_cold_timings_warn():

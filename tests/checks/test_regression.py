@@ -8,6 +8,7 @@ from evidence import arms, reply, server, traffic
 from harness import toy_matrix
 
 from specconform._checks.regression import BothRuns, no_worse
+from specconform._checks.regression.measures import Measure, over_all_loads
 from specconform._checks.regression.side import Side, by_test
 from specconform._evidence.probes import Acceptance, AcceptanceSample, Outputs
 from specconform._evidence.run import Boot, Gpu, Hardware
@@ -114,14 +115,23 @@ def on_three_loads(*slowdowns):
     [
         ((1, 1.14, 1), "pass", "speedup on code: speedup down 12%"),
         ((1, 1.25, 1), "fail", "speedup on code: speedup down 20%, from 2 to 1.6"),
-        ((1.14, 1.14, 1.14), "fail", "speedup: speedup down 12%, from 2 to 1.75"),
-        ((1.25, 1.25, 1.25), "fail", "speedup: speedup down 20%, from 2 to 1.6"),
+        ((1.14, 1.14, 1.14), "fail", "speedup over all loads down 12%, from 2 to 1.75; the worst is"),
+        (
+            (1.14, 1.14, 2.5),
+            "fail",
+            "speedup over all loads down 32%, from 2 to 1.35; the worst is speedup on tools, down 60%",
+        ),
     ],
 )
 def test_one_load_among_several_may_drift_further_than_all_of_them(slowdowns, verdict, said):
     finding = compare(on_three_loads(1, 1, 1), on_three_loads(*slowdowns))
     assert finding.verdict == verdict
-    assert finding.summary == said if verdict == "fail" else finding.warnings[0].startswith(said)
+    assert (finding.summary if verdict == "fail" else finding.warnings[0]).startswith(said)
+
+
+def test_a_noisy_load_does_not_hide_a_drop_in_the_others():
+    loads = [Measure("speedup", 2, 1.74, gates=True, doubt=doubt) for doubt in (0.02, 0.02, 0.02, 0.3)]
+    assert over_all_loads(loads).sure
 
 
 def test_a_pass_says_what_drop_it_would_have_caught():

@@ -33,6 +33,13 @@ def load(tmp_path):
     return load
 
 
+@pytest.mark.parametrize("words", ["plan --git", "merge", "run --matrix", "nothing"])
+def test_a_bad_option_is_bad_input_and_not_an_interruption(words):
+    with pytest.raises(SystemExit) as ended:
+        main(words.split())
+    assert ended.value.code == 4
+
+
 def test_the_first_workload_keeps_its_ladder_when_it_is_given_a_file(load):
     workloads = load(f'{LEAST}[workloads.sharegpt]\npath = "chats.json"').workloads
     assert [workload.concurrency for workload in workloads.values()] == [[1, 8, 32], [1], [1], [1]]

@@ -89,5 +89,5 @@ def test_too_few_cards_is_an_error_before_any_boot(lab):
     run = lab.run(matrix=toy_matrix(device="gpu", engine="tensor_parallel = 4"), env={"FAKE_GPUS": "2"})
     assert (run.verdict["boots"], run.results()[0]["summary"]) == (
         0,
-        "tensor_parallel = 4 needs 4 GPUs, and this run can see 2",
+        "this server needs 4 GPUs, and this run can see 2",
     )

@@ -8,7 +8,7 @@ from evidence import unpack
 from harness import SPECCONFORM
 
 # These verdicts were written by a cold_start that did not allow for the number of steps.
-REFITTED = ("ratio", "ratio_interval", "warm_tokens_per_s", "smallest_fault")
+REFITTED = ("ratio", "ratio_interval", "smallest_fault")
 
 
 @pytest.fixture
@@ -35,6 +35,17 @@ def test_a_stored_run_gets_the_results_that_it_had(lab, replay, name, failures):
     assert run.verdict["verdict"] == recorded["verdict"]
     for now, then in zip(run.verdict["results"], recorded["results"], strict=True):
         assert now["figures"].items() >= {n: v for n, v in then["figures"].items() if n not in REFITTED}.items()
+
+
+@pytest.mark.parametrize("name", ["llamacpp-whole", "vllm-whole"])
+def test_a_whole_run_of_format_1_opens_with_every_verdict_and_can_be_compared_with(lab, name):
+    stored = unpack(name, lab.folder)
+    run = lab.run(f"--replay={stored}", f"--against={stored}")
+    now = [result for result in run.verdict["results"] if result["check"] != "regression"]
+    then = json.loads((stored / "verdict.json").read_text())["results"]
+    assert len({result["check"] for result in then}) == 12
+    assert [(r["case"], r["check"], r["verdict"]) for r in now] == [(r["case"], r["check"], r["verdict"]) for r in then]
+    assert {result["verdict"] for result in run.results(check="regression")} == {"pass"}
 
 
 def test_an_interrupted_run_shows_its_cold_first_request_and_passes_no_identity(replay):

@@ -36,7 +36,7 @@ class _Timings:
 
     @property
     def cold_rate(self) -> float:
-        return sum(reply.count for reply in self.cold) / sum(reply.seconds for reply in self.cold)
+        return _rate(self.cold)
 
     @cached_property
     def warm_rate(self) -> Estimate:
@@ -69,13 +69,17 @@ class _Timings:
             "ratio": round(self.ratio.value, 3),
             "ratio_interval": self.ratio.interval,
             "cold_tokens_per_s": round(self.cold_rate, 1),
-            "warm_tokens_per_s": round(self.warm_rate.value, 1),
+            "warm_tokens_per_s": round(_rate(self.warm), 1),
             "first_request_tokens_per_s": round(self.cold[0].count / self.cold[0].seconds, 1),
             "cold_ttft_ms": round(self.slowest_first_token_ms, 1),
             "warm_ttft_ms": round(1000 * median(reply.first_token or reply.seconds for reply in self.warm), 1),
             "cold_spread": round(self.spread, 2),
         }
         return {prefix + name: value for name, value in figures.items()}
+
+
+def _rate(replies: list[Reply]) -> float:
+    return sum(reply.count for reply in replies) / sum(reply.seconds for reply in replies)
 
 
 def _steps_per_token(reply: Reply) -> float:
@@ -115,7 +119,7 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
         return Finding("inconclusive", reason, figures)
     summary = (
         f"the first {len(ours.cold)} requests ran at {ours.cold_rate:.1f} tokens/s, against {ours.warm_rate.value:.1f} "
-        f"warm: a ratio of {ours.ratio}, floor {limits.min_ratio:g}"
+        f"warm on prompts as hard: a ratio of {ours.ratio}, floor {limits.min_ratio:g}"
     ) + (f", baseline {theirs.ratio.value:.2f}" if theirs else "")
     verdict = ours.ratio.at_least(limits.min_ratio)
     warnings = _warnings(ours, theirs, limits) if theirs else [no_baseline(baseline).summary]

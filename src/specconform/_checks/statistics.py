@@ -14,6 +14,7 @@ DETECTION = 0.99
 _RESAMPLES = 2000
 _LOOP_WINDOW = 1024
 _FEWEST_FOR_A_LINE = 6
+_BAD_LUCK = 1e-4
 
 
 @dataclass(frozen=True)
@@ -96,17 +97,18 @@ def rate_of_a_few(counts: Sequence[int], seconds: Sequence[float], few: int) -> 
 def at_the_same_cause(values: Sequence[float], causes: Sequence[float], others: Sequence[float]) -> NDArray[np.float64]:
     """What each value would have been with the mean cause of `others`, by a line that is fitted to them all.
 
-    Only as far as that many causes differ by luck: beyond that, the difference is left to show in the values.
+    If that mean is higher than luck explains, the values stay as they are, so that the difference shows.
     """
     y, x = np.asarray(values, float), np.asarray(causes, float)
     if len(x) < _FEWEST_FOR_A_LINE or not x.std():
         return y
+    gap = np.mean(others) - x.mean()
+    if gap > NormalDist().inv_cdf(1 - _BAD_LUCK) * x.std(ddof=1) * math.sqrt(1 / len(others) + 1 / len(x)):
+        return y
     slope = float(np.clip(np.polyfit(x, y, 1)[0], 0, y.mean() / x.mean()))  # at most in proportion
-    luck = NormalDist().inv_cdf(DETECTION) * x.std(ddof=1) * math.sqrt(1 / len(others) + 1 / len(x))
-    level = y.mean() + slope * np.clip(np.mean(others) - x.mean(), -luck, luck)
     # A fitted line lies closer to its own points than to new ones.
     scatter = (y - y.mean() - slope * (x - x.mean())) * math.sqrt((len(x) - 1) / (len(x) - 2))
-    return np.asarray(np.maximum(level + scatter, y.min() / 2))
+    return np.asarray(np.maximum(y.mean() + slope * gap + scatter, y.min() / 2))
 
 
 def rarest(chances: int) -> str:

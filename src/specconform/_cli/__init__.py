@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NoReturn
 
 from specconform._base.errors import InputError, SpecconformError
 from specconform._base.folders import bundled, typed_path
@@ -21,15 +22,22 @@ from specconform._plugin import OPTIONS
 _INTERRUPTED, _BAD_INPUT = 2, 4  # as pytest has them
 
 
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, **options: Any) -> None:
+        super().__init__(prog, allow_abbrev=False, **options)  # a later flag could make an abbreviation ambiguous
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(_BAD_INPUT, f"{self.format_usage()}ERROR: {inert(message)}\n")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("specconform", description="Gate an LLM server that uses speculative decoding.")
+    parser = _Parser("specconform", description="Gate an LLM server that uses speculative decoding.")
     parser.add_argument("--version", action="version", version=importlib.metadata.version("specconform"))
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
         help="boot, probe and judge every case",
         epilog="Anything else goes to pytest: -k, -m, -n, --junitxml, or a folder of your own tests.",
-        allow_abbrev=False,
     )
     for name, (metavar, text) in OPTIONS.items():
         run.add_argument(f"--{name}", metavar=metavar, help=text)

@@ -2,8 +2,6 @@
 
 
 class AttachedServer:
-    image: str | None = None
-
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
 

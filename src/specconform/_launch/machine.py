@@ -34,7 +34,7 @@ def describe() -> Hardware:
 def require_gpus(count: int) -> list[Gpu]:
     visible = gpus.visible_gpus()
     if len(visible) < count:
-        raise SetupError(f"tensor_parallel = {count} needs {count} GPUs, and this run can see {len(visible)}")
+        raise SetupError(f"this server needs {count} GPUs, and this run can see {len(visible)}")
     return visible
 
 

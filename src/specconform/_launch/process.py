@@ -13,8 +13,6 @@ from specconform._launch.server import Log, describe_exit
 
 
 class ProcessServer:
-    image: str | None = None
-
     def __init__(self, command: Sequence[str], env: Mapping[str, str], port: int, log: Log) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self._log = log

@@ -16,7 +16,6 @@ _MAX_LOG_BYTES = 2**28
 
 class Server(Protocol):
     url: str
-    image: str | None
 
     def pids(self) -> set[int]:
         """Its processes, as this machine numbers them."""

@@ -109,7 +109,7 @@ def _expand(source: Source, value: Any, keys: tuple[Key, ...]) -> Any:
     def variable(match: re.Match[str]) -> str:
         found = os.environ.get(match[1]) or match[2]
         if found is None:
-            raise source.error(f"the environment variable {match[1]} is not set", *keys)
+            raise source.error(f"the environment variable {match[1]} is not set, or is empty", *keys)
         return found
 
     if len(keys) > _MAX_DEPTH:

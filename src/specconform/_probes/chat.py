@@ -45,7 +45,7 @@ class Chat:
     def ask_together(self, questions: Sequence[Question], *, stream: bool = False) -> list[Answer]:
         session = self._session
         session.ticker.detail = questions[0].topic
-        before, session.last_counters = session.counters().drafts, None
+        before = session.counters()
         with session.serving():
             answers, stall = self._runner.run(self._watch(questions, stream))
         session.served += len(questions)
@@ -54,8 +54,7 @@ class Chat:
         if fault := (session.hung(stall) if stall else session.death(wait=broken)):
             request = self.command((failed or questions)[0], stream=stream)
             raise Interrupted(fault.model_copy(update={"request": request}))
-        after = session.counters().drafts
-        drafts = after - before if before and after else total(answer.drafts for answer in answers)
+        drafts = session.drafts_since(before) or total(answer.drafts for answer in answers)
         shares = [drafts, *[Drafts()] * (len(answers) - 1)]
         return [answer.model_copy(update={"drafts": share}) for answer, share in zip(answers, shares, strict=True)]
 

@@ -28,11 +28,12 @@ def one_by_one(session: Session, job: Job, name: str, indices: range) -> Iterato
     length = job.supply.workload(name).output_tokens or job.sizes.output_tokens
     unsent = [prompt for prompt in prompts if prompt.id not in session.shared]
     requests = iter(encoding.of_workload(session, job.supply, name, unsent, length))
+    counted = True
     for index, prompt in zip(indices, prompts, strict=True):
         if prompt.id not in session.shared:
             session.ticker.detail = f"{name}, request {index + 1}"
-            counted = session.wire.k > 0 or index == 0  # a baseline need only show that it is one
             sent = session.send([replace(next(requests), stream=True)], counted=counted)
+            counted = sent.traffic.drafts is not None  # vLLM has no draft counters to read unless it speculates
             reply = sent.traffic.replies[0].model_copy(update={"tokens": sent.completions[0].tokens})
             session.shared[prompt.id] = sent.traffic.model_copy(update={"replies": (reply,)})
         yield session.shared[prompt.id]

@@ -13,7 +13,7 @@ from specconform._client.curl import curl
 from specconform._client.lane import undisturbed
 from specconform._engines.wire import Completion, Counters, Generation, Wire
 from specconform._evidence.run import Fault, FaultKind, Settings
-from specconform._evidence.traffic import Reply, Traffic, total
+from specconform._evidence.traffic import Drafts, Reply, Traffic, total
 from specconform._launch.memory import Watch
 from specconform._launch.server import Log, Server
 
@@ -85,6 +85,19 @@ class Session:
         self.last_counters = self.last_counters or self.wire.counters()
         return self.last_counters
 
+    def drafts_since(self, before: Counters) -> Drafts | None:
+        """For traffic that was not `counted`, or went past this session."""
+        self.last_counters = None
+        drafts = after - before.drafts if before.drafts and (after := self.counters().drafts) else None
+        if fault := self._restart_in(drafts):
+            raise Interrupted(fault)
+        return drafts
+
+    def _restart_in(self, drafts: Drafts | None) -> Fault | None:
+        if drafts and min(drafts.steps, drafts.proposed, drafts.accepted) < 0:
+            return self.fault("crash", "the server's counters went backwards: a part of it restarted")
+        return None
+
     def send(
         self,
         generations: Sequence[Generation],
@@ -123,8 +136,7 @@ class Session:
         drafts = (
             after.drafts - before.drafts if before.drafts and after.drafts else total(c.drafts for c in completions)
         )
-        if drafts and min(drafts.steps, drafts.proposed, drafts.accepted) < 0:
-            fault = fault or self.fault("crash", "the server's counters went backwards: a part of it restarted")
+        fault = fault or self._restart_in(drafts)
         traffic = Traffic(
             concurrency=concurrency,
             replies=tuple(replies),

@@ -100,10 +100,10 @@ class _Recorder:
     @contextlib.contextmanager
     def _counting(self, place: Place) -> Iterator[None]:
         """Once for all its requests, which are so short that reading the counters would take as long."""
-        before = self._session.counters().drafts
+        before = self._session.counters()
         yield
-        if before and (after := self._session.counters().drafts):
-            self._drafts[place] = after - before
+        if drafts := self._session.drafts_since(before):
+            self._drafts[place] = drafts
 
     def _evidence(self) -> Trials:
         return Trials(

@@ -55,7 +55,7 @@ def build_html(results: Path, output: Path, *, title: str, history: Path | None,
 
 def _identify(results: Path) -> str:
     """An id that is the same for the same results, wherever they lie."""
-    advice = "name the allure-results folder of a run"
+    advice = "replay the run to make its results again"
     if not results.is_dir():
         raise InputError(f"{results}: no such folder; {advice}")
     files = sorted(results.glob("*-result.json"))

@@ -11,7 +11,6 @@ from specconform._report.whole import WholeRun
 
 _MOST_CHARACTERS = 60_000  # GitHub refuses a comment over 65,536
 _LONGEST_TEXT = 600
-_WORST_FIRST = ("fail", "error", "inconclusive", "known", "warn", "pass", "unsupported", "skipped")
 
 
 def headline(verdict: Verdict) -> str:
@@ -52,15 +51,7 @@ def old_beside_new(rows: Sequence[Compared]) -> str:
 
 
 def _causes(title: str, results: Sequence[Result]) -> Iterator[str]:
-    """One entry for each cause, however many tests it reached."""
-    causes: dict[tuple[str, str], list[Result]] = {}
-    for result in results:
-        if result.stale:
-            causes.setdefault(("stale", f"passes now; remove the known issue: {result.known_issue}"), []).append(result)
-        else:
-            known = f" (known issue: {result.known_issue})" if result.excused else ""
-            causes.setdefault((names.status_of(result), result.summary + known), []).append(result)
-    if causes:
+    if causes := names.by_cause(results):
         yield f"### {title}"
     for (status, cause), reached in causes.items():
         cases = list(dict.fromkeys(result.case for result in reached))
@@ -97,12 +88,12 @@ def _against(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _grid(results: Sequence[Result]) -> Iterator[str]:
-    cells: dict[str, dict[str, list[str]]] = {}
+    cells: dict[str, dict[str, list[Result]]] = {}
     for result in results:
-        cells.setdefault(result.case, {}).setdefault(result.check, []).append(names.status_of(result))
+        cells.setdefault(result.case, {}).setdefault(result.check, []).append(result)
     checks = list(dict.fromkeys(result.check for result in results))
     rows = [
-        (code(case), *(_mark(min(row[check], key=_WORST_FIRST.index)) if check in row else "" for check in checks))
+        (code(case), *(_mark(names.worst_status(row[check])) if check in row else "" for check in checks))
         for case, row in cells.items()
     ]
     if rows:
@@ -133,7 +124,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _mark(status: str) -> str:
-    return "" if status == "same" else f"**{status}**" if status in (*_WORST_FIRST[:3], "fixed") else status
+    return "" if status == "same" else f"**{status}**" if status in (*names.WORST_FIRST[:3], "fixed") else status
 
 
 def _values(row: Compared) -> list[str]:

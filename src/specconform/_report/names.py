@@ -6,6 +6,8 @@ from specconform._base.wording import size
 from specconform._evidence.run import Hardware, ServerRecord
 from specconform._evidence.verdict import Figure, Result
 
+WORST_FIRST = ("fail", "error", "inconclusive", "known", "warn", "pass", "unsupported", "skipped")
+
 
 def load_text(workload: str, concurrency: int) -> str:
     return workload + (f" at {concurrency}" if concurrency > 1 else "")
@@ -23,6 +25,20 @@ def status_of(result: Result) -> str:
     if result.excused:
         return "known"
     return "warn" if result.level == "warn" and result.troubled else result.verdict
+
+
+def worst_status(results: Iterable[Result]) -> str:
+    return min(map(status_of, results), key=WORST_FIRST.index)
+
+
+def by_cause(results: Iterable[Result]) -> dict[tuple[str, str], list[Result]]:
+    """By status and summary, so that a cause is told once, however many tests it reached."""
+    causes: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        known = f" (known issue: {result.known_issue})" if result.excused else ""
+        stale = "stale", f"passes now; remove the known issue: {result.known_issue}"
+        causes.setdefault(stale if result.stale else (status_of(result), result.summary + known), []).append(result)
+    return causes
 
 
 def figure_label(name: str) -> str:

@@ -16,7 +16,6 @@ from specconform._evidence.verdict import Figures, Result
 from specconform._report import advice, names, tables, time_spent
 from specconform._report.whole import WholeRun
 
-# Worst first: a cell shows the worst of its results.
 _STYLES = {
     "fail": "bold red",
     "error": "bold red",
@@ -87,12 +86,8 @@ def _by_case(
         yield _table([corner, *shown], filled)
 
 
-def _status(results: Sequence[Result]) -> str:
-    return min(map(names.status_of, results), key=list(_STYLES).index)
-
-
 def _check_cell(results: list[Result]) -> Text:
-    status = _status(results)
+    status = names.worst_status(results)
     headline = _headline(results[0].check, results[0].figures)
     if figure := _RANGES.get(results[0].check):
         values = sorted(value for result in results if isinstance(value := result.figures.get(figure[0]), float))
@@ -113,21 +108,18 @@ def _headline(check: str, figures: Figures) -> str:
 def _acceptance_cell(results: list[Result]) -> Text:
     figures = results[0].figures
     low, high = interval if isinstance(interval := figures["length_interval"], list) else (0, 0)
-    return Text(f"{figures['length']:.2f} [{low:.2f}, {high:.2f}]", _STYLES[_status(results)].replace("dim", ""))
+    return Text(
+        f"{figures['length']:.2f} [{low:.2f}, {high:.2f}]", _STYLES[names.worst_status(results)].replace("dim", "")
+    )
+
+
+def _needs_a_remark(result: Result) -> bool:
+    in_its_table = result.level == "warn" and "speedup" in result.figures
+    return result.stale or (not in_its_table and (result.troubled or result.verdict == "unsupported"))
 
 
 def _remarks(results: Sequence[Result]) -> Iterator[Text]:
-    """One line for each cause, however many tests it reached."""
-    causes: dict[tuple[str, str], list[Result]] = {}
-    for result in results:
-        if result.stale:
-            causes.setdefault(("stale", f"passes now; remove the known issue: {result.known_issue}"), []).append(result)
-        elif result.level == "warn" and "speedup" in result.figures:
-            continue  # its table and the advice say it better
-        elif result.troubled or result.verdict == "unsupported":
-            known = f" (known issue: {result.known_issue})" if result.excused else ""
-            causes.setdefault((names.status_of(result), result.summary + known), []).append(result)
-    for (status, cause), reached in causes.items():
+    for (status, cause), reached in names.by_cause(filter(_needs_a_remark, results)).items():
         cases, checks = (list(dict.fromkeys(getattr(result, key) for result in reached)) for key in ("case", "check"))
         where = f"{cases[0] if len(cases) == 1 else plural(len(cases), 'case')}, "
         where += names.name_of(reached[0]) if len(reached) == 1 else ", ".join(checks)

@@ -82,7 +82,8 @@ def _work_through(booter: Booter, server_id: str, session: Session, pending: lis
 def _record(booter: Booter, server_id: str, session: Session, step: Step) -> None:
     booter.ticker(f"{server_id}: {step.name}")
     start = time.perf_counter()
-    evidence, fault, session.last_counters = None, None, None  # a user's own test may have run in between
+    evidence, fault = None, None
+    session.last_counters = None  # a user's own test may have run in between
     try:
         for evidence in step.run(session, step.given):
             booter.folder.write_recording(server_id, step.name, Recording[Any](evidence=evidence))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ _MOST_DOUBT = 10  # keeps an interval that says nothing finite
 # A quick sample on a CPU is over in seconds, so other work can slow all of it alike, which no interval shows.
 _DOUBT_OF_A_BURST = 0.2
 _SLOWER = 0.05
+_DRIFT = 0.05  # of a speed-up, from one boot to the next
 _FEWEST_STEPS = 20  # with fewer, a token or two would make a drop
 
 NEED_EVIDENCE = ("acceptance", "speedup", "identity")
@@ -182,11 +182,13 @@ def _speedup(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
 
 
 def over_all_loads(speedups: Sequence[Measure]) -> Measure:
-    """The geometric mean. A machine drifts from one load to the next, and over several that evens out."""
-    old, new = geometric_mean(each.old for each in speedups), geometric_mean(each.new for each in speedups)
-    doubts = [each.doubt for each in speedups]
-    doubt = max(min(doubts), math.hypot(*doubts) / len(doubts))
-    return replace(_measure("speedup", old, new, doubt), gates=any(each.gates for each in speedups))
+    """A geometric mean in which a noisy load counts for less. Over several loads, the machine's drift evens out."""
+    doubts = np.array([each.doubt for each in speedups])
+    weights = (precisions := 1 / (doubts**2 + _DRIFT**2)) / precisions.sum()
+    old, new = np.exp(weights @ np.log([(each.old, each.new) for each in speedups])).tolist()
+    doubt = float(max(doubts.min(), np.linalg.norm(weights * doubts)))
+    gates = 2 * sum(each.gates for each in speedups) >= len(speedups)
+    return replace(_measure("speedup", old, new, doubt), gates=gates)
 
 
 def _cold_start(test: Selected, old: Side, new: Side) -> Iterator[Measure]:

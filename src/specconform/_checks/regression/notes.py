@@ -12,7 +12,8 @@ from specconform._evidence.verdict import Compared, Result, Status
 from specconform._matrix.limits import RegressionLimits
 
 IN_SUMMARY = 3
-_CAN_FAIL = ("accept_length", "tokens_per_step", "speedup")
+_OVERALL = "speedup_over_all_loads"
+_CAN_FAIL = ("accept_length", "tokens_per_step", "speedup", _OVERALL)
 _LARGE = 2  # times max_drop
 _ONE_LOAD = 1.5  # times max_drop: what the speed-up of one load among several may lose while the machine drifts
 # One boot's clocks can tip these either way. Their figures are compared all the same.
@@ -53,13 +54,14 @@ def compare(notes: Notes, tests: Sequence[Selected], old: Side, new: Side, limit
             found[test] = [lenient if each is own else each for each in found[test]]
         _note_figures(notes, test, found[test], limits)
     if len(speedups) > 1:
-        whole, overall = Selected(case=new.case.id, check="speedup"), measures.over_all_loads(list(speedups.values()))
+        overall = replace(measures.over_all_loads(list(speedups.values())), figure=_OVERALL)
         del notes.smallest["speedup"]
-        _note_figures(notes, whole, [overall], limits)
+        _note_figures(notes, Selected(case=new.case.id, check="speedup"), [overall], limits)
         if _status(overall, limits) == "fail" and not explained & speedups.keys():
-            found[whole] = [overall]
+            worst = max(speedups, key=lambda test: speedups[test].loss)
+            notes.drops.append(f"{_describe(overall)}; the worst is {name_of(worst)}, down {speedups[worst].loss:.0%}")
             explained |= speedups.keys()
-    for test in (test for test in found if test not in explained):
+    for test in (test for test in tests if test not in explained):
         _note_drops(notes, name_of(test), found[test], limits)
 
 

@@ -40,7 +40,6 @@ class ContainerServer:
         log: Log,
     ) -> None:
         self.url = f"http://127.0.0.1:{port}"
-        self.image: str | None = image
         self.name = f"specconform-{secrets.token_hex(6)}"
         self._log = log
         self._ended: str | None = None
