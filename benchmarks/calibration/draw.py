@@ -16,6 +16,7 @@ class Draw:
     real: Recorded
     test: Selected
     seed: int  # twins that are drawn with one seed get the same prompts
+    second_boot: Recorded | None = None  # stands for the one that `regression` asks for
 
     @property
     def recorded(self) -> Judged:

@@ -125,6 +125,9 @@ def speedup(draw: Draw, drop: float = 0, *, near_floor: bool = False) -> Judged:
 
     baseline = repeated(evidence_of(arms.baseline).of(name, concurrency), 1)
     arms = replace(arms, speculative=changed(arms.speculative, evidence=Speeds(samples=(ours,))), baseline=baseline)
+    if draw.second_boot:
+        again = evidence_of(draw.second_boot.tests[draw.test].arms.speculative).of(name, concurrency)
+        return judge(case, draw.test, replace(arms, second_boot=repeated(again, slowdown)))
     judged = judge(case, draw.test, arms := replace(arms, second_boot=None))
     if judged.result.blocks and speedup_check.to_confirm(arms, case, [(name, concurrency)]):
         return judge(case, draw.test, replace(arms, second_boot=repeated(real[-1], slowdown)))

@@ -159,6 +159,10 @@ def _suite(check: str) -> tuple[Callable[..., None], list[str]]:
     return function, list(inspect.signature(function).parameters)
 
 
+def to_confirm(approved: Side, now: Side) -> list[Selected]:
+    return regression.to_confirm(regression.BothRuns(approved, now, now.case.checks.regression, narrowed=True))
+
+
 def compare(approved: Side, now: Side) -> Result:
     limits = now.case.checks.regression
     finding = regression.no_worse(regression.BothRuns(approved, now, limits, narrowed=True))

@@ -9,7 +9,7 @@ from functools import cache
 from benchmarks.calibration import loads, outputs
 from benchmarks.calibration.draw import Draw
 from benchmarks.calibration.loads import FLOOR
-from benchmarks.calibration.runs import Judged, Recorded, compare, grouped
+from benchmarks.calibration.runs import Judged, Recorded, compare, grouped, to_confirm
 from specconform._checks import noise
 from specconform._evidence.run import Selected
 from specconform._evidence.verdict import Result
@@ -57,7 +57,7 @@ def whole_gate(cases: Sequence[Recorded], luck: random.Random) -> Iterator[Resul
             again = _healthy(real, check, seed) if check in _RESAMPLED else {}
             yield from (again.get(test, real.tests[test]).result for test in real.tests_of(check))
             if again and check in _COMPARED and _twins(real, check):
-                yield _against_a_twin(real, again, seed)
+                yield _against_a_twin(draws(real, check, seed), again, _RESAMPLED[check])
 
 
 def _healthy(real: Recorded, check: str, seed: int) -> dict[Selected, Judged]:
@@ -69,10 +69,15 @@ def _twins(real: Recorded, check: str) -> list[Recorded]:
     return [twin for twin in real.twins if draws(twin, check, 0)] or ([real] if check == "acceptance" else [])
 
 
-def _against_a_twin(real: Recorded, now: dict[Selected, Judged], seed: int) -> Result:
-    check = next(iter(now)).check
-    twin = random.Random(seed).choice(_twins(real, check))
-    return compare(twin.side(_healthy(twin, check, seed)), real.side(now))
+def _against_a_twin(drawn: Sequence[Draw], now: dict[Selected, Judged], make: Callable[[Draw], Judged]) -> Result:
+    """A second boot is never the approved run's own."""
+    real, check, seed = drawn[0].real, drawn[0].test.check, drawn[0].seed
+    twins = _twins(real, check)
+    twin, second, *_ = *random.Random(seed).sample(twins, len(twins)), real
+    approved = twin.side(_healthy(twin, check, seed))
+    slow = to_confirm(approved, real.side(now))
+    again = {each.test: make(replace(each, second_boot=second)) for each in drawn if each.test in slow}
+    return compare(approved, real.side(now | again))
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,11 @@ class Curve:
         return [real for real in cases if self._draws(real, 0) and (not self.upgrade or _twins(real, self.check))]
 
     def attempt(self, real: Recorded, size: float, seed: int) -> Result:
-        planted = {each.test: self.plant(each, size) for each in self._draws(real, seed)}
-        return _against_a_twin(real, planted, seed) if self.upgrade else next(iter(planted.values())).result
+        drawn = self._draws(real, seed)
+        if not self.upgrade:
+            return self.plant(drawn[0], size).result
+        planted = {each.test: self.plant(each, size) for each in drawn}
+        return _against_a_twin(drawn, planted, lambda each: self.plant(each, size))
 
     def _draws(self, real: Recorded, seed: int) -> list[Draw]:
         return list(filter(self.fits, draws(real, self.check, seed)))

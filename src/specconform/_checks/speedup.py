@@ -55,11 +55,10 @@ def deciding(arms: Arms[Speeds, Speeds], workload: str, concurrency: int) -> Spe
     return _sample(arms.second_boot, workload, concurrency) or _sample(arms.speculative, workload, concurrency)
 
 
-def to_confirm(arms: Arms[Speeds, Speeds], case: Case, loads: Sequence[tuple[str, int]]) -> list[SpeedSample]:
+def to_confirm(arms: Arms[Speeds, Speeds], case: Case, loads: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
     """One boot says nothing of the next, so what was too slow is timed again before it turns the gate red."""
     findings = {load: _judge(arms, arms.speculative, case, *load) for load in loads}
-    slow = [load for load, f in findings.items() if f.verdict == "fail" and "speedup" in f.figures and not f.advisory]
-    return [sample for load in slow if (sample := _sample(arms.speculative, *load))]
+    return [load for load, f in findings.items() if f.verdict == "fail" and "speedup" in f.figures and not f.advisory]
 
 
 def pays_off(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency: int) -> Finding:

@@ -84,7 +84,8 @@ class Worker:
         if case.group not in self._groups:
             cases = [other for other in self.matrix.cases.values() if other.group == case.group]
             orders = [order for other in cases if (order := self._order(other)).probe_names or order.live]
-            self._groups[case.group] = Group(self.matrix, orders, self._folder, self._ticker, self._after(case.group))
+            upcoming = self._after(case.group)
+            self._groups[case.group] = Group(self.matrix, orders, self._folder, self._ticker, upcoming, self._approved)
         return self._groups[case.group]
 
     def _after(self, group: str) -> list[Case]:

@@ -17,6 +17,7 @@ from specconform._matrix.matrix import Case, Matrix
 from specconform._probes import PROBES
 from specconform._probes.session import Session
 from specconform._runner import plan, second_boot, validation
+from specconform._runner.approved import Approved
 from specconform._runner.boot import Booter
 from specconform._runner.folder import SECOND_BOOT, RunFolder
 from specconform._runner.order import Order, with_rivals
@@ -32,8 +33,15 @@ class Group:
     """Works only as far as it is asked to, and never twice. What the folder holds already is not recorded again."""
 
     def __init__(
-        self, matrix: Matrix, orders: Sequence[Order], folder: RunFolder, ticker: Ticker, upcoming: Sequence[Case] = ()
+        self,
+        matrix: Matrix,
+        orders: Sequence[Order],
+        folder: RunFolder,
+        ticker: Ticker,
+        upcoming: Sequence[Case],
+        approved: Approved | None,
     ) -> None:
+        self._approved = approved
         self._prefetch = Prefetch([plan.speculative(matrix, case) for case in upcoming])
         orders = with_rivals(matrix, orders)
         self._matrix, self._orders, self._folder, self._ticker = matrix, orders, folder, ticker
@@ -180,7 +188,7 @@ class Group:
     def _second_boots(self, booter: Booter) -> Live:
         for order in self._orders:
             case = order.job.case
-            steps = second_boot.steps(self._matrix, self._folder, order)
+            steps = second_boot.steps(self._matrix, self._folder, order, self._approved)
             if steps := [step for step in steps if not self._done(case.id, step.name, Stored)]:
                 self._ticker(f"{case.id}: it was slow; a second boot will show whether it always is")
                 yield from visit(booter, case.id, plan.speculative(self._matrix, case), [*steps], self._prefetch)

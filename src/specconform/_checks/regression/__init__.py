@@ -78,6 +78,20 @@ def no_worse(runs: BothRuns) -> Finding:
     return _unless_intended(_concluded(finding, notes), old, limits)
 
 
+def to_confirm(runs: BothRuns) -> list[Selected]:
+    """One boot says nothing of the next, so speed-ups that fell are timed again before they turn the gate red."""
+    finding = no_worse(runs)
+    if not runs.now or not isinstance(finding, Comparison) or finding.advisory or runs.limits.level != "gate":
+        return []
+    fell = {
+        (row.workload, row.concurrency)
+        for row in finding.compared
+        if row.status == "fail" and row.figure.startswith("speedup")
+    }
+    timed = (test for test in runs.now.results if test.check == "speedup")
+    return [test for test in timed if fell & {(test.workload, test.concurrency), (None, None)}]
+
+
 def _concluded(finding: Comparison, notes: Notes) -> Comparison:
     if problems := notes.problems:
         causes = [f"{', '.join(tests)}: {cause}" for cause, tests in notes.new_failures.items()]
