@@ -87,6 +87,21 @@ jobs:
           specconform plan --matrix "$MATRIX"
           shards=$(specconform plan --matrix "$MATRIX" --github)
           echo "shards=$shards" >>"$GITHUB_OUTPUT"
+      # Only a runner can time a slower server a second time, so the shards are compared too.
+      - name: Fetch the approved run
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          gh auth setup-git
+          remote="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+          found=$(git ls-remote "$remote" "refs/heads/$STORE")
+          if [ -n "$found" ]; then git clone --quiet --depth 1 --branch "$STORE" "$remote" "$RUNNER_TEMP/store"; fi
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: ${{ inputs.name }}-approved
+          path: ${{ runner.temp }}/store/approved
+          if-no-files-found: ignore
+          overwrite: true
 
   run:
     name: Run ${{ matrix.shard }}
@@ -110,14 +125,20 @@ jobs:
         run: |
           python -m venv "$RUNNER_TEMP/venv"
           "$RUNNER_TEMP/venv/bin/python" -m pip install --quiet -- "$PACKAGE"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ${{ inputs.name }}-approved
+          merge-multiple: true
+          path: ${{ runner.temp }}/approved
       # With exec, the signal that cancels the job reaches specconform, which stops its server.
       - name: Boot, probe and judge
         env:
           SHARD: ${{ matrix.shard }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
-        run: >-
-          exec "$RUNNER_TEMP/venv/bin/specconform" run
-          --matrix "$MATRIX" --shard "$SHARD" --out "$RUNNER_TEMP/shards/$SHARD"
+        run: |
+          if [ -f "$RUNNER_TEMP/approved/run.json" ]; then set -- --against "$RUNNER_TEMP/approved"; fi
+          exec "$RUNNER_TEMP/venv/bin/specconform" run \
+            --matrix "$MATRIX" --shard "$SHARD" --out "$RUNNER_TEMP/shards/$SHARD" "$@"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()
         with:

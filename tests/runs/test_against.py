@@ -6,7 +6,7 @@ import shutil
 import tomllib
 
 import pytest
-from harness import SPECCONFORM, Lab, toy_matrix
+from harness import SPECCONFORM, TOY, Lab, toy_matrix
 
 from specconform._cli.suggest import limits_for
 
@@ -38,6 +38,21 @@ def test_a_drop_above_every_floor_and_a_lost_case_are_red_until_accepted(lab, ap
     matrix = toy_matrix(f"[checks.regression]\n{setting}", drafts=drafts, checks=CHECKS)
     accepted = lab.run("--replay=run", "--matrix=specconform.toml", f"--against={approved}", matrix=matrix, out="ok")
     assert (accepted.status, accepted.verdict["summary"]) == (0, "2 cases passed, with 2 warnings")
+
+
+def test_a_speedup_that_fell_is_timed_on_a_second_boot_which_decides(lab):
+    # The speculative server's steps take four times as long on as many boots as there are files named slow*.
+    script = (
+        'case "$*" in *draft*) for f in slow*; do rm "$f" && export TOY_STEP=0.08 && break; done ;; esac; exec "$@"'
+    )
+    command = ("env", "-C", str(lab.folder), "sh", "-c", script, "sh", *TOY)
+    matrix = toy_matrix("[checks.speedup]\nmin_ratio = 0.1", command=command, env="TOY_STEP = 0.02", checks=["speedup"])
+    assert lab.run(matrix=matrix, out="approved").status == 0
+    for slow_boots, verdict in (1, "pass"), (2, "fail"):
+        for number in range(slow_boots):
+            (lab.folder / f"slow{number}").touch()
+        run = lab.run("--against=approved")
+        assert (run.verdict["boots"], run.outcomes()) == (3, {"speedup": "pass", "regression": verdict})
 
 
 def test_a_selection_is_compared_as_far_as_it_goes(lab, approved):

@@ -36,7 +36,7 @@ def test_a_green_run_is_approved_and_a_red_one_is_only_published(lab):
 
     # Still far above its floor, so only the comparison can object.
     second = github.trigger(image="0.6")
-    assert succeeded(second) == ["plan", "run", "store", "pages"]
+    assert succeeded(second) == ["plan", "store", "pages"]
     assert github.git("-C", github.remote, "rev-parse", APPROVED) == approved
     for words in "specconform: FAIL", "accept length down", "added TOY_ACCEPT=0.6", "| Approved | Now |":
         assert words in second.text("job-summary")
