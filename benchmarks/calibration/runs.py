@@ -4,7 +4,7 @@ import importlib
 import inspect
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from specconform._checks import regression
 from specconform._checks.finding import Finding
 from specconform._checks.regression.side import REGRESSION, Side
 from specconform._checks.verdict import results_of
-from specconform._evidence.run import Arms, Selected
+from specconform._evidence.run import Arms, Recording, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
 from specconform._probes import PROBES
@@ -103,8 +103,26 @@ class Recorded:
         """What `regression` sees of a run with these results."""
         server, manifest = next(iter(tests.values())).arms.server, self.run.manifest
         results = {test: judged.result for test, judged in tests.items()}
-        arms = {test.check: judged.arms for test, judged in tests.items()}
+        arms: dict[str, Evidence] = {}
+        for test, judged in tests.items():
+            arms[test.check] = _joined(arms.get(test.check, judged.arms), judged.arms)
         return Side(manifest.started, self.run.matrix, self.case, server, manifest.hardware, results, arms)
+
+
+def _joined(one: Evidence, other: Evidence) -> Evidence:
+    """A test that was drawn has the samples of its own load alone."""
+
+    def both(first: Recording[Any] | None, second: Recording[Any] | None) -> Any:
+        if first is second or not (first and first.evidence and second and second.evidence):
+            return first or second
+        samples = (*first.evidence.samples, *second.evidence.samples)
+        return first.model_copy(update={"evidence": first.evidence.model_copy(update={"samples": samples})})
+
+    if one is other:
+        return one
+    return replace(
+        one, **{arm: both(getattr(one, arm), getattr(other, arm)) for arm in ("speculative", "baseline", "second_boot")}
+    )
 
 
 def read(paths: Sequence[Path], scratch: Path) -> list[Recorded]:

@@ -84,5 +84,5 @@ def test_unsteady_cold_timings_warn():
 def test_unsteady_requests_or_a_slow_baseline_hide_a_larger_fault():
     pairs = (STEADY, STEADY), (boot([80] * 5, warm=[60, 120] * 5), STEADY), (STEADY, boot([21] * 5))
     assert [warms_up_quickly(arms(*pair), LIMITS).smallest_fault for pair in pairs] == [
-        f"a cold phase at {ratio} of the warm speed" for ratio in ("0.50", "0.33", "0.20")
+        f"a cold phase at {ratio} of the warm speed" for ratio in ("0.45", "0.30", "0.18")
     ]

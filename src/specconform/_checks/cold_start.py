@@ -13,7 +13,7 @@ from specconform._checks.finding import (
     no_baseline,
     untested,
 )
-from specconform._checks.statistics import Estimate, at_the_same_cause, rate_of_a_few
+from specconform._checks.statistics import SLOWER_BOOT, Estimate, at_the_same_cause, rate_of_a_few
 from specconform._evidence.probes import ColdStart
 from specconform._evidence.run import Arms, Recording
 from specconform._evidence.traffic import Reply, total
@@ -137,9 +137,9 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
 
 
 def _surely_caught(ours: _Timings, theirs: _Timings | None, limits: ColdStartLimits) -> float:
-    """A ratio that neither reaches the floor nor is excused by the baseline, even with lucky requests."""
+    """A ratio that neither reaches the floor nor is excused by the baseline, even with luck."""
     excused = [ours.ratio.clearly_under(_AS_BAD * theirs.ratio.low)] if theirs else []
-    return min([ours.ratio.clearly_under(limits.min_ratio), *excused])
+    return SLOWER_BOOT * min([ours.ratio.clearly_under(limits.min_ratio), *excused])
 
 
 def _warnings(ours: _Timings, theirs: _Timings, limits: ColdStartLimits) -> list[str]:

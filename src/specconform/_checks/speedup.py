@@ -15,7 +15,7 @@ from specconform._checks.finding import (
     no_baseline,
     untested,
 )
-from specconform._checks.statistics import Estimate, loops, ratio_of_rates, ratio_of_sums
+from specconform._checks.statistics import SLOWER_BOOT, Estimate, loops, ratio_of_rates, ratio_of_sums
 from specconform._evidence.run import Arms, Recording
 from specconform._evidence.speedup import Speeds, SpeedSample
 from specconform._evidence.traffic import Reply, total
@@ -132,7 +132,7 @@ def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: Spe
         return Finding("fail", f"too slow: {summary}", figures, _remedy(figures, case))
     if verdict == "inconclusive":
         summary = f"too close to the floor to call; use a larger profile or more requests: {summary}"
-    seen = f"{ratio.clearly_under(floor):.2f} times the speed of {against}"
+    seen = f"{SLOWER_BOOT * ratio.clearly_under(floor):.2f} times the speed of {against}"
     return Finding(verdict, summary, figures, smallest_fault=seen)
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 CONFIDENCE = 0.95
 DETECTION = 0.99
+SLOWER_BOOT = 0.9  # a clock may read this differently on another boot, which no interval shows
 _RESAMPLES = 2000
 _LOOP_WINDOW = 1024
 _FEWEST_FOR_A_LINE = 6
