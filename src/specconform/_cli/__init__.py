@@ -53,7 +53,12 @@ def _parser() -> argparse.ArgumentParser:
     suggest.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     init = commands.add_parser("init", help="write a starter matrix, from your own server command line if you give one")
     init.add_argument("--matrix", metavar="FILE", default="specconform.toml", help="default: %(default)s")
-    init.add_argument("command_line", nargs=argparse.REMAINDER, metavar="COMMAND", help="as you would type it")
+    init.add_argument(
+        "command_line",
+        nargs=argparse.REMAINDER,
+        metavar="COMMAND",
+        help="such as: vllm serve MODEL --speculative-config ...",
+    )
     report = commands.add_parser("report", help="make one self-contained HTML file of a run, with Allure")
     report.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     report.add_argument("--out", metavar="FILE", help="default: RUN/report.html")
@@ -125,7 +130,8 @@ def _suggest(args: argparse.Namespace) -> None:
 def _init(args: argparse.Namespace) -> None:
     from specconform._cli.init import write
 
-    write(Path(args.matrix), args.command_line)
+    for remark in write(Path(args.matrix), args.command_line):
+        print(inert(remark))
     print(f"wrote {args.matrix}; see what it would boot with: specconform plan --matrix {shlex.quote(args.matrix)}")
 
 

@@ -37,13 +37,15 @@ _TAIL = """\
 """
 
 
-def write(path: Path, command_line: Sequence[str]) -> None:
+def write(path: Path, command_line: Sequence[str]) -> list[str]:
+    """Returns what was left out or guessed."""
     text = _starter(_words(command_line) or EXAMPLE, path.parent.resolve())
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
         raise InputError(f"{path}: exists already; remove it, or name another file with --matrix") from None
+    return [line.removeprefix("# ") for line in text.splitlines() if line.startswith(("# Left out", "# Your command"))]
 
 
 def _words(command_line: Sequence[str]) -> list[str]:
@@ -68,7 +70,7 @@ def _starter(words: Sequence[str], folder: Path) -> str:
     model_name = re.sub(r"[^a-z0-9._]+", "-", PurePath(adopted.model["path"]).name.lower())[:64].strip("-._") or "model"
     parts += [_table(f"engines.{adopted.kind}", adopted.engine), _table(f'models."{model_name}"', adopted.model)]
     if not draft.get("k"):
-        parts.append(f"# Your command line sets no {'k' if adopted.draft else 'speculation'}, so this is a guess.")
+        parts.append(f"# Your command line sets no {'k' if adopted.draft else 'speculation'}, so the draft is a guess.")
     parts += [_table(f"drafts.{draft['method']}", draft | {"k": draft.get("k") or 3}), _TAIL]
     return "\n".join(parts)
 

@@ -108,8 +108,9 @@ def _levelling(contender: Contender) -> Iterator[str]:
     for index, rung in enumerate(rungs[:-1]):
         if all(higher.rate < _LEVEL * rung.rate for higher in rungs[index + 1 :]):
             top = rungs[-1]
+            verb = "peaks" if _LEVEL * top.rate < rung.rate and not top.tainted else "levels off"
             yield (
-                f"throughput levels off at concurrency {rung.concurrency}: {_rate(rung)}, "
+                f"throughput {verb} at concurrency {rung.concurrency}: {_rate(rung)}, "
                 f"and {_rate(top)} at {top.concurrency}"
             )
             return

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from specconform._base.folders import bundled
 from specconform._base.wording import inert, plural, size
-from specconform._evidence.run import ServerRecord
 from specconform._evidence.verdict import Figures, Result
 from specconform._report import advice, names, tables, time_spent
 from specconform._report.whole import WholeRun
@@ -33,7 +33,7 @@ _RANGES = {"acceptance": ("length", ""), "speedup": ("speedup", "x")}
 
 
 def render(run: WholeRun, folder: Path, colour: bool) -> str:
-    verdict, servers = run.verdict, run.servers
+    verdict = run.verdict
     text = io.StringIO()
     console = Console(
         file=text,
@@ -52,7 +52,7 @@ def render(run: WholeRun, folder: Path, colour: bool) -> str:
     ):
         console.print(table, "")
     advised = (f"advice: {line}" for line in advice.lines(run))
-    for line in filter(None, (*advised, *_remarks(verdict.results), *_context(servers), time_spent.line(run))):
+    for line in filter(None, (*advised, *_remarks(verdict.results), *_context(run), time_spent.line(run))):
         console.print(line)
     how = "replayed" if verdict.replayed else plural(verdict.boots, "boot")
     how += "; only part of the matrix was selected" if verdict.selection.partial and verdict.results else ""
@@ -113,9 +113,12 @@ def _acceptance_cell(results: list[Result]) -> Text:
     )
 
 
+def _in_its_table(result: Result) -> bool:
+    return result.level == "warn" and "speedup" in result.figures
+
+
 def _needs_a_remark(result: Result) -> bool:
-    in_its_table = result.level == "warn" and "speedup" in result.figures
-    return result.stale or (not in_its_table and (result.troubled or result.verdict == "unsupported"))
+    return result.stale or (not _in_its_table(result) and (result.troubled or result.verdict == "unsupported"))
 
 
 def _remarks(results: Sequence[Result]) -> Iterator[Text]:
@@ -126,7 +129,12 @@ def _remarks(results: Sequence[Result]) -> Iterator[Text]:
         yield Text.assemble((status, _STYLES.get(status, "yellow")), f" {where}: ", inert(cause))
 
 
-def _context(servers: Sequence[ServerRecord]) -> Iterator[str]:
+def _context(run: WholeRun) -> Iterator[str]:
+    if slow := sum(result.troubled and _in_its_table(result) for result in run.verdict.results):
+        yield f"note: speedup only warns on {plural(slow, 'load')}, where it is not clearly over its floor"
+    if run.matrix.source.path in (bundled("fixtures", "cpu.toml"), bundled("fixtures", "gpu.toml")):
+        yield "note: this is the example matrix; to judge your own server, start with `specconform init`"
+    servers = run.servers
     by_id = {server.id: server for server in servers}
     for note in dict.fromkeys(note for server in servers for note in server.notes):
         yield inert(f"note: {note}")
