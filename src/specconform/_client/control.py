@@ -29,11 +29,10 @@ class Control:
         self._timeout = timeout
         self._http = httpx.Client(
             base_url=url,
-            headers=authorization(api_key),
+            # Servers drop idle connections without notice, and httpx may close one that another thread has just taken.
+            headers=authorization(api_key) | {"Connection": "close"},
             timeout=timeout,
-            # Servers drop idle connections without notice, and a proxy from the environment cannot reach loopback.
-            limits=httpx.Limits(max_keepalive_connections=0),
-            trust_env=False,
+            trust_env=False,  # a proxy from the environment cannot reach loopback
         )
 
     def close(self) -> None:
