@@ -40,6 +40,17 @@ def test_a_bad_option_is_bad_input_and_not_an_interruption(words):
     assert ended.value.code == 4
 
 
+def test_init_says_what_it_left_out_and_guessed(tmp_path, capsys):
+    path = tmp_path / "matrix.toml"
+    assert main(["init", f"--matrix={path}", "vllm", "serve", "acme/model", "--port", "3"]) == 0
+    left_out, guessed, _ = capsys.readouterr().out.splitlines()
+    assert (left_out, guessed) == (
+        "Left out of your command line: --port.",
+        "Your command line sets no speculation, so the draft is a guess.",
+    )
+    assert {f"# {left_out}", f"# {guessed}"} <= set(path.read_text().splitlines())
+
+
 def test_the_first_workload_keeps_its_ladder_when_it_is_given_a_file(load):
     workloads = load(f'{LEAST}[workloads.sharegpt]\npath = "chats.json"').workloads
     assert [workload.concurrency for workload in workloads.values()] == [[1, 8, 32], [1], [1], [1]]

@@ -34,7 +34,8 @@ def test_a_stored_run_gets_the_results_that_it_had(lab, replay, name, failures):
     recorded = json.loads((lab.folder / name / "verdict.json").read_text())
     assert run.verdict["verdict"] == recorded["verdict"]
     for now, then in zip(run.verdict["results"], recorded["results"], strict=True):
-        assert now["figures"].items() >= {n: v for n, v in then["figures"].items() if n not in REFITTED}.items()
+        refitted = REFITTED if then["check"] == "cold_start" else ()
+        assert now["figures"].items() >= {n: v for n, v in then["figures"].items() if n not in refitted}.items()
 
 
 @pytest.mark.parametrize("name", ["llamacpp-whole", "vllm-whole"])

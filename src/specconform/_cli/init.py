@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from specconform._base.errors import InputError
-from specconform._engines.adopt import EXAMPLE, Table, adopt
+from specconform._engines.adopt import EXAMPLE, Adopted, Table, adopt
 
 _COMMENTS = {
     "image": "or command, or url with baseline_url; ${VAR} is read from the environment",
@@ -39,13 +39,24 @@ _TAIL = """\
 
 def write(path: Path, command_line: Sequence[str]) -> list[str]:
     """Returns what was left out or guessed."""
-    text = _starter(_words(command_line) or EXAMPLE, path.parent.resolve())
+    adopted = adopt(_words(command_line) or EXAMPLE)
+    text = _starter(adopted, path.parent.resolve())
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
         raise InputError(f"{path}: exists already; remove it, or name another file with --matrix") from None
-    return [line.removeprefix("# ") for line in text.splitlines() if line.startswith(("# Left out", "# Your command"))]
+    return [remark for remark in (_left_out(adopted), _guessed(adopted)) if remark]
+
+
+def _left_out(adopted: Adopted) -> str | None:
+    return f"Left out of your command line: {', '.join(adopted.left_out)}." if adopted.left_out else None
+
+
+def _guessed(adopted: Adopted) -> str | None:
+    if adopted.draft.get("k"):
+        return None
+    return f"Your command line sets no {'k' if adopted.draft else 'speculation'}, so the draft is a guess."
 
 
 def _words(command_line: Sequence[str]) -> list[str]:
@@ -57,11 +68,10 @@ def _words(command_line: Sequence[str]) -> list[str]:
         raise InputError(f"the command line cannot be split: {error}") from error
 
 
-def _starter(words: Sequence[str], folder: Path) -> str:
-    adopted = adopt(words)
+def _starter(adopted: Adopted, folder: Path) -> str:
     parts = [_HEAD]
-    if adopted.left_out:
-        parts.append(f"# Left out of your command line: {', '.join(adopted.left_out)}.\n")
+    if left_out := _left_out(adopted):
+        parts.append(f"# {left_out}\n")
     draft = adopted.draft or {"method": "ngram"}
     for table, key in (adopted.model, "path"), (draft, "model"):
         # Paths in a matrix are relative to it, and on a command line to the current folder.
@@ -69,8 +79,8 @@ def _starter(words: Sequence[str], folder: Path) -> str:
             table[key] = str(Path(table[key]).absolute())
     model_name = re.sub(r"[^a-z0-9._]+", "-", PurePath(adopted.model["path"]).name.lower())[:64].strip("-._") or "model"
     parts += [_table(f"engines.{adopted.kind}", adopted.engine), _table(f'models."{model_name}"', adopted.model)]
-    if not draft.get("k"):
-        parts.append(f"# Your command line sets no {'k' if adopted.draft else 'speculation'}, so the draft is a guess.")
+    if guessed := _guessed(adopted):
+        parts.append(f"# {guessed}")
     parts += [_table(f"drafts.{draft['method']}", draft | {"k": draft.get("k") or 3}), _TAIL]
     return "\n".join(parts)
 

@@ -116,7 +116,8 @@ class Session:
         self, generations: Sequence[Generation], concurrency: int, *, seconds: float | None = None, counted: bool = True
     ) -> Sent:
         """No request starts after `seconds`. Unless it is `counted`, the server's counters are not read."""
-        before, self.last_counters = self.counters() if counted else Counters(), None
+        before = self.counters() if counted else Counters()
+        self.last_counters = None
         requests = [replace(self.wire.request(each), hang_up_after=each.hang_up_after) for each in generations]
         done = self._load(requests, concurrency, seconds)
         replies, completions = [], []

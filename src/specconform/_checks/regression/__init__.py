@@ -86,7 +86,7 @@ def to_confirm(runs: BothRuns) -> list[Selected]:
     fell = {
         (row.workload, row.concurrency)
         for row in finding.compared
-        if row.status == "fail" and row.figure.startswith("speedup")
+        if row.status == "fail" and row.figure in ("speedup", measures.OVERALL)
     }
     timed = (test for test in runs.now.results if test.check == "speedup")
     return [test for test in timed if fell & {(test.workload, test.concurrency), (None, None)}]

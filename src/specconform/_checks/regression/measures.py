@@ -24,6 +24,7 @@ _SLOWER = 0.05
 _DRIFT = 0.05  # of a speed-up, from one boot to the next
 _FEWEST_STEPS = 20  # with fewer, a token or two would make a drop
 
+OVERALL = "speedup_over_all_loads"
 NEED_EVIDENCE = ("acceptance", "speedup", "identity")
 
 Column = Sequence[float]
@@ -188,7 +189,7 @@ def over_all_loads(speedups: Sequence[Measure]) -> Measure:
     old, new = np.exp(weights @ np.log([(each.old, each.new) for each in speedups])).tolist()
     doubt = float(max(doubts.min(), np.linalg.norm(weights * doubts)))
     gates = 2 * sum(each.gates for each in speedups) >= len(speedups)
-    return replace(_measure("speedup", old, new, doubt), gates=gates)
+    return replace(_measure(OVERALL, old, new, doubt), gates=gates)
 
 
 def _cold_start(test: Selected, old: Side, new: Side) -> Iterator[Measure]:

@@ -12,8 +12,7 @@ from specconform._evidence.verdict import Compared, Result, Status
 from specconform._matrix.limits import RegressionLimits
 
 IN_SUMMARY = 3
-_OVERALL = "speedup_over_all_loads"
-_CAN_FAIL = ("accept_length", "tokens_per_step", "speedup", _OVERALL)
+_CAN_FAIL = ("accept_length", "tokens_per_step", "speedup", measures.OVERALL)
 _LARGE = 2  # times max_drop
 _ONE_LOAD = 1.5  # times max_drop: what the speed-up of one load among several may lose while the machine drifts
 # One boot's clocks can tip these either way. Their figures are compared all the same.
@@ -54,7 +53,7 @@ def compare(notes: Notes, tests: Sequence[Selected], old: Side, new: Side, limit
             found[test] = [lenient if each is own else each for each in found[test]]
         _note_figures(notes, test, found[test], limits)
     if len(speedups) > 1:
-        overall = replace(measures.over_all_loads(list(speedups.values())), figure=_OVERALL)
+        overall = measures.over_all_loads(list(speedups.values()))
         del notes.smallest["speedup"]
         _note_figures(notes, Selected(case=new.case.id, check="speedup"), [overall], limits)
         if _status(overall, limits) == "fail" and not explained & speedups.keys():
