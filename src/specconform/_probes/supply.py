@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from specconform._base.folders import Progress
 from specconform._evidence.run import PromptSet
-from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import REPETITIVE, Matrix
-from specconform._matrix.schema import Workload
+from specconform._matrix.schema import RANDOM, Workload
 from specconform._prompts import Pool, Prompt, load_file, load_named, repetitive
 
 _POOL_SIZE = 2000
@@ -19,6 +18,24 @@ _PHASE_STRIDE = 100_000_007
 # In mixed traffic every third prompt repeats itself, so that a method that only copies has something to draft.
 _REPETITIVE_EVERY = 3
 _CHARS_PER_TOKEN = 4
+# A salt picks a check's prompts and is part of their ids, by which a run pairs with an approved one. Never change one.
+# A new check that takes prompts of its own gets a number that is not used here.
+_SALTS = {
+    "identity": 0,
+    "cold_start": 1,
+    "acceptance": 2,
+    "memory": 3,
+    "speedup": 4,
+    "drafting": 5,
+    "stopping": 6,
+    "streaming": 7,
+    "logprobs": 8,
+    "structured": 9,
+    "sampling": 10,
+    "state": 11,
+    "soak": 12,
+    RANDOM: 14,  # the pool of a random workload
+}
 
 
 class Supply:
@@ -69,9 +86,7 @@ class Supply:
         seed, progress = matrix.file.seed, self._progress
         if workload.random:
             # Checks that need text get word cycles; the others replace them with random tokens.
-            cycles = tuple(
-                repetitive(_PHASE_STRIDE * len(CHECK_NAMES) + n, seed=seed) for n in range(_RANDOM_POOL_SIZE)
-            )
+            cycles = tuple(self._repetitive(RANDOM, index) for index in range(_RANDOM_POOL_SIZE))
             return Pool(cycles, "random tokens", model_written=False, usable=len(cycles), digest=f"seed {seed}")
         if workload.path:
             pool = load_file(
@@ -126,13 +141,13 @@ class Supply:
             if name == REPETITIVE or (mixed and index % _REPETITIVE_EVERY == 0):
                 prompts.append(self._repetitive(phase, index))
             else:
-                pool, place = self.pool(name).prompts, CHECK_NAMES.index(phase)
-                prompt = pool[(place * _PHASE_STRIDE + index) % len(pool)]
-                prompts.append(_named(name, _with_number(prompt, f"{place}.{index}")))
+                pool, salt = self.pool(name).prompts, _SALTS[phase]
+                prompt = pool[(salt * _PHASE_STRIDE + index) % len(pool)]
+                prompts.append(_named(name, _with_number(prompt, f"{salt}.{index}")))
         return prompts
 
     def _repetitive(self, phase: str, index: int) -> Prompt:
-        return repetitive(CHECK_NAMES.index(phase) * _PHASE_STRIDE + index, seed=self._matrix.file.seed)
+        return repetitive(_SALTS[phase] * _PHASE_STRIDE + index, seed=self._matrix.file.seed)
 
 
 def _named(workload: str, prompt: Prompt) -> Prompt:
