@@ -7,6 +7,7 @@ from harness import ROOT
 
 from specconform._base.errors import InputError
 from specconform._cli import main
+from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.schema import MatrixFile
 from specconform._matrix.values import Table
 from specconform._runner.run import Options, load_matrix
@@ -83,6 +84,21 @@ def test_limits_for_a_case_lie_over_the_common_ones(load):
     limits = '[checks.acceptance]\nmin_length = { code = 1.5, tools = 1.6 }\n[cases."*-k3".checks.acceptance]\nmin_length.code = 3'
     floors = [case.checks.acceptance.min_length for case in load(LEAST + limits).cases.values()]
     assert floors == [{"code": 1.5, "tools": 1.6}, {"code": 3, "tools": 1.6}]
+
+
+@pytest.mark.parametrize(
+    ("limits", "checks"),
+    [
+        ('cold_start.workload = "repetitive"', []),
+        ('memory.workload = "repetitive"', []),
+        ('acceptance.min_rate.repetitive = 0.5\nmemory.workload = "repetitive"', ["acceptance"]),
+        ("speedup.min_ratio.repetitive = 1.2", ["acceptance", "speedup"]),
+    ],
+)
+def test_only_a_floor_adds_a_test_on_repetitive_prompts(load, limits, checks):
+    matrix = load(f"{LEAST}[checks]\n{limits}")
+    case = matrix.cases["vllm-fp8-mtp-k3"]
+    assert [check for check in CHECK_NAMES if "repetitive" in matrix.workloads_of(case, check)] == checks
 
 
 def test_variables_come_from_the_environment(load, monkeypatch):

@@ -86,8 +86,11 @@ class Matrix:
 
     def workloads_of(self, case: Case, check: str = "acceptance") -> dict[str, Workload]:
         """The workloads on which this check is judged."""
-        named = case.checks.workloads_named().get(REPETITIVE, ())
-        wanted = check in named[:1] or (check == "acceptance" and (case.looks_up or bool(named)))
+        # Only a floor adds a test. A check's `workload` key just picks the traffic that the check sends.
+        limits = case.checks.acceptance
+        timed = REPETITIVE in case.checks.speedup.min_ratio
+        counted = timed or case.looks_up or REPETITIVE in limits.min_length | limits.min_rate
+        wanted = {"speedup": timed, "acceptance": counted}.get(check, False)
         return self.workloads | ({REPETITIVE: Workload()} if wanted else {})
 
     def rival(self, case: Case) -> Case | None:
