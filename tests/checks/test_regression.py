@@ -286,6 +286,16 @@ def test_a_test_is_missing_unless_the_selection_left_it_out(then, now, narrowed,
     assert (finding.verdict, "no longer judged" in finding.summary) == (verdict, verdict == "fail")
 
 
+@pytest.mark.parametrize(
+    ("limit", "verdict"),
+    [('cold_start.workload = "repetitive"', "pass"), ("acceptance.min_rate.repetitive = 0.5", "fail")],
+)
+def test_acceptance_on_repetitive_prompts_is_gone_only_if_the_approved_matrix_asked_for_it(limit, verdict):
+    then = Matrix.restore(Path("m.toml"), MATRIX.tables() | {"checks": tomllib.loads(limit)})
+    old = side(result("stopping"), result("acceptance", workload="repetitive"), matrix=then)
+    assert compare(old, side(result("stopping"))).verdict == verdict
+
+
 def test_a_new_case_is_skipped_a_lost_one_fails_and_nothing_in_common_is_no_pass():
     one = side(result("state"))
     assert [compare(*pair).verdict for pair in [(None, one), (one, None), (one, side(result("state", "error")))]] == [

@@ -10,6 +10,7 @@ from specconform._checks.regression.side import Side, label_of, name_of
 from specconform._evidence.run import Selected
 from specconform._evidence.verdict import Compared, Figures, Result
 from specconform._matrix.limits import RegressionLimits
+from specconform._matrix.matrix import REPETITIVE
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def no_worse(runs: BothRuns) -> Finding:
         if not _measured(then):
             continue
         now = new.results.get(test)
-        if now is None and _left_out(test, new, runs.narrowed):
+        if now is None and (_left_out(test, new, runs.narrowed) or _never_asked_for(test, old)):
             continue
         if now is None or (now.verdict in ("skipped", "unsupported") and not _measured(now)):
             notes.missing.append(name_of(test))
@@ -120,6 +121,11 @@ def _unless_intended(finding: Comparison, old: Side, limits: RegressionLimits) -
 def _measured(result: Result) -> bool:
     """A result that has no floor, or lies too close to one, still has figures to hold the next run to."""
     return result.verdict in ("pass", "fail") or (result.verdict != "error" and bool(result.figures))
+
+
+def _never_asked_for(test: Selected, old: Side) -> bool:
+    """Release 0.1.0 also judged acceptance on `repetitive` when another check only took its traffic from there."""
+    return test.workload == REPETITIVE and REPETITIVE not in old.matrix.workloads_of(old.case, test.check)
 
 
 def _left_out(test: Selected, new: Side, narrowed: bool) -> bool:
