@@ -101,6 +101,21 @@ def test_only_a_floor_adds_a_test_on_repetitive_prompts(load, limits, checks):
     assert [check for check in CHECK_NAMES if "repetitive" in matrix.workloads_of(case, check)] == checks
 
 
+ALIKE = """
+engines = { a = { kind = "vllm", command = "old" }, a-b = { kind = "vllm", command = "new" } }
+models = { b-c = { path = "org/one", engines = "a" }, c.path = "org/two" }
+drafts.x = { method = "mtp", k = 1, engines = "a" }
+drafts.y = { method = "mtp", k = 1, engines = "a-b" }
+"""
+
+
+def test_an_engine_and_model_that_spell_like_another_pair_get_a_group_of_their_own(load):
+    groups = {case.id: case.group for case in load(ALIKE).cases.values()}
+    assert groups == {"a-b-c-x-k1": "a+b-c", "a-c-x-k1": "a-c", "a-b-c-y-k1": "a-b+c"}
+    with pytest.raises(InputError, match=r"speedup\.versus"):
+        load(ALIKE + 'cases."a-b-c-x-k1".checks.speedup.versus = "y"')
+
+
 def test_variables_come_from_the_environment(load, monkeypatch):
     monkeypatch.setenv("TAG", "v0.34.0")
     matrix = load(LEAST.replace("vllm/vllm-openai:v0.35.0", "${UNSET_REPO:-mine/vllm}:${TAG}"))

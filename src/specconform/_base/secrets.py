@@ -14,7 +14,7 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _SHORTEST = 6
 # Names by which stored things find each other. A variable such as CACHE_KEY may well hold a part of one.
 _IDENTIFIERS = frozenset(("id", "case", "check", "workload", "baseline", "covers", "prompt_id", "log", "matrix_path"))
-_BASELINE_ID = re.compile(r"[a-z0-9._-]+-baseline(-\d+)?")
+_BASELINE_ID = re.compile(r"[a-z0-9._+-]+-baseline(-\d+)?")
 
 
 def is_secret_name(name: str) -> bool:

@@ -1,8 +1,9 @@
 """A matrix with its defaults filled in: the cases, their groups and the workloads."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -41,15 +42,20 @@ class Case:
     draft: Draft
     checks: Checks
     device: Device
+    ambiguous: bool = False  # another engine and model of the matrix spell the same ENGINE-MODEL
 
     @property
     def group(self) -> str:
-        """Cases of one group differ only in the draft, and share a baseline."""
-        return f"{self.engine_name}-{self.model_name}"
+        """Cases of one group differ only in the draft, and share a baseline. No table's name can hold a plus."""
+        return f"{self.engine_name}{'+' if self.ambiguous else '-'}{self.model_name}"
 
     @property
     def id(self) -> str:
-        return f"{self.group}-{self.draft_name}-k{self.k}"
+        return f"{self.engine_name}-{self.model_name}-{self.name_in_group}"
+
+    @property
+    def name_in_group(self) -> str:
+        return f"{self.draft_name}-k{self.k}"
 
     @property
     def looks_up(self) -> bool:
@@ -96,13 +102,13 @@ class Matrix:
     def rival(self, case: Case) -> Case | None:
         """The case whose speed this one is judged against, in place of the baseline's."""
         versus = case.checks.speedup.versus
-        if versus is None or versus in (case.draft_name, f"{case.draft_name}-k{case.k}"):
+        if versus is None or versus in (case.draft_name, case.name_in_group):
             return None
         drafts = self.file.drafts
         name = f"{versus}-k{drafts[versus].k[0]}" if versus in drafts and len(drafts[versus].k) == 1 else versus
-        if rival := self.cases.get(f"{case.group}-{name}"):
+        if (rival := self.cases.get(f"{case.engine_name}-{case.model_name}-{name}")) and rival.group == case.group:
             return rival
-        others = [other.id.removeprefix(f"{case.group}-") for other in self.cases.values() if other.group == case.group]
+        others = [other.name_in_group for other in self.cases.values() if other.group == case.group]
         keys = next(keys for keys, checks in self._limit_tables() if checks.speedup.versus == versus)
         cause = f"{versus!r} does not name one draft and k of {case.group}; {nearest(versus, others)}"
         raise self.source.error(cause, *keys, "speedup", "versus")
@@ -139,7 +145,9 @@ class Matrix:
             used = {getattr(case, f"{section}_name") for case in cases.values()}
             for name in getattr(file, f"{section}s").keys() - used:
                 raise self.source.error("is in no case: the engines and models lists leave it out", f"{section}s", name)
-        return cases
+        pairs = {(case.engine_name, case.model_name): case.group for case in cases.values()}
+        spellings = Counter(pairs.values())
+        return {case.id: replace(case, ambiguous=spellings[case.group] > 1) for case in cases.values()}
 
     def _product(self) -> Iterator[Case]:
         file = self.file

@@ -29,7 +29,7 @@ class Contender:
 
     @property
     def name(self) -> str:
-        return self.case.id.removeprefix(f"{self.case.group}-")
+        return self.case.name_in_group
 
     def measured(self, check: str, figure: str) -> dict[Load, Result]:
         found = (result for result in self.results if result.check == check and figure in result.figures)
