@@ -28,6 +28,8 @@ from specconform._launch.process import ProcessServer
 from specconform._launch.server import Log, Server, free_port
 from specconform._matrix.schema import Timeouts, Watchdog
 from specconform._probes.session import MALFORMED, Encoded, Interrupted, Session
+from specconform._runner import versions
+from specconform._runner.earlier import recorded_matrix
 from specconform._runner.folder import RunFolder
 from specconform._runner.plan import command_line
 
@@ -63,6 +65,7 @@ class Booter:
         """Raises Interrupted if the server does not become ready."""
         if (free := shutil.disk_usage(self.folder.path).free) < _LEAST_FREE_DISK:
             raise SetupError(f"the disk of {self.folder.path} is full: {size(free)} are free; make room, and --resume")
+        self._require_same_build(server_id, boots=(Boot(command=(), env={}, log="", image=self.image),))
         with contextlib.ExitStack() as booted:
             try:
                 session = booted.enter_context(self._attempt(server_id, recipe, cold))
@@ -192,17 +195,20 @@ class Booter:
             raise SetupError(
                 f"the server does not describe itself as {recipe.title} does ({error!r}); check kind"
             ) from error
-        self._require_same_version(server_id, recipe, session.settings.version)
+        self._require_same_build(server_id, settings=session.settings)
         note = recipe.version_note(session.settings.version)
         self.folder.update_server(server_id, settings=session.settings, notes=(note,) if note else ())
 
-    def _require_same_version(self, server_id: str, recipe: Recipe, version: str) -> None:
-        """An upgrade behind the same command shows only here, and old evidence must not pass for the new engine's."""
-        for server in self.folder.servers():
-            same = server.id == server_id or (server.baseline == server_id and not recipe.deployment.engine.url)
-            if same and server.settings and server.settings.version != version:
+    def _require_same_build(self, server_id: str, **build: object) -> None:
+        """An upgrade behind the same command or tag shows only here. Old evidence must not pass for the new build's."""
+        booted = self.folder.server(server_id).model_copy(update=build)
+        # A benchmark boots its servers outside any run.
+        cases = recorded_matrix(self.folder.manifest()).cases if (self.folder.path / "run.json").exists() else {}
+        for conflict in versions.conflicts(cases, [*self.folder.servers(), booted]):
+            if conflict.second is booted:
                 raise SetupError(
-                    f"cannot resume {server.id}: it ran on version {server.settings.version}, and this is {version}"
+                    f"cannot add to the evidence of {conflict.first.id}: it ran on {conflict.what} "
+                    f"{conflict.first_value}, and this is {conflict.second_value}; go back to that, or start a new run"
                 )
 
 
