@@ -69,21 +69,48 @@ def test_a_shard_keeps_its_hardware_and_the_results_of_the_users_own_tests(lab, 
 
 
 def test_shards_that_do_not_belong_together_are_refused(lab, shards):
-    def merging(*paths):
-        shutil.rmtree(lab.folder / "joined", ignore_errors=True)
-        join(paths, RunFolder(lab.folder / "joined"), compared=False)
-
     with pytest.raises(InputError, match="both have toy-m-good-k3"):
-        merging(shards[0], Path(shutil.copytree(shards[0], lab.folder / "twin")))
+        joined(lab, shards[0], Path(shutil.copytree(shards[0], lab.folder / "twin")))
     red = {"case": "toy-m-good-k3", "check": "regression", "verdict": "fail", "level": "gate", "summary": ""}
     edit(shards[0] / "verdict.json", results=[red])
     with pytest.raises(InputError, match="give the merge --against too"):
-        merging(*shards)
+        joined(lab, *shards)
     manifest = shards[2] / "run.json"
     edit(manifest, matrix=json.loads(manifest.read_text())["matrix"] | {"seed": 1})
     refused = lab.run("good", "bad", command=MERGE)
     assert (refused.status, refused.verdict["verdict"]) == (4, "error")
     assert "different matrices: they differ in seed" in refused.output
+
+
+def joined(lab, *paths):
+    shutil.rmtree(lab.folder / "joined", ignore_errors=True)
+    join(paths, folder := RunFolder(lab.folder / "joined"), compared=False)
+    return folder
+
+
+def test_shards_of_two_versions_are_refused_and_so_is_a_run_that_was_merged_from_them(lab, shards):
+    merged = joined(lab, *shards[:2])
+    for folder in shards[0], merged.path:
+        for server in folder.glob("servers/toy-m-*/server.json"):
+            edit(server, settings={"version": "older", "context": 512})
+    assert lab.run("--replay=joined", "-k", "good").verdict["verdict"] == "error"
+    with pytest.raises(InputError, match="version older"):
+        joined(lab, *shards)
+
+
+def test_shards_must_hold_their_cases_to_the_same_checks(lab, shards):
+    for shard in map(RunFolder, shards):
+        shard.write_selection([test for test in shard.selection() if test.check != "identity"])
+        if shard.path != shards[-1]:
+            with pytest.raises(InputError, match="different selections"):
+                joined(lab, *shards)
+    assert "identity" not in {test.check for test in joined(lab, *shards).selection()}
+
+
+def test_shards_that_differ_in_the_users_own_tests_make_a_partial_run(lab, shards):
+    assert not joined(lab, *shards).stored_selection().partial
+    edit(shards[0] / "selection.json", own_tests=["test_mine.py::test_paris[toy-m-good-k3]"])
+    assert joined(lab, *shards).stored_selection().partial
 
 
 def test_a_shard_is_named_exactly(lab):

@@ -31,6 +31,17 @@ class Hardware(Stored):
     driver: str | None = None
 
 
+class Invocation(Stored):
+    """The options that a resume needs again. Paths are absolute."""
+
+    keyword: str = ""
+    marker: str = ""
+    shard: str | None = None
+    test_paths: tuple[str, ...] = ()  # of the user's own tests
+    against: str | None = None
+    approved_run: str | None = None  # the id of the run that was at `against`
+
+
 class Manifest(Stored):
     format: int = FORMAT
     specconform: str
@@ -39,6 +50,7 @@ class Manifest(Stored):
     matrix: dict[str, Any]
     hardware: Hardware
     seconds: float | None = None  # of wall time, over the commands that recorded it
+    invocation: Invocation | None = None  # release 0.1.0 stored none
 
 
 class Selected(Stored):

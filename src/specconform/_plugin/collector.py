@@ -11,17 +11,18 @@ from specconform._checks.regression.side import REGRESSION
 from specconform._evidence.run import LIVE, Selected
 from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import Case, Matrix
+from specconform._plugin.items import TEST, function_of, name_of, selected
 from specconform._plugin.live import LiveServer
 from specconform._probes import PROBES
 from specconform._runner.approved import Approved
 from specconform._runner.folder import RunFolder
+from specconform._runner.resume import Resumed
 from specconform._runner.run import Options
 
 CASE = "spec_case"
 # pytest-timeout is only a backstop: boots, requests and stalls have deadlines of their own.
 _REQUEST_DEADLINES_PER_SERVER = 50
 _EVIDENCE_FIXTURES = {f"{name}_evidence": name for name in PROBES}
-_TEST = pytest.StashKey[Selected]()
 
 
 class Collector:
@@ -30,6 +31,8 @@ class Collector:
         self.options = options
         self.approved = approved
         self.cases = matrix.cases | (approved.gone_from(matrix) if approved else {})
+        self.offered: list[pytest.Item] | None = None  # every test, selected or not, once the selection is made
+        self._resumed_cases = {test.case for test in options.resumed.stored.tests} if options.resumed else set()
 
     @pytest.fixture
     def live(self, request: pytest.FixtureRequest, spec_case: str) -> Iterator[LiveServer]:
@@ -76,7 +79,8 @@ class Collector:
         return [
             case
             for case in (self.cases if check == REGRESSION else self.matrix.cases).values()
-            if self.options.shard in (None, case.group) and (check == LIVE or not case.checks.unasked(check))
+            if (self.options.shard in (None, case.group) or case.id in self._resumed_cases)
+            and (check == LIVE or not case.checks.unasked(check))
         ]
 
     @functools.cached_property
@@ -110,7 +114,7 @@ class Collector:
             params = node.callspec.params if hasattr(node, "callspec") else {}
             if isinstance(case := params.get(CASE), str) and isinstance(node, pytest.Item):
                 workload, concurrency = params.get("spec_workload"), params.get("spec_concurrency")
-                node.stash[_TEST] = Selected(
+                node.stash[TEST] = Selected(
                     case=case, check=_check_of(node), workload=workload, concurrency=concurrency
                 )
             elif CASE in params:
@@ -127,6 +131,9 @@ class Collector:
         yield
         if self.approved and self.options.keyword:
             self._add_companions(config, items, offered)
+        if self.options.resumed:
+            self._keep_resumed(config, items, offered, self.options.resumed)
+        self.offered = offered
         cases = {case_id: index for index, case_id in enumerate(self.cases)}
         groups = {case.group: cases[case.id] for case in self.cases.values()}
 
@@ -150,10 +157,41 @@ class Collector:
                 return False
             return unnamed if test.check == REGRESSION else checks[test.case] == {REGRESSION} and test.check != LIVE
 
-        wanted = {*items, *(item for item in offered if belongs(selected(item)))}
-        items[:] = [item for item in offered if item in wanted]
-        if (reporter := config.pluginmanager.get_plugin("terminalreporter")) and "deselected" in reporter.stats:
-            reporter.stats["deselected"] = [item for item in reporter.stats["deselected"] if item not in wanted]
+        _reselect(config, items, offered, {*items, *(item for item in offered if belongs(selected(item)))})
+
+    def _keep_resumed(
+        self, config: pytest.Config, items: list[pytest.Item], offered: list[pytest.Item], resumed: Resumed
+    ) -> None:
+        """Every test that the run had selected, and of the others only those that this command asks for."""
+        tests, names, chosen = set(resumed.stored.tests), set(resumed.stored.own_tests), set(items)
+
+        def belongs(item: pytest.Item) -> bool:
+            test = selected(item)
+            in_run = test is None or test.case in self._resumed_cases
+            asked = item in chosen and (test is None or self.options.shard in (None, self.cases[test.case].group))
+            if test is None or test.check == LIVE:
+                if name_of(item) in names or (in_run and function_of(item) in names):
+                    return True
+                # A merge stores no tests of the user's for a shard that was missing.
+                unseen = resumed.adds_own_tests or (test is not None and test not in tests)
+                return asked and unseen and (in_run or resumed.adds_tests)
+            if test in tests or Selected(case=test.case, check=test.check) in tests:
+                return True
+            if test.check == REGRESSION and (in_run or test.case not in self.matrix.cases):
+                return in_run or asked
+            return asked and resumed.adds_tests
+
+        wanted = set(filter(belongs, offered))
+        config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+        _reselect(config, items, offered, wanted)
+
+
+def _reselect(
+    config: pytest.Config, items: list[pytest.Item], offered: list[pytest.Item], wanted: set[pytest.Item]
+) -> None:
+    items[:] = [item for item in offered if item in wanted]
+    if (reporter := config.pluginmanager.get_plugin("terminalreporter")) and "deselected" in reporter.stats:
+        reporter.stats["deselected"] = [item for item in reporter.stats["deselected"] if item not in wanted]
 
 
 def _keep_recorded(config: pytest.Config, items: list[pytest.Item], folder: RunFolder, matrix: Matrix) -> None:
@@ -179,8 +217,3 @@ def _check_of(item: pytest.Item) -> str:
 
 def probes_of(item: pytest.Item) -> set[str]:
     return {_EVIDENCE_FIXTURES[name] for name in getattr(item, "fixturenames", ()) if name in _EVIDENCE_FIXTURES}
-
-
-def selected(item: pytest.Item) -> Selected | None:
-    """What a test judges; None if it is none of ours."""
-    return item.stash.get(_TEST, None)

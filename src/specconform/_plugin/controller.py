@@ -10,6 +10,8 @@ from specconform._base.wording import inert
 from specconform._evidence.verdict import Result
 from specconform._report import overview, terminal
 from specconform._report.whole import WholeRun
+from specconform._runner import caveats
+from specconform._runner.replay import FAILED_OUTSIDE
 from specconform._runner.run import Run
 from specconform._runner.validation import unreachable_floors
 
@@ -28,16 +30,20 @@ class Controller:
         self._whole: WholeRun | None = None
 
     def pytest_report_header(self) -> list[str]:
-        matrix = self._run.matrix
+        matrix, resumed, approved = self._run.matrix, self._run.options.resumed, self._run.approved_verdict
         return [
             f"matrix: {matrix.source.path} ({matrix.file.profile} profile, on {matrix.file.device})",
             f"run folder: {self._run.folder.path}",
+            *([inert(self._run.folder.redactor.text(str(resumed)))] if resumed else ()),
+            *(f"note: {caveat}" for caveat in (caveats.of_approved_run(approved) if approved else ())),
             *dict.fromkeys(floor for case in matrix.cases.values() for floor in unreachable_floors(matrix, case)),
         ]
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["specconform_folder"] = str(self._run.folder.path)
+        if resumed := self._run.options.resumed:
+            node.workerinput["specconform_resumed"] = resumed.model_dump_json()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._results += map(Result.model_validate, getattr(report, "specconform_results", ()))
@@ -47,7 +53,7 @@ class Controller:
         folder = self._run.folder
         trouble = _TROUBLE.get(pytest.ExitCode(session.exitstatus)) if session.exitstatus in _TROUBLE else None
         if session.exitstatus == pytest.ExitCode.TESTS_FAILED and not any(result.blocks for result in self._results):
-            trouble = "a test failed outside the checks; see pytest's output"
+            trouble = FAILED_OUTSIDE
         self._whole = self._run.finish(self._results, folder.selection() if session.testscollected else [], trouble)
         overview.write(folder.path, self._whole)
         folder.mask_allure_results()

@@ -1,5 +1,6 @@
 """Gives each process its part: the controller owns the run folder and the verdict, and workers record and judge."""
 
+import itertools
 import os
 import re
 import signal
@@ -16,17 +17,22 @@ from specconform._base.wording import inert
 from specconform._plugin.collector import Collector
 from specconform._plugin.controller import Controller
 from specconform._plugin.mishaps import Mishaps
+from specconform._plugin.selection import SelectionRecorder
 from specconform._plugin.worker import Worker
 from specconform._probes.supply import Supply
 from specconform._runner import plan
 from specconform._runner.approved import Approved
 from specconform._runner.folder import RunFolder
-from specconform._runner.run import Options, Run, load_matrix
+from specconform._runner.resume import Resumed
+from specconform._runner.run import Options, Run, load_matrix, recalled
+
+_ALLURE_TEST_PLAN = "ALLURE_TESTPLAN_PATH"
 
 
 def set_up(config: pytest.Config) -> None:
     for device in ("gpu", "cpu"):
         config.addinivalue_line("markers", f"{device}: a specconform case whose matrix has device = {device!r}")
+    _ignore_allure_test_plan(config)
     try:
         _register(config, _options(config))
     except (SpecconformError, OSError) as error:
@@ -36,6 +42,8 @@ def set_up(config: pytest.Config) -> None:
 def _register(config: pytest.Config, options: Options) -> None:
     register = config.pluginmanager.register
     if config.option.collectonly or config.option.showfixtures or config.option.markers:
+        options = recalled(options)
+        _select_as_resumed(config, options)
         register(Collector(load_matrix(options), options, _approved(options)), "specconform-collector")
         return
     register(Mishaps(), "specconform-mishaps")
@@ -44,22 +52,52 @@ def _register(config: pytest.Config, options: Options) -> None:
     if from_controller := getattr(config, "workerinput", None):
         path = Path(from_controller["specconform_folder"])
         options = replace(options, earlier=options.earlier and path)  # the controller has copied it there
+        if resumed := from_controller.get("specconform_resumed"):
+            options = options.resuming(Resumed.model_validate_json(resumed))
         matrix = load_matrix(options)
         folder = RunFolder(path, plan.redactor_for(matrix))
         supply, approved = Supply(matrix, ticker), _approved(options)
         config.option.loadgroup = True
     else:
         run = Run(options, ticker)
-        matrix, folder, supply, approved = run.matrix, run.folder, run.supply, run.approved
+        options, matrix, folder, supply, approved = run.options, run.matrix, run.folder, run.supply, run.approved
         register(Controller(run, config.option.allure_report_dir), "specconform-controller")
         if config.getoption("dist", "no") != "no":
             config.option.dist = "loadgroup"  # any other mode would spread a group over workers, and boot it on each
     ticker.mask = folder.redactor.text
     config.option.allure_report_dir = str(folder.allure_results)
     config.option.clean_alluredir = False
+    _select_as_resumed(config, options)
     collector = Collector(matrix, options, approved)
     register(collector, "specconform-collector")
     register(Worker(collector, folder, supply, ticker), "specconform-worker")
+    if not from_controller or from_controller["workerid"] == "gw0":
+        register(SelectionRecorder(collector, folder), "specconform-selection")
+
+
+def _ignore_allure_test_plan(config: pytest.Config) -> None:
+    """A CI system sets it for a project's own tests, and Allure would deselect every test that it does not list."""
+    if (path := os.environ.pop(_ALLURE_TEST_PLAN, None)) is not None:
+        config.add_cleanup(lambda: os.environ.update({_ALLURE_TEST_PLAN: path}))
+
+
+def _select_as_resumed(config: pytest.Config, options: Options) -> None:
+    if options.resumed:
+        config.option.keyword, config.option.markexpr = options.keyword, options.marker
+        given = _test_paths(config)
+        config.args = [*config.args, *(path for path in options.test_paths if path not in given)]
+
+
+def _test_paths(config: pytest.Config) -> tuple[str, ...]:
+    """Those of pytest's arguments that are not our suites, whether in a clone or in the package."""
+    found = []
+    for argument in config.args:
+        file, colons, test = argument.partition("::")
+        path = (config.invocation_params.dir / file).resolve()
+        folder = path if path.is_dir() else path.parent
+        if not (folder.name == "suites" and (folder / "test_cold_start.py").exists()):
+            found.append(f"{path}{colons}{test}")
+    return tuple(found)
 
 
 def _approved(options: Options) -> Approved | None:
@@ -88,6 +126,8 @@ def _options(config: pytest.Config) -> Options:
         device="gpu" if wants_gpu else "cpu",
         keyword=config.option.keyword,
         marker=marker,
+        select_all=("-k", "") in itertools.pairwise(config.invocation_params.args),
+        test_paths=_test_paths(config),
     )
 
 

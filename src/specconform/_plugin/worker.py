@@ -19,7 +19,8 @@ from specconform._evidence.run import LIVE, Arms, Fault, Recording, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
 from specconform._plugin import annotate
-from specconform._plugin.collector import Collector, probes_of, selected
+from specconform._plugin.collector import Collector, probes_of
+from specconform._plugin.items import selected
 from specconform._plugin.live import LiveServer, connect
 from specconform._probes import PROBES
 from specconform._probes.probe import Job
@@ -51,15 +52,10 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        tests = []
         self._alone = not hasattr(session.config, "workerinput")
         for item in session.items:
-            if test := selected(item):
-                tests.append(test)
-                if test.check != REGRESSION:
-                    self._items.setdefault(test.case, []).append(item)
-        if getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0":
-            self._folder.write_selection(tests)
+            if (test := selected(item)) and test.check != REGRESSION:
+                self._items.setdefault(test.case, []).append(item)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:

@@ -1,5 +1,6 @@
 """The run folder: the only way from a server to a verdict."""
 
+import contextlib
 import functools
 import json
 import shutil
@@ -28,8 +29,12 @@ _EVIDENCE = ("run.json", "selection.json", "servers")
 _JUDGEMENT = ("verdict.json", "summary.md", "serving.csv", "allure-results", "report.html")
 
 
-class _Selection(Stored):
+class StoredSelection(Stored):
     tests: tuple[Selected, ...]
+    own_tests: tuple[str, ...] = ()  # the user's own, by name
+    missing: tuple[str, ...] = ()  # those of them that a resume did not find again
+    partial: bool = False  # tests were left out that `tests` cannot show, such as the user's own
+    complete: bool = True  # false if a file of tests could not be collected
 
 
 class RunFolder:
@@ -56,12 +61,15 @@ class RunFolder:
         names = [name for name in (*_JUDGEMENT, *(() if keep_evidence else _EVIDENCE)) if (self.path / name).exists()]
         if not names:
             return None
-        earlier = self.path / "earlier"
-        taken = [int(path.name) for path in earlier.glob("*") if path.name.isdigit()]
-        (target := earlier / str(max(taken, default=0) + 1)).mkdir(parents=True)
+        taken = [int(path.name) for path in self._earlier()]
+        (target := self.path / "earlier" / str(max(taken, default=0) + 1)).mkdir(parents=True)
         for name in names:
             (self.path / name).rename(target / name)
         return RunFolder(target)
+
+    def _earlier(self) -> list[Path]:
+        numbered = (path for path in self.path.glob("earlier/*") if path.name.isdecimal())
+        return sorted(numbered, key=lambda path: int(path.name))
 
     def copy_evidence_from(self, other: "RunFolder") -> None:
         for name in _EVIDENCE:
@@ -79,14 +87,26 @@ class RunFolder:
         self._write("run.json", manifest, indent=2)
 
     def selection(self) -> list[Selected]:
-        stored = self._read("selection.json", _Selection)
-        return list(stored.tests) if stored else []
+        return list(self.stored_selection().tests)
 
-    def write_selection(self, tests: Sequence[Selected]) -> None:
-        self._write("selection.json", _Selection(tests=tuple(tests)))
+    def stored_selection(self) -> StoredSelection:
+        return self._read("selection.json", StoredSelection) or StoredSelection(tests=())
+
+    def write_selection(self, tests: Sequence[Selected], **fields: Any) -> None:
+        self._write("selection.json", StoredSelection(tests=tuple(tests), **fields))
 
     def verdict(self) -> Verdict | None:
         return self._read("verdict.json", Verdict)
+
+    def last_verdict(self) -> Verdict | None:
+        """The latest on this evidence that has results. A command that was refused or killed leaves one with none."""
+        for folder in (self, *map(RunFolder, reversed(self._earlier()))):
+            if folder is not self and (folder.path / "run.json").exists():
+                break  # from here on they are of other evidence
+            with contextlib.suppress(InputError):  # a resume writes a new verdict, so a damaged one is no obstacle
+                if (verdict := folder.verdict()) and verdict.results:
+                    return verdict
+        return None
 
     def write_verdict(self, verdict: Verdict, summary: str | None = None) -> None:
         write_atomically(self.path / "summary.md", self.redactor.text(summary or markdown.headline(verdict)))

@@ -5,25 +5,26 @@ import importlib.metadata
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from specconform._base.errors import InputError, SpecconformError, nearest
 from specconform._base.folders import Progress
+from specconform._checks.regression.side import REGRESSION
 from specconform._checks.verdict import decide, settle_known_issues
-from specconform._evidence.run import LIVE, Manifest, Selected
+from specconform._evidence.run import LIVE, Invocation, Manifest, Selected
 from specconform._evidence.verdict import Result, Selection, Verdict
 from specconform._launch import machine
 from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import Matrix
-from specconform._probes import PROBES
 from specconform._probes.supply import Supply
 from specconform._report import markdown
 from specconform._report.whole import WholeRun
-from specconform._runner import earlier, plan
+from specconform._runner import caveats, earlier, plan, replay, resume, versions
 from specconform._runner.approved import Approved
 from specconform._runner.folder import RunFolder
+from specconform._runner.selection import is_whole
 from specconform._runner.validation import validate
 
 
@@ -39,6 +40,32 @@ class Options:
     device: str = "cpu"  # picks the bundled matrix
     keyword: str = ""
     marker: str = ""
+    select_all: bool = False  # `-k ""` was given, which lifts a resumed run's -k and -m
+    test_paths: tuple[str, ...] = ()  # of the user's own tests
+    resumed: resume.Resumed | None = None
+
+    @property
+    def invocation(self) -> Invocation:
+        against = str(self.against) if self.against else None
+        return Invocation(
+            keyword=self.keyword, marker=self.marker, shard=self.shard, test_paths=self.test_paths, against=against
+        )
+
+    def resuming(self, resumed: resume.Resumed) -> "Options":
+        now = resumed.invocation
+        selection = replace(self, keyword=now.keyword, marker=now.marker, shard=now.shard, test_paths=now.test_paths)
+        return replace(selection, against=Path(now.against) if now.against else None, resumed=resumed)
+
+
+def recalled(options: Options) -> Options:
+    """For a resume, these options together with those that the stored run was given."""
+    if options.earlier is None or options.replay:
+        return options
+    if options.shard is not None:
+        load_matrix(options)  # a misspelt shard is refused, even where it would add nothing
+    return options.resuming(
+        resume.recall(RunFolder(options.earlier), options.invocation, select_all=options.select_all)
+    )
 
 
 def load_matrix(options: Options) -> Matrix:
@@ -85,19 +112,42 @@ def refuse(folder: RunFolder, error: SpecconformError) -> None:
     folder.release()
 
 
+def withdraw_verdict(options: Options) -> Path | None:
+    """For a command that judged nothing. Returns where the old verdict went, unless it may stay."""
+    assert options.out
+    with contextlib.suppress(InputError):
+        if (verdict := RunFolder(options.out).verdict()) and not verdict.finished:
+            return None
+        options = recalled(options)
+    try:
+        folder, moved = open_folder(options)
+        refuse(folder, InputError("the last command that was given this folder judged nothing"))
+    except (InputError, OSError):  # it is the approved run, or another run has it now
+        return None
+    return moved.path if moved else None
+
+
 class Run:
     """Owns the run folder. Its verdict is `error` before anything else is read, so no old pass can stand for it."""
 
     def __init__(self, options: Options, progress: Progress) -> None:
-        self._options, self._started = options, time.monotonic()
+        try:
+            options = recalled(options)  # first, since the run folder may not be the approved run that it names
+        except SpecconformError as error:
+            refuse(open_folder(options)[0], error)
+            raise
+        self.options = options
+        self._started = time.monotonic()
         stored = RunFolder(options.earlier) if options.earlier else None
         self.folder, moved = open_folder(options)
-        self._live: list[Result] = []
+        self._kept: list[Result] = []
+        self._kept_trouble: str | None = None
         try:
             self.matrix = load_matrix(options)
             self.approved = Approved(options.against) if options.against else None
             if self.approved:
                 self.approved.verify()
+            self.approved_verdict = RunFolder(options.against).verdict() if options.against else None
             self.supply = Supply(self.matrix, progress)
             for name, workload in () if options.replay else self.matrix.workloads.items():
                 if workload.path:
@@ -106,8 +156,8 @@ class Run:
             if stored:
                 self._take_over(stored)
             if stored and options.replay and not options.keyword:
-                self._live = _live_results(stored, moved if stored.path == self.folder.path else stored)
-            self._boots_before = self.folder.boots()
+                self._keep_results(stored, moved if stored.path == self.folder.path else stored)
+            self._boots_before, self._work_before = self.folder.boots(), self._work()
         except SpecconformError as error:
             refuse(self.folder, error)
             raise
@@ -115,64 +165,94 @@ class Run:
         self.folder.write_manifest(self.manifest)
 
     def _take_over(self, stored: RunFolder) -> None:
-        if not self._options.replay:
+        if not self.options.replay:
             earlier.require_same_machine(stored, self.matrix, machine.describe())
         if stored.path != self.folder.path:
             self.folder.copy_evidence_from(stored)
         now, then = self.matrix.file, earlier.recorded_matrix(stored.manifest()).file
         # A probe that one of our own limits ended deserves another try under a new one.
-        if not self._options.replay and now.timeouts != then.timeouts:
+        if not self.options.replay and now.timeouts != then.timeouts:
             self.folder.forget_faults("boot", "stall")
-        if not self._options.replay and now.watchdog != then.watchdog:
+        if not self.options.replay and now.watchdog != then.watchdog:
             self.folder.forget_faults("watchdog")
+
+    def _keep_results(self, stored: RunFolder, judged: RunFolder | None) -> None:
+        verdict = judged.verdict() if judged else None
+        self._kept = replay.kept_results(stored.selection(), verdict, compared=self.approved is not None)
+        if replay.failed_outside_the_checks(verdict) and not self.options.test_paths:
+            self._kept_trouble = replay.FAILED_OUTSIDE
+
+    def _work(self) -> list[object]:
+        """Changes whenever a server is booted or probed."""
+        return [(each.id, each.boots, each.seconds) for each in self.folder.servers() if each.boots or each.seconds]
+
+    def _invocation(self, stored: RunFolder | None) -> Invocation | None:
+        options = self.options
+        invocation = stored.manifest().invocation if stored and options.replay else options.invocation
+        if invocation is None or options.against is None:
+            return invocation
+        approved = {"against": str(options.against), "approved_run": RunFolder(options.against).manifest().started}
+        return invocation.model_copy(update=approved)
 
     def _manifest(self, stored: RunFolder | None) -> Manifest:
         matrix = {"matrix_path": str(self.matrix.source.path), "matrix": self.matrix.tables()}
         if stored:
-            here = {} if self._options.replay else {"hardware": machine.describe()}
-            return stored.manifest().model_copy(update=matrix | here)
+            here = {} if self.options.replay else {"hardware": machine.describe()}
+            return stored.manifest().model_copy(update=matrix | here | {"invocation": self._invocation(stored)})
         return Manifest(
             specconform=importlib.metadata.version("specconform"),
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             matrix_path=str(self.matrix.source.path),
             matrix=self.matrix.tables(),
             hardware=machine.describe(),
+            invocation=self._invocation(None),
         )
 
     def finish(self, results: Sequence[Result], tests: Sequence[Selected], trouble: str | None) -> WholeRun:
         """`trouble` says why the run may not pass, whatever its results."""
         order = {name: index for index, name in enumerate([*self.matrix.cases, *CHECK_NAMES])}
         chosen = {test.case for test in tests}
-        live = [result for result in self._live if result.case in chosen]
-        results = settle_known_issues([*results, *live, *_not_run(tests, results)])
+        options, approved = self.options, self.approved_verdict
+        idle = bool(options.resumed and results) and self._is_idle(results)
+        # A case that the matrix has lost has only its comparison.
+        kept = [result for result in self._kept if result.case in chosen or result.case not in self.matrix.cases]
+        results = settle_known_issues([*results, *kept, *replay.not_run(tests, results)])
         results.sort(key=lambda result: (order.get(result.case, len(order)), order.get(result.check, len(order))))
         cases = tuple(case for case in self.matrix.cases if case in chosen)
         checks = tuple(dict.fromkeys(result.check for result in results))
         decision, summary = decide(results, cases)
-        if not cases and self._options.marker:
+        if not cases and self.options.marker:
             summary += (
-                f": -m {self._options.marker!r} was given, and the matrix has device = {self.matrix.file.device!r}"
+                f": -m {self.options.marker!r} was given, and the matrix has device = {self.matrix.file.device!r}"
             )
+        trouble = trouble or self._kept_trouble or self._missing_tests() or self._mixed_versions(cases)
         if trouble and decision != "fail":
             decision, summary = "error", trouble
-        options = self._options
+        remarks = [
+            *(caveats.of_approved_run(approved, results) if approved else ()),
+            *([caveats.of_idle_resume(self.manifest.started)] if idle else ()),
+            *([caveats.KEPT_COMPARISON] if any(result.check == REGRESSION for result in kept) else ()),
+        ]
         verdict = Verdict(
             verdict=decision,
-            summary=summary,
+            summary="; ".join([summary, *remarks]),
             boots=self.folder.boots() - self._boots_before,
             finished=trouble is None,
-            replayed=options.replay,
+            replayed=options.replay or idle,
             selection=Selection(
                 cases=cases,
                 checks=checks,
                 keyword=options.keyword,
                 marker=options.marker,
-                shard=options.shard,
-                partial=bool(options.keyword) or not _is_whole(self.matrix, set(tests)),
+                # A resume may have added a second shard.
+                shard=options.shard if all(self.matrix.cases[case].group == options.shard for case in cases) else None,
+                partial=self._is_partial(tests),
+                approved_verdict=approved.verdict if approved else None,
+                approved_partial=approved.selection.partial if approved else None,
             ),
             results=tuple(results),
         )
-        if not self._options.replay:
+        if not self.options.replay:
             seconds = (self.manifest.seconds or 0) + time.monotonic() - self._started
             self.manifest = self.manifest.model_copy(update={"seconds": round(seconds, 2)})
             self.folder.write_manifest(self.manifest)
@@ -181,36 +261,26 @@ class Run:
         self.folder.release()
         return whole
 
+    def _is_idle(self, results: Sequence[Result]) -> bool:
+        return self._work() == self._work_before and all(result.check != LIVE for result in results)
 
-def _is_whole(matrix: Matrix, tests: set[Selected]) -> bool:
-    """Whether these are all the tests of every check that is on."""
-    return all(
-        Selected(case=case.id, check=check) in tests
-        or all(
-            Selected(case=case.id, check=check, workload=name, concurrency=concurrency) in tests
-            for name, workload in matrix.workloads_of(case, check).items()
-            for concurrency in workload.concurrency
-        )
-        for case in matrix.cases.values()
-        for check in PROBES
-        if case.checks.of(check).level != "off"
-    )
+    def _is_partial(self, tests: Sequence[Selected]) -> bool:
+        cases = self.matrix.cases | self.approved.gone_from(self.matrix) if self.approved else {}
+        comparisons = {Selected(case=case, check=REGRESSION) for case in cases}
+        whole = is_whole(self.matrix, tests) and comparisons.issubset(tests)
+        return bool(self.options.keyword) or not whole or self.folder.stored_selection().partial
 
+    def _missing_tests(self) -> str | None:
+        if not (missing := self.folder.stored_selection().missing):
+            return None
+        return f"the resumed run had the test {missing[0]}, which was not found; give its path, or start a new run"
 
-def _live_results(stored: RunFolder, judged: RunFolder | None) -> list[Result]:
-    """A user's own tests leave no evidence to judge again, so a replay keeps the results that they had."""
-    verdict = judged.verdict() if judged else None
-    results = [result for result in (verdict.results if verdict else ()) if result.check == LIVE]
-    return results + _not_run([test for test in stored.selection() if test.check == LIVE], results)
-
-
-def _not_run(tests: Sequence[Selected], results: Sequence[Result]) -> list[Result]:
-    judged = {result.test for result in results}
-    return [
-        Result(**test.model_dump(), verdict="error", level="gate", summary="the run ended before this test")
-        for test in tests
-        if test not in judged
-    ]
+    def _mixed_versions(self, cases: Sequence[str]) -> str | None:
+        """A boot refuses these, but two workers can boot at once, and release 0.1.0 stored such runs."""
+        servers = self.folder.servers()
+        judged = {*cases, *(server.baseline for server in servers if server.id in cases)}
+        conflict = next(versions.conflicts(self.matrix.cases, [each for each in servers if each.id in judged]), None)
+        return f"this is not one run of one engine: {conflict}" if conflict else None
 
 
 def _new_folder(reports: Path) -> Path:

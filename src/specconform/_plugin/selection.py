@@ -1,0 +1,59 @@
+"""Stores which tests were selected, so that a resume can select them again and a verdict can say what it lacks."""
+
+from collections.abc import Iterator, Sequence
+
+import pytest
+
+from specconform._checks.regression.side import REGRESSION
+from specconform._evidence.run import LIVE, Selected
+from specconform._plugin.collector import Collector
+from specconform._plugin.items import function_of, is_own, name_of, selected
+from specconform._runner.folder import RunFolder, StoredSelection
+
+
+class SelectionRecorder:
+    def __init__(self, collector: Collector, folder: RunFolder) -> None:
+        self._collector, self._folder = collector, folder
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        offered, options = self._collector.offered, self._collector.options
+        if offered is None:  # the collection broke off, and must not replace what a run had selected before
+            return
+        tests = [test for test in map(selected, session.items) if test]
+        if options.replay:
+            stored = self._folder.stored_selection()
+            partial = stored.partial or bool(options.keyword)
+            self._folder.write_selection(tests, own_tests=stored.own_tests, partial=partial)
+            return
+        stored = options.resumed.stored if options.resumed else StoredSelection(tests=())
+        own, cases = [item for item in session.items if is_own(item)], {test.case for test in tests}
+        dropped = (selected(item) for item in {*filter(is_own, offered)}.difference(own))
+        present = {self._folder.redactor.text(name) for item in own for name in _names_without_parameters(item)}
+        missing = [name for name in stored.own_tests if name.partition("[")[0] not in present]
+        self._folder.write_selection(
+            [*tests, *self._lost(stored.tests, tests, offered)],
+            own_tests=(*map(name_of, own), *missing),
+            missing=tuple(missing),
+            partial=any(test is None or test.case in cases for test in dropped),
+            complete=not session.testsfailed,
+        )
+
+    def _lost(
+        self, stored: Sequence[Selected], tests: Sequence[Selected], offered: Sequence[pytest.Item]
+    ) -> Iterator[Selected]:
+        """Tests of the resumed run that will not run. They stay in the selection, and so end as errors."""
+        cases, running = self._collector.matrix.cases, set(tests)
+        exist = {test for test in map(selected, offered) if test}
+        collected = {(test.case, test.check) for test in exist}
+        for test in dict.fromkeys(stored):
+            if test in running or test.case not in cases:
+                continue
+            asked = test.check in (LIVE, REGRESSION) or not cases[test.case].checks.unasked(test.check)
+            # A load that its check no longer has went with a floor of the matrix, and is not lost.
+            if test in exist or (asked and (test.case, test.check) not in collected):
+                yield test
+
+
+def _names_without_parameters(item: pytest.Item) -> tuple[str, str]:
+    return name_of(item).partition("[")[0], function_of(item)

@@ -1,0 +1,32 @@
+"""What a replay cannot judge again, and so takes over from the stored verdict."""
+
+from collections.abc import Sequence
+
+from specconform._checks.regression.side import REGRESSION
+from specconform._evidence.run import LIVE, Selected
+from specconform._evidence.verdict import Result, Verdict
+
+# Stored verdicts are recognised by this sentence, so it must not change.
+FAILED_OUTSIDE = "a test failed outside the checks; see pytest's output"
+
+
+def kept_results(tests: Sequence[Selected], verdict: Verdict | None, *, compared: bool) -> list[Result]:
+    """A user's own tests leave no evidence, and a comparison needs the approved run. Neither may lose its red."""
+    checks = (LIVE,) if compared else (LIVE, REGRESSION)
+    results = [result for result in (verdict.results if verdict else ()) if result.check in checks]
+    results += not_run([test for test in tests if test.check in checks], results)
+    return [result for result in results if result.check == LIVE or result.blocks]
+
+
+def failed_outside_the_checks(verdict: Verdict | None) -> bool:
+    """Whether all that made it red was a test of the user's that asks for no server."""
+    return bool(verdict and verdict.summary.startswith(FAILED_OUTSIDE) and not any(r.blocks for r in verdict.results))
+
+
+def not_run(tests: Sequence[Selected], results: Sequence[Result]) -> list[Result]:
+    judged = {result.test for result in results}
+    return [
+        Result(**test.model_dump(), verdict="error", level="gate", summary="the run ended before this test")
+        for test in tests
+        if test not in judged
+    ]
