@@ -1,6 +1,7 @@
 """The `specconform` command."""
 
 import argparse
+import contextlib
 import gc
 import importlib.metadata
 import os
@@ -17,7 +18,9 @@ from specconform._base.folders import bundled, typed_path
 from specconform._base.progress import Ticker
 from specconform._base.secrets import Redactor, ambient_secrets
 from specconform._base.wording import inert
+from specconform._cli import addopts
 from specconform._plugin import OPTIONS
+from specconform._plugin.old_verdict import withdrawn_unless_replaced
 
 _INTERRUPTED, _BAD_INPUT = 2, 4  # as pytest has them
 
@@ -68,20 +71,36 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return _dispatch(argv)
+        with _guarding_out(sys.argv[1:] if argv is None else argv):
+            return _dispatch(argv)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return _INTERRUPTED
 
 
+def _guarding_out(argv: Sequence[str]) -> contextlib.AbstractContextManager[None]:
+    """Reads the arguments leniently, since a command that is refused for one of them judges nothing either."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("out", "against", "replay", "resume"):
+        parser.add_argument(f"--{name}", nargs="?")
+    given, rest = parser.parse_known_args(argv)
+    here, command = Path.cwd(), rest[0] if rest else ""
+    if not given.out or command not in ("run", "merge") or {"-h", "--help"}.intersection(rest):
+        return contextlib.nullcontext()
+    shards = [typed_path(here, word).resolve() for word in rest[1:]] if command == "merge" else []
+    if typed_path(here, given.out).resolve() in shards:
+        return contextlib.nullcontext()
+    return withdrawn_unless_replaced(here, given.out, given.against, given.replay, given.resume)
+
+
 def _dispatch(argv: Sequence[str] | None) -> int:
     parser = _parser()
     args, rest = parser.parse_known_args(argv)
-    if args.command == "run":
-        return _run(vars(args), rest)
-    if rest:
+    if rest and args.command != "run":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
+        if args.command == "run":
+            return _run(vars(args), rest)
         if args.command == "merge":
             return _merge(args)
         {"init": _init, "plan": _plan, "report": _report, "suggest": _suggest}[args.command](args)
@@ -98,7 +117,8 @@ def _run(options: Mapping[str, object], rest: list[str]) -> int:
     ours = [f"--spec-{name}={value}" for name in OPTIONS if (value := options.get(name)) is not None]
     # The suites are not the user's project: its pytest configuration and conftest files have no say here.
     isolated = ["-c", os.devnull, f"--rootdir={bundled()}", f"--confcutdir={bundled()}", "--import-mode=importlib"]
-    return pytest.main([str(bundled("suites")), *isolated, "-p", "no:cacheprovider", *ours, *rest])
+    with addopts.without_selection():
+        return pytest.main([str(bundled("suites")), *isolated, "-p", "no:cacheprovider", *ours, *rest])
 
 
 def _merge(args: argparse.Namespace) -> int:
@@ -150,6 +170,7 @@ def _report(args: argparse.Namespace) -> None:
     verdict, ticker = folder.verdict(), Ticker(sys.stderr.write)
     output = Path(args.out or folder.path / "report.html")
     title = f"specconform: {verdict.verdict.upper() if verdict else 'NO VERDICT'}"
+    title += " (partial)" if verdict and verdict.selection.partial else ""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Allure is stopped too
     with ticker.ticking():
         build_html(

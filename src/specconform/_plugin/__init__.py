@@ -1,5 +1,7 @@
 """The pytest entry point. It imports nothing more until a run asks for it, so unrelated runs are unchanged."""
 
+import contextlib
+
 import pytest
 
 OPTIONS = {
@@ -16,6 +18,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("specconform")
     for name, (metavar, text) in OPTIONS.items():
         group.addoption(f"--spec-{name}", metavar=metavar, help=text)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """The first moment at which the run folder is known. Much can end pytest before a run claims it."""
+    given, call = early_config.known_args_namespace, early_config.invocation_params
+    if given.spec_out and not {"-h", "--help"}.intersection(call.args):
+        from specconform._plugin.old_verdict import withdrawn_unless_replaced
+
+        stack = contextlib.ExitStack()
+        runs = given.spec_against, given.spec_replay, given.spec_resume
+        stack.enter_context(withdrawn_unless_replaced(call.dir, given.spec_out, *runs))
+        early_config.add_cleanup(stack.close)
 
 
 @pytest.hookimpl(tryfirst=True)
