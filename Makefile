@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-cpu-engines
+.PHONY: demo test test-lowest lint test-cpu-engines
 
 demo: .venv/installed
 	$(BIN)/pytest suites/ --spec-matrix fixtures/cpu.toml $(ARGS)
@@ -9,6 +9,13 @@ demo: .venv/installed
 # Three workers on two cores: most tests spend a part of their time waiting for a server.
 test: .venv/installed
 	$(BIN)/pytest tests -n 3 --dist loadfile -m "not slow" $(ARGS)
+
+# The lowest version of each dependency that pyproject.toml allows. Some of them have no wheel for Python 3.13.
+test-lowest: .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct --editable .
+	.venv/lowest/bin/pytest tests/runs/test_dependencies.py tests/matrix tests/prompts tests/engines tests/launch \
+		-n 2 --dist loadfile -m "not engine and not docker" $(ARGS)
 
 # Real vLLM and SGLang, built for the CPU. Slow: see tests/cpu_engines/README.md.
 test-cpu-engines: export CPU_ENGINES ?= $(HOME)/.cache/specconform/cpu-engines

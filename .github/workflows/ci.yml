@@ -32,4 +32,6 @@ jobs:
       - run: make lint
       # The runner has Chrome and a Docker daemon of its own.
       - run: make test ARGS="-m 'not docker and not slow'"
+      - run: make test-lowest
+        if: matrix.python == '3.11'
       - run: make test ARGS="-m docker -n 0"
