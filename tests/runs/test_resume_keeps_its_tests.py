@@ -56,6 +56,7 @@ def as_released(folder):
 
 def test_a_bare_resume_from_another_folder_judges_the_same_tests(made, lab, stored):
     before = json.loads((stored / "verdict.json").read_text())
+    assert lab.run("--resume=run", "mistyped.py", "-k", "not (").status == 4
     run = lab.run("--resume=run", "-n", "1", env={"MENDED": "1"})
     assert (run.status, run.verdict["selection"]) == (1, before["selection"])
     assert [result["verdict"] for result in run.results()] == ["pass", "fail", "pass"]

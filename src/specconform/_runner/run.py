@@ -161,6 +161,7 @@ class Run:
         except SpecconformError as error:
             refuse(self.folder, error)
             raise
+        self._stored_invocation = stored.manifest().invocation if stored else None
         self.manifest = self._manifest(stored)
         self.folder.write_manifest(self.manifest)
 
@@ -255,6 +256,8 @@ class Run:
         if not self.options.replay:
             seconds = (self.manifest.seconds or 0) + time.monotonic() - self._started
             self.manifest = self.manifest.model_copy(update={"seconds": round(seconds, 2)})
+            if options.resumed and not tests:  # a mistyped path or -k must not be remembered for the next resume
+                self.manifest = self.manifest.model_copy(update={"invocation": self._stored_invocation})
             self.folder.write_manifest(self.manifest)
         whole = WholeRun(self.matrix, self.manifest, verdict, self.folder.servers())
         self.folder.write_verdict(verdict, markdown.render(whole))
