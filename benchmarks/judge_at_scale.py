@@ -59,13 +59,13 @@ def record(folder: RunFolder, count: int) -> None:
 
 
 def judge(path: Path) -> float:
-    """From the files to the findings. Returns the CPU seconds."""
+    """From the files to the judgements. Returns the CPU seconds."""
     start, folder = time.process_time(), RunFolder(path)
-    findings = (
+    judgements = (
         acceptance.reaches_floor(folder.arms(CASE.id, PROBES["acceptance"]), CASE, "code", 1),
         speedup.pays_off(folder.arms(CASE.id, PROBES["speedup"]), CASE, "code", 1),
     )
-    assert all(finding.verdict == "pass" for finding in findings), findings
+    assert all(judgement.verdict == "pass" for judgement in judgements), judgements
     return time.process_time() - start
 
 

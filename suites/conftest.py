@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.run import Arms
 from specconform._matrix.matrix import Case
 from specconform._plugin import activate
@@ -34,8 +34,8 @@ def case(request: pytest.FixtureRequest, spec_case: str) -> Case:
 
 
 @pytest.fixture
-def conform(request: pytest.FixtureRequest) -> Callable[[Finding], None]:
-    """Puts a finding into the verdict and the report, and fails the test if it blocks a deploy."""
+def conform(request: pytest.FixtureRequest) -> Callable[[Judgement], None]:
+    """Puts a judgement into the verdict and the report, and fails the test if it blocks a deploy."""
     return functools.partial(_worker(request).conform, request.node)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from specconform._checks import acceptance
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.probes import Acceptance
 from specconform._evidence.run import Arms
 from specconform._matrix.matrix import Case
@@ -19,6 +19,6 @@ def test_drafts_are_accepted(
     spec_workload: str,
     spec_concurrency: int,
     acceptance_evidence: Arms[Acceptance, Any],
-    conform: Callable[[Finding], None],
+    conform: Callable[[Judgement], None],
 ) -> None:
     conform(acceptance.reaches_floor(acceptance_evidence, case, spec_workload, spec_concurrency))

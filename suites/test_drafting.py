@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from specconform._checks import drafting
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.drafting import Drafting
 from specconform._evidence.run import Arms
 from specconform._matrix.matrix import Case
 
 
 def test_every_suitable_request_is_drafted(
-    case: Case, drafting_evidence: Arms[Drafting, Any], conform: Callable[[Finding], None]
+    case: Case, drafting_evidence: Arms[Drafting, Any], conform: Callable[[Judgement], None]
 ) -> None:
     conform(drafting.drafts_throughout(drafting_evidence, case))

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import pytest
 
 from specconform._checks import logprobs
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.logprobs import Logprobs
 from specconform._evidence.run import Arms
 
 
 @pytest.mark.usefixtures("case")
 def test_each_token_has_a_real_logprob(
-    logprobs_evidence: Arms[Logprobs, Logprobs], conform: Callable[[Finding], None]
+    logprobs_evidence: Arms[Logprobs, Logprobs], conform: Callable[[Judgement], None]
 ) -> None:
     conform(logprobs.are_real(logprobs_evidence))

@@ -7,8 +7,8 @@ judged, and a clear drop in accept length or speed-up all fail. This test exists
 from collections.abc import Callable
 
 from specconform._checks import regression
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 
 
-def test_no_worse_than_the_approved_run(both_runs: regression.BothRuns, conform: Callable[[Finding], None]) -> None:
+def test_no_worse_than_the_approved_run(both_runs: regression.BothRuns, conform: Callable[[Judgement], None]) -> None:
     conform(regression.no_worse(both_runs))

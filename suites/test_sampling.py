@@ -9,13 +9,13 @@ from collections.abc import Callable
 import pytest
 
 from specconform._checks import sampling
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.run import Arms
 from specconform._evidence.sampling import Rescored, Sampled
 
 
 @pytest.mark.usefixtures("case")
 def test_settings_hold_and_samples_follow_the_baseline(
-    sampling_evidence: Arms[Sampled, Rescored], conform: Callable[[Finding], None]
+    sampling_evidence: Arms[Sampled, Rescored], conform: Callable[[Judgement], None]
 ) -> None:
     conform(sampling.holds_in_runs(sampling_evidence))

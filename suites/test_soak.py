@@ -9,13 +9,13 @@ from collections.abc import Callable
 import pytest
 
 from specconform._checks import soak
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.run import Arms
 from specconform._evidence.soak import Soak
 
 
 @pytest.mark.usefixtures("case")
 def test_acceptance_speed_and_memory_stay_level(
-    soak_evidence: Arms[Soak, Soak], conform: Callable[[Finding], None]
+    soak_evidence: Arms[Soak, Soak], conform: Callable[[Judgement], None]
 ) -> None:
     conform(soak.stays_level(soak_evidence))

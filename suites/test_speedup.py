@@ -7,7 +7,7 @@ speeds must lie above the floor. A server that is too slow is booted a second ti
 from collections.abc import Callable
 
 from specconform._checks import speedup
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.run import Arms
 from specconform._evidence.speedup import Speeds
 from specconform._matrix.matrix import Case
@@ -18,6 +18,6 @@ def test_speculation_is_faster(
     spec_workload: str,
     spec_concurrency: int,
     speedup_evidence: Arms[Speeds, Speeds],
-    conform: Callable[[Finding], None],
+    conform: Callable[[Judgement], None],
 ) -> None:
     conform(speedup.pays_off(speedup_evidence, case, spec_workload, spec_concurrency))

@@ -7,13 +7,13 @@ requests, and after or beside a cancelled stream. The prefix cache serves as muc
 from collections.abc import Callable
 
 from specconform._checks import state
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.run import Arms
 from specconform._evidence.state import Replayed, Series
 from specconform._matrix.matrix import Case
 
 
 def test_a_request_does_not_depend_on_earlier_ones(
-    case: Case, state_evidence: Arms[Series, Replayed], conform: Callable[[Finding], None]
+    case: Case, state_evidence: Arms[Series, Replayed], conform: Callable[[Judgement], None]
 ) -> None:
     conform(state.is_independent(state_evidence, case))

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import pytest
 
 from specconform._checks import stopping
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.run import Arms
 from specconform._evidence.stopping import Endings, Trials
 
 
 @pytest.mark.usefixtures("case")
 def test_replies_end_where_they_should(
-    stopping_evidence: Arms[Trials, Endings], conform: Callable[[Finding], None]
+    stopping_evidence: Arms[Trials, Endings], conform: Callable[[Judgement], None]
 ) -> None:
     conform(stopping.ends_where_asked(stopping_evidence))

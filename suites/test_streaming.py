@@ -9,13 +9,13 @@ from collections.abc import Callable
 import pytest
 
 from specconform._checks import streaming
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.run import Arms
 from specconform._evidence.streaming import Comparisons
 
 
 @pytest.mark.usefixtures("case")
 def test_joined_chunks_equal_the_whole_reply(
-    streaming_evidence: Arms[Comparisons, Comparisons], conform: Callable[[Finding], None]
+    streaming_evidence: Arms[Comparisons, Comparisons], conform: Callable[[Judgement], None]
 ) -> None:
     conform(streaming.chunks_make_the_whole(streaming_evidence))

@@ -11,7 +11,7 @@ from typing import Any
 
 from specconform._base.errors import InputError
 from specconform._checks import regression
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._checks.regression.side import REGRESSION, Side
 from specconform._checks.verdict import results_of
 from specconform._evidence.run import Arms, Recording, Selected
@@ -155,19 +155,19 @@ def grouped(cases: Iterable[Recorded], key: Callable[[Recorded], str]) -> dict[s
 
 def judge(case: Case, test: Selected, arms: Evidence) -> Judged:
     """By the test in suites/, called with the fixtures that it names."""
-    findings: list[Finding] = []
+    judgements: list[Judgement] = []
     fixtures = {
         "case": case,
         "spec_workload": test.workload,
         "spec_concurrency": test.concurrency,
         f"{test.check}_evidence": arms,
-        "conform": findings.append,
+        "conform": judgements.append,
     }
     function, wanted = _suite(test.check)
     function(*(fixtures[name] for name in wanted))
-    bugs = [_ENGINE_BUGS.get((_kind(case), kind), "") for kind in str(findings[0].figures.get("faults", "")).split()]
+    bugs = [_ENGINE_BUGS.get((_kind(case), kind), "") for kind in str(judgements[0].figures.get("faults", "")).split()]
     known = "; ".join(sorted(bugs)) if bugs and all(bugs) else None
-    return Judged(arms, results_of(findings[0], test, case.checks.of(test.check), known)[0])
+    return Judged(arms, results_of(judgements[0], test, case.checks.of(test.check), known)[0])
 
 
 @cache
@@ -183,5 +183,5 @@ def to_confirm(approved: Side, now: Side) -> list[Selected]:
 
 def compare(approved: Side, now: Side) -> Result:
     limits = now.case.checks.regression
-    finding = regression.no_worse(regression.BothRuns(approved, now, limits, narrowed=True))
-    return results_of(finding, Selected(case=now.case.id, check=REGRESSION), limits, None)[0]
+    judgement = regression.no_worse(regression.BothRuns(approved, now, limits, narrowed=True))
+    return results_of(judgement, Selected(case=now.case.id, check=REGRESSION), limits, None)[0]

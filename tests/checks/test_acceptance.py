@@ -24,9 +24,9 @@ def judge(accepted, checks="", *, workload="chat", method="draft", steps=20, pro
 
 
 def test_length_rate_and_positions_come_from_the_counts():
-    finding = judge([40] * 5, per_position=(17, 13, 10))
-    figures = finding.figures
-    assert (finding.verdict, figures["length"], figures["rate"]) == ("pass", 3, 0.6667)
+    judgement = judge([40] * 5, per_position=(17, 13, 10))
+    figures = judgement.figures
+    assert (judgement.verdict, figures["length"], figures["rate"]) == ("pass", 3, 0.6667)
     assert figures["per_position"] == [0.85, 0.65, 0.5]
 
 
@@ -41,8 +41,8 @@ def test_a_rate_floor_is_judged_too():
 
 
 def test_a_perfect_rate_on_one_token_a_request_does_not_pass():
-    finding = judge([1] * 5, steps=60, proposed=1)
-    assert (finding.verdict, finding.figures["rate"]) == ("fail", 1)
+    judgement = judge([1] * 5, steps=60, proposed=1)
+    assert (judgement.verdict, judgement.figures["rate"]) == ("fail", 1)
 
 
 @pytest.mark.parametrize("accepted", [[0, 1, 30, 2], [40], [40, None, 40]])

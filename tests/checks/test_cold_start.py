@@ -21,26 +21,26 @@ COLLAPSED = boot([7, 16, 9, 12, 8], first_token=0.95)
 
 
 def test_a_steady_start_passes_and_costs_no_second_boot():
-    finding = warms_up_quickly(arms(STEADY, STEADY), LIMITS)
-    assert (finding.verdict, finding.warnings, finding.figures["ratio"]) == ("pass", (), 0.952)
+    judgement = warms_up_quickly(arms(STEADY, STEADY), LIMITS)
+    assert (judgement.verdict, judgement.warnings, judgement.figures["ratio"]) == ("pass", (), 0.952)
     assert not needs_second_boot(arms(STEADY, STEADY), LIMITS)
 
 
 def test_a_cold_collapse_fails_and_its_late_first_token_is_a_warning():
     assert needs_second_boot(arms(COLLAPSED, STEADY), LIMITS)
-    finding = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(COLLAPSED)), LIMITS)
-    assert (finding.verdict, finding.figures["baseline_ratio"]) == ("fail", 0.952)
-    assert finding.warnings == ("a cold first token took 950 ms, against the baseline's 300 ms",)
+    judgement = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(COLLAPSED)), LIMITS)
+    assert (judgement.verdict, judgement.figures["baseline_ratio"]) == ("fail", 0.952)
+    assert judgement.warnings == ("a cold first token took 950 ms, against the baseline's 300 ms",)
 
 
 def test_a_slow_boot_that_does_not_repeat_is_a_warning():
-    finding = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(STEADY)), LIMITS)
-    assert (finding.verdict, "the first boot was slow" in finding.warnings[0]) == ("pass", True)
+    judgement = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(STEADY)), LIMITS)
+    assert (judgement.verdict, "the first boot was slow" in judgement.warnings[0]) == ("pass", True)
 
 
 def test_a_baseline_that_is_as_bad_excuses_the_draft_and_a_better_one_does_not():
-    finding = warms_up_quickly(arms(COLLAPSED, COLLAPSED), LIMITS)
-    assert (finding.verdict, "as slowly without speculation" in finding.warnings[0]) == ("pass", True)
+    judgement = warms_up_quickly(arms(COLLAPSED, COLLAPSED), LIMITS)
+    assert (judgement.verdict, "as slowly without speculation" in judgement.warnings[0]) == ("pass", True)
     assert warms_up_quickly(arms(COLLAPSED, boot([35] * 5)), LIMITS).verdict == "fail"
 
 
@@ -77,8 +77,8 @@ def test_a_drafter_that_is_useless_while_cold_is_not_taken_for_bad_luck():
 
 
 def test_unsteady_cold_timings_warn():
-    finding = warms_up_quickly(arms(boot([25, 84, 84, 84, 84]), STEADY), LIMITS)
-    assert (finding.verdict, "unsteady" in finding.warnings[0]) == ("pass", True)
+    judgement = warms_up_quickly(arms(boot([25, 84, 84, 84, 84]), STEADY), LIMITS)
+    assert (judgement.verdict, "unsteady" in judgement.warnings[0]) == ("pass", True)
 
 
 def test_unsteady_requests_or_a_slow_baseline_hide_a_larger_fault():

@@ -62,21 +62,21 @@ def test_the_same_regret_is_a_tie_on_a_noisy_engine_and_a_fault_on_a_quiet_one()
 
 
 def test_a_harmless_flip_hides_nothing_that_follows_it():
-    finding = judge({7: 0.01, 300: 2.5})
-    assert (finding.verdict, finding.figures["wrong_tokens"]) == ("fail", 1)
-    assert "token 301 of 400" in finding.details
+    judgement = judge({7: 0.01, 300: 2.5})
+    assert (judgement.verdict, judgement.figures["wrong_tokens"]) == ("fail", 1)
+    assert "token 301 of 400" in judgement.details
 
 
 def test_too_many_small_regrets_fail():
     small = dict.fromkeys(range(0, LENGTH, 5), 0.085)
-    finding = judge(small)
-    assert finding.figures["max_regret"] < finding.figures["tolerance"]
-    assert (finding.verdict, "the baseline's noise explains" in finding.summary) == ("fail", True)
+    judgement = judge(small)
+    assert judgement.figures["max_regret"] < judgement.figures["tolerance"]
+    assert (judgement.verdict, "the baseline's noise explains" in judgement.summary) == ("fail", True)
 
 
 def test_the_tolerance_is_never_below_the_resolution_of_the_logits():
-    finding = judge({7: 0.125}, noise=0, step=0.125)
-    assert (finding.verdict, finding.figures["resolution"]) == ("pass", 0.125)
+    judgement = judge({7: 0.125}, noise=0, step=0.125)
+    assert (judgement.verdict, judgement.figures["resolution"]) == ("pass", 0.125)
     assert judge({7: 0.125}, noise=0).verdict == "fail"
 
 
@@ -99,8 +99,8 @@ def test_a_token_that_the_baseline_does_not_list_is_wrong_however_flat_the_list(
 
 @pytest.mark.parametrize(("flips", "finish"), [({}, "length"), ({}, "stop"), ({7: 0.01}, "length")])
 def test_a_lost_tail_fails_although_what_came_is_right(flips, finish):
-    finding = judge(flips, cut=2, finish=finish)
-    assert (finding.verdict, "lose their tail" in finding.summary) == ("fail", True)
+    judgement = judge(flips, cut=2, finish=finish)
+    assert (judgement.verdict, "lose their tail" in judgement.summary) == ("fail", True)
 
 
 def test_a_wild_or_unmeasured_baseline_passes_nothing():
@@ -124,7 +124,7 @@ def test_equal_outputs_without_drafts_prove_nothing(drafts):
     ],
 )
 def test_two_arms_that_agree_on_garbage_do_not_pass(change, cause):
-    finding = judge(
+    judgement = judge(
         edit=lambda scores: scores | {"reference": {"p": scores["reference"]["p"].model_copy(update=change)}}
     )
-    assert (finding.verdict, cause in finding.summary) == ("inconclusive", True)
+    assert (judgement.verdict, cause in judgement.summary) == ("inconclusive", True)

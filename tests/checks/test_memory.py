@@ -41,17 +41,17 @@ OURS, THEIRS = ladder(rung(1, 60), rung(64, 66), rung(128, 72)), ladder(rung(1, 
     ],
 )
 def test_ceilings_name_the_highest_safe_concurrency(limits, verdict, safe):
-    finding = stays_under_ceiling(arms(OURS, THEIRS), MemoryLimits(**limits))
-    assert (finding.verdict, finding.figures["highest_safe_concurrency"]) == (verdict, safe)
-    assert finding.figures["over_baseline_bytes"] == 10 * GIB
+    judgement = stays_under_ceiling(arms(OURS, THEIRS), MemoryLimits(**limits))
+    assert (judgement.verdict, judgement.figures["highest_safe_concurrency"]) == (verdict, safe)
+    assert judgement.figures["over_baseline_bytes"] == 10 * GIB
 
 
 def test_a_watchdog_trip_keeps_its_partial_figures_marked():
     partial = ladder(rung(64, 100), rung(128, 118, failed=43, tainted=True))
     killed = recorded(partial, fault=Fault(kind="watchdog", message="the watchdog killed the server"))
-    finding = stays_under_ceiling(arms(killed, THEIRS), MemoryLimits())
-    assert (finding.verdict, finding.concurrency, finding.figures["tainted_concurrency"]) == ("fail", 128, 128)
-    assert finding.summary == (
+    judgement = stays_under_ceiling(arms(killed, THEIRS), MemoryLimits())
+    assert (judgement.verdict, judgement.concurrency, judgement.figures["tainted_concurrency"]) == ("fail", 128, 128)
+    assert judgement.summary == (
         "at concurrency 128, with 85 of 128 requests done: the watchdog killed the server; "
         "the highest safe concurrency is 64"
     )
@@ -70,11 +70,11 @@ def test_missing_evidence_is_never_a_pass():
 
 def test_lost_capacity_preemptions_and_queueing_warn():
     pressed = ladder(rung(128, 72, at_once=48, preemptions=7))
-    finding = stays_under_ceiling(
+    judgement = stays_under_ceiling(
         arms(pressed, THEIRS, server=server(600), baseline_server=server(1000)), MemoryLimits()
     )
-    assert finding.verdict == "pass"
-    assert finding.warnings == (
+    assert judgement.verdict == "pass"
+    assert judgement.warnings == (
         "speculation costs 40% of the KV capacity: 600 tokens against 1,000",
         "7 preemptions at concurrency 128",
         "the server ran at most 48 of 128 requests at once",
@@ -88,5 +88,5 @@ def test_lost_capacity_preemptions_and_queueing_warn():
 
 
 def test_a_pass_states_the_rarest_failure_that_its_top_rung_would_show():
-    finding = stays_under_ceiling(arms(OURS, THEIRS), MemoryLimits())
-    assert finding.smallest_fault == "1 in 28 requests failing at concurrency 128"
+    judgement = stays_under_ceiling(arms(OURS, THEIRS), MemoryLimits())
+    assert judgement.smallest_fault == "1 in 28 requests failing at concurrency 128"

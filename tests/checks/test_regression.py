@@ -124,9 +124,9 @@ def on_three_loads(*slowdowns):
     ],
 )
 def test_one_load_among_several_may_drift_further_than_all_of_them(slowdowns, verdict, said):
-    finding = compare(on_three_loads(1, 1, 1), on_three_loads(*slowdowns))
-    assert finding.verdict == verdict
-    assert (finding.summary if verdict == "fail" else finding.warnings[0]).startswith(said)
+    judgement = compare(on_three_loads(1, 1, 1), on_three_loads(*slowdowns))
+    assert judgement.verdict == verdict
+    assert (judgement.summary if verdict == "fail" else judgement.warnings[0]).startswith(said)
 
 
 def test_a_noisy_load_does_not_hide_a_drop_in_the_others():
@@ -142,8 +142,8 @@ def test_a_pass_says_what_drop_it_would_have_caught():
 
 def test_only_shared_prompts_count():
     easy, hard = [drafts_of(4)] * 5, [drafts_of(1.2)] * 20
-    finding = compare(accepting(easy), accepting(easy + hard))
-    assert (finding.verdict, finding.compared[0].now, finding.compared[0].ratio_interval) == ("pass", 4, [1, 1])
+    judgement = compare(accepting(easy), accepting(easy + hard))
+    assert (judgement.verdict, judgement.compared[0].now, judgement.compared[0].ratio_interval) == ("pass", 4, [1, 1])
 
 
 def test_requests_pair_with_an_engine_that_counts_only_waves():
@@ -167,8 +167,8 @@ def test_on_a_few_requests_a_large_drop_fails_if_the_text_is_the_same_and_is_oth
 @pytest.mark.parametrize(("scale", "verdict"), [(1, "pass"), (0.85, "fail")])
 def test_two_rewritten_replies_do_not_hide_a_drop_in_the_others(scale, verdict):
     now = [drafts_of(length * scale) for length in (*[3] * 8, 1.8, 5)]
-    finding = compare(accepting([drafts_of(3)] * 10, text=(1,)), accepting(now, text=[(1,)] * 8 + [(2,)] * 2))
-    assert (finding.verdict, "of unchanged replies down" in finding.summary) == (verdict, verdict == "fail")
+    judgement = compare(accepting([drafts_of(3)] * 10, text=(1,)), accepting(now, text=[(1,)] * 8 + [(2,)] * 2))
+    assert (judgement.verdict, "of unchanged replies down" in judgement.summary) == (verdict, verdict == "fail")
 
 
 def test_shorter_drafts_that_come_more_often_only_warn():
@@ -176,8 +176,8 @@ def test_shorter_drafts_that_come_more_often_only_warn():
 
 
 def test_other_prompts_are_no_evidence():
-    finding = compare(accepting([drafts_of(3)] * 9), accepting([drafts_of(3)] * 9, prefix="q"))
-    assert (finding.verdict, "share too few prompts" in finding.summary) == ("inconclusive", True)
+    judgement = compare(accepting([drafts_of(3)] * 9), accepting([drafts_of(3)] * 9, prefix="q"))
+    assert (judgement.verdict, "share too few prompts" in judgement.summary) == ("inconclusive", True)
 
 
 def test_a_workload_of_another_shape_is_not_the_same_prompts():
@@ -190,20 +190,20 @@ def test_a_workload_of_another_shape_is_not_the_same_prompts():
 @pytest.mark.parametrize("share_of_steps", [0.5, 0])
 def test_drafting_less_often_fails_though_there_is_no_floor_and_the_length_holds(share_of_steps):
     old, new = (accepting([drafts_of(4, share)] * 9, verdict="skipped") for share in (1, share_of_steps))
-    finding = compare(old, new)
-    assert (finding.verdict, finding.figures["drops"], finding.warnings) == ("fail", 1, ())
-    assert "tokens per step down" in finding.summary
+    judgement = compare(old, new)
+    assert (judgement.verdict, judgement.figures["drops"], judgement.warnings) == ("fail", 1, ())
+    assert "tokens per step down" in judgement.summary
 
 
 def test_a_slower_engine_with_the_same_speedup_warns():
-    finding = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, machine_pace=2))
-    assert (finding.verdict, len(finding.warnings)) == ("pass", 1)
-    assert "request tokens per s down 50%" in finding.warnings[0]
+    judgement = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, machine_pace=2))
+    assert (judgement.verdict, len(judgement.warnings)) == ("pass", 1)
+    assert "request tokens per s down 50%" in judgement.warnings[0]
 
 
 def test_a_speedup_that_falls_because_the_baseline_got_faster_only_warns():
-    finding = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, 2, machine_pace=0.5))
-    assert (finding.verdict, "speedup down 50%" in finding.warnings[0]) == ("pass", True)
+    judgement = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, 2, machine_pace=0.5))
+    assert (judgement.verdict, "speedup down 50%" in judgement.warnings[0]) == ("pass", True)
 
 
 @pytest.mark.parametrize(("slowdown", "verdict"), [(1.35, "pass"), (2, "fail")])
@@ -224,9 +224,9 @@ def test_clocks_are_compared_on_the_same_kind_of_card_only():
 def test_one_cause_is_one_line_and_what_was_fixed_is_named():
     old = side(result("identity"), result("state"), result("stopping", "fail"), result("logprobs", "fail"))
     crashes = [result(check, "fail", "it crashed", known_issue="stale") for check in ("identity", "state")]
-    finding = compare(old, side(*crashes, result("stopping"), result("logprobs", "fail")))
-    assert (finding.verdict, finding.summary) == ("fail", "newly failing: identity, state; fixed: stopping")
-    assert finding.details.startswith("identity, state: it crashed\n")
+    judgement = compare(old, side(*crashes, result("stopping"), result("logprobs", "fail")))
+    assert (judgement.verdict, judgement.summary) == ("fail", "newly failing: identity, state; fixed: stopping")
+    assert judgement.details.startswith("identity, state: it crashed\n")
 
 
 def test_an_old_failure_does_not_hide_another_kind_in_the_same_check():
@@ -239,8 +239,8 @@ def test_an_old_failure_does_not_hide_another_kind_in_the_same_check():
     "now", [result("cold_start", "fail", level="warn"), result("cold_start", "fail", known_issue="it varies")]
 )
 def test_a_warning_or_an_excused_clock_is_shown_and_decides_nothing(now):
-    finding = compare(side(result("cold_start")), side(now))
-    assert (finding.verdict, [row.status for row in finding.compared]) == ("pass", ["warn"])
+    judgement = compare(side(result("cold_start")), side(now))
+    assert (judgement.verdict, [row.status for row in judgement.compared]) == ("pass", ["warn"])
 
 
 def test_memory_and_cold_start_warn_but_a_lower_safe_concurrency_fails():
@@ -264,8 +264,8 @@ def test_changed_greedy_output_warns():
         phase = traffic([reply(f"p{i}", tokens=tokens) for i, tokens in enumerate(outputs)])
         return side(result("identity"), identity=arms(Outputs(prompts={}, phases=(phase,))))
 
-    finding = compare(writing((1, 2), (3, 4), (5, 6)), writing((1, 2, 9), (3, 5)))
-    assert (finding.verdict, finding.warnings) == ("pass", ("1 of 2 greedy outputs have changed: p1",))
+    judgement = compare(writing((1, 2), (3, 4), (5, 6)), writing((1, 2, 9), (3, 5)))
+    assert (judgement.verdict, judgement.warnings) == ("pass", ("1 of 2 greedy outputs have changed: p1",))
 
 
 @pytest.mark.parametrize(
@@ -282,8 +282,8 @@ def test_changed_greedy_output_warns():
     ],
 )
 def test_a_test_is_missing_unless_the_selection_left_it_out(then, now, narrowed, verdict):
-    finding = compare(side(result("stopping"), then), side(result("stopping"), *now), narrowed)
-    assert (finding.verdict, "no longer judged" in finding.summary) == (verdict, verdict == "fail")
+    judgement = compare(side(result("stopping"), then), side(result("stopping"), *now), narrowed)
+    assert (judgement.verdict, "no longer judged" in judgement.summary) == (verdict, verdict == "fail")
 
 
 def test_a_new_case_is_skipped_a_lost_one_fails_and_nothing_in_common_is_no_pass():

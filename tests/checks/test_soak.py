@@ -48,8 +48,8 @@ def test_a_level_server_passes_although_its_pools_fill(memory):
     ],
 )
 def test_each_kind_of_wear_fails_alone(wear, trend):
-    finding = judge(soak(**wear))
-    assert (finding.verdict, finding.figures["faults"]) == ("fail", trend)
+    judgement = judge(soak(**wear))
+    assert (judgement.verdict, judgement.figures["faults"]) == ("fail", trend)
 
 
 def test_growth_that_the_baseline_has_too_warns_and_hides_nothing():

@@ -21,9 +21,9 @@ def judge(ours, theirs=None, checks="", concurrency=1, method="draft", **fields)
 
 @pytest.mark.parametrize(("rate", "verdict"), [(150, "pass"), (103, "pass"), (97, "fail")])
 def test_pairing_resolves_a_few_percent_among_prompts_that_differ_fivefold(rate, verdict):
-    finding = judge(speeds(rate))
-    low, high = finding.figures["speedup_interval"]
-    assert (finding.verdict, finding.advisory, low < rate / 100 < high) == (verdict, False, True)
+    judgement = judge(speeds(rate))
+    low, high = judgement.figures["speedup_interval"]
+    assert (judgement.verdict, judgement.advisory, low < rate / 100 < high) == (verdict, False, True)
 
 
 def test_a_server_as_fast_as_its_baseline_is_too_close_to_call_19_times_in_20():
@@ -43,27 +43,27 @@ def test_a_server_as_fast_as_its_baseline_is_too_close_to_call_19_times_in_20():
     ],
 )
 def test_what_is_gated(checks, concurrency, method, advisory):
-    finding = judge(speeds(50, concurrency=concurrency), checks=checks, concurrency=concurrency, method=method)
-    assert (finding.verdict, finding.advisory) == ("fail", advisory)
+    judgement = judge(speeds(50, concurrency=concurrency), checks=checks, concurrency=concurrency, method=method)
+    assert (judgement.verdict, judgement.advisory) == ("fail", advisory)
 
 
 def test_a_crash_is_gated_even_where_the_ratio_only_warns():
-    finding = judge(Recording(fault=Fault(kind="crash", message="it died")), concurrency=4)
-    assert (finding.verdict, finding.advisory) == ("fail", False)
+    judgement = judge(Recording(fault=Fault(kind="crash", message="it died")), concurrency=4)
+    assert (judgement.verdict, judgement.advisory) == ("fail", False)
 
 
 def test_a_step_that_costs_more_than_it_yields_names_the_acceptance_to_reach():
-    finding = judge(speeds(80))  # 3 tokens a step, of k + 1 = 4
-    assert finding.figures["break_even_length"] == pytest.approx(3 / 0.8, rel=0.01)
-    assert finding.figures["break_even_rate"] == pytest.approx(2.75 / 3, rel=0.02)
-    assert "try a smaller k" in finding.details
+    judgement = judge(speeds(80))  # 3 tokens a step, of k + 1 = 4
+    assert judgement.figures["break_even_length"] == pytest.approx(3 / 0.8, rel=0.01)
+    assert judgement.figures["break_even_rate"] == pytest.approx(2.75 / 3, rel=0.02)
+    assert "try a smaller k" in judgement.details
     assert "yields at most 4" in judge(speeds(50)).details
 
 
 def test_another_draft_can_be_the_one_to_beat():
-    finding = judge(speeds(150), checks='speedup.versus = "good"', rival=recorded(speeds(200, requests=8)))
-    assert finding.verdict == "fail"
-    assert (finding.figures["speedup"], finding.figures["versus_ratio"]) == pytest.approx((1.5, 0.75), rel=0.02)
+    judgement = judge(speeds(150), checks='speedup.versus = "good"', rival=recorded(speeds(200, requests=8)))
+    assert judgement.verdict == "fail"
+    assert (judgement.figures["speedup"], judgement.figures["versus_ratio"]) == pytest.approx((1.5, 0.75), rel=0.02)
     assert judge(speeds(150), checks='speedup.versus = "good"', rival=Recording()).verdict == "inconclusive"
 
 
@@ -89,8 +89,8 @@ def test_a_second_boot_decides_and_only_a_gated_failure_costs_one():
     ],
 )
 def test_a_fast_server_does_not_pass_on_unsound_evidence(ours, theirs, cause):
-    finding = judge(ours, theirs)
-    assert (finding.verdict, cause in finding.summary) == ("inconclusive", True)
+    judgement = judge(ours, theirs)
+    assert (judgement.verdict, cause in judgement.summary) == ("inconclusive", True)
 
 
 def test_requests_that_only_queued_or_that_loop_come_with_a_warning():

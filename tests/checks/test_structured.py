@@ -36,8 +36,8 @@ def recording(*replies):
 )
 def test_only_what_was_written_is_held_against_it(content, finish, faults):
     sound = (VALID, "stop")
-    finding = follows_the_schema(Arms(recording(sound, (content, finish)), recording(sound), ServerRecord(id="case")))
-    assert (finding.verdict, finding.figures["faults"]) == ("fail" if faults else "pass", faults)
+    judgement = follows_the_schema(Arms(recording(sound, (content, finish)), recording(sound), ServerRecord(id="case")))
+    assert (judgement.verdict, judgement.figures["faults"]) == ("fail" if faults else "pass", faults)
 
 
 def test_one_unfinished_reply_proves_nothing():

@@ -1,4 +1,4 @@
-"""Real bugs of llama.cpp's builds: first the right values on small inputs, then the suite finding each unaided."""
+"""Real bugs of llama.cpp's builds: first the right values on small inputs, then the suite judgement each unaided."""
 
 import contextlib
 import socket

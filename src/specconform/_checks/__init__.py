@@ -1,1 +1,1 @@
-"""Pure functions from evidence and limits to a finding."""
+"""Pure functions from evidence and limits to a judgement."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from specconform._checks.finding import Finding, cut_short, draft_figures, untested
+from specconform._checks.judgement import Judgement, cut_short, draft_figures, untested
 from specconform._checks.statistics import Estimate, loops, ratio_of_sums
 from specconform._evidence.probes import Acceptance, AcceptanceSample
 from specconform._evidence.run import Arms
@@ -18,38 +18,40 @@ _TOO_SHORT_TO_DRAFT = 2  # tokens
 LOOPING_SHARE = 0.25
 
 
-def reaches_floor(arms: Arms[Acceptance, Any], case: Case, workload: str, concurrency: int) -> Finding:
+def reaches_floor(arms: Arms[Acceptance, Any], case: Case, workload: str, concurrency: int) -> Judgement:
     samples = arms.speculative.evidence.samples if arms.speculative.evidence else ()
     sample = next((s for s in samples if (s.workload, s.concurrency) == (workload, concurrency)), None)
     if sample is None:
         if arms.speculative.finished:
-            return Finding("inconclusive", f"the run did not send {workload} at concurrency {concurrency}")
+            return Judgement("inconclusive", f"the run did not send {workload} at concurrency {concurrency}")
         return cut_short(arms.speculative)
     prompts = arms.server.prompt_sets[workload]
-    finding, label = judge_sample(sample, case, random=prompts.random), prompts.label
+    judgement, label = judge_sample(sample, case, random=prompts.random), prompts.label
     if prompts.random:
         warning = "random prompts say little about acceptance, or about the speed-up on real traffic"
-        finding = replace(finding, warnings=(warning,))
+        judgement = replace(judgement, warnings=(warning,))
     return replace(
-        finding, summary=f"{finding.summary}; prompts: {label}", figures=finding.figures | {"prompts": label}
+        judgement, summary=f"{judgement.summary}; prompts: {label}", figures=judgement.figures | {"prompts": label}
     )
 
 
-def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) -> Finding:
+def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) -> Judgement:
     replies = [reply for wave in sample.waves for reply in wave.replies]
     drafts = total(wave.drafts for wave in sample.waves)
     figures: Figures = {"requests": len(replies), **draft_figures(drafts)}
     if drafts is None:
-        return Finding("inconclusive", untested(drafts) or "", figures)
+        return Judgement("inconclusive", untested(drafts) or "", figures)
     min_length, min_rate = _floors(case, sample.workload, random)
     if drafts.proposed == 0 or drafts.steps == 0:
         if min_length is None and min_rate is None and case.looks_up and sample.workload != REPETITIVE:
-            return Finding("skipped", f"{case.draft.method} found nothing to copy in {len(replies)} requests", figures)
+            return Judgement(
+                "skipped", f"{case.draft.method} found nothing to copy in {len(replies)} requests", figures
+            )
         if all(reply.count <= _TOO_SHORT_TO_DRAFT for reply in replies):
             summary = f"the model ended all {len(replies)} replies at once; check the prompts and the chat template"
-            return Finding("inconclusive", summary, figures)
+            return Judgement("inconclusive", summary, figures)
         summary = f"the server drafted nothing in {len(replies)} requests: speculation is off"
-        return Finding(
+        return Judgement(
             "fail", summary, figures, "Look in the server's log for a drafter that did not load.", excusable=False
         )
     units = _units(sample)
@@ -78,14 +80,14 @@ def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) 
     }
     if "fail" in verdicts or (sample.workload == REPETITIVE and drafts.accepted == 0):
         advice = "Check that the drafter was trained for this model, quant and chat template."
-        return Finding("fail", f"too low: {summary}", figures, "" if case.looks_up else advice, tuple(warnings))
+        return Judgement("fail", f"too low: {summary}", figures, "" if case.looks_up else advice, tuple(warnings))
     if "inconclusive" in verdicts:
         summary = f"too close to the floor to call; use a larger profile or more prompts: {summary}"
-        return Finding("inconclusive", summary, figures, warnings=tuple(warnings))
+        return Judgement("inconclusive", summary, figures, warnings=tuple(warnings))
     if not verdicts and sample.workload != REPETITIVE:
-        return Finding("skipped", f"measured, but {case.draft.method} has no floor here: {summary}", figures)
+        return Judgement("skipped", f"measured, but {case.draft.method} has no floor here: {summary}", figures)
     seen = _smallest_fault(length, min_length, rate, min_rate)
-    return Finding("pass", summary, figures, warnings=tuple(warnings), smallest_fault=seen)
+    return Judgement("pass", summary, figures, warnings=tuple(warnings), smallest_fault=seen)
 
 
 def _smallest_fault(length: Estimate, min_length: float | None, rate: Estimate, min_rate: float | None) -> str:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
-from specconform._checks.finding import (
-    Finding,
+from specconform._checks.judgement import (
+    Judgement,
     after_a_slow_boot,
     crowded,
     cut_short,
@@ -94,19 +94,19 @@ def is_clear(evidence: ColdStart, limits: ColdStartLimits) -> bool:
 
 def needs_second_boot(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> bool:
     """One boot says nothing of the next, so a slow one is tried again before it turns the gate red."""
-    figures = (finding := _judge_boot(arms.speculative, arms.baseline, limits)).figures
-    slow = finding.verdict != "pass" and "ratio" in figures and "strangers" not in figures
+    figures = (judgement := _judge_boot(arms.speculative, arms.baseline, limits)).figures
+    slow = judgement.verdict != "pass" and "ratio" in figures and "strangers" not in figures
     return slow and bool(figures["proposed"]) and arms.baseline.finished
 
 
-def warms_up_quickly(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> Finding:
+def warms_up_quickly(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> Judgement:
     first = _judge_boot(arms.speculative, arms.baseline, limits)
     if first.verdict == "pass" or arms.second_boot is None:
         return first
     return after_a_slow_boot(_judge_boot(arms.second_boot, arms.baseline, limits), first.figures["ratio"])
 
 
-def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart], limits: ColdStartLimits) -> Finding:
+def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart], limits: ColdStartLimits) -> Judgement:
     if (evidence := recording.whole) is None:
         return cut_short(recording)
     ours, theirs = _Timings.of(evidence), _Timings.of(baseline.whole) if baseline.whole else None
@@ -116,7 +116,7 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
     if shared := crowded(recording, baseline):
         return replace(shared, figures=figures | shared.figures)
     if reason := untested(drafts):
-        return Finding("inconclusive", reason, figures)
+        return Judgement("inconclusive", reason, figures)
     summary = (
         f"the first {len(ours.cold)} requests ran at {ours.cold_rate:.1f} tokens/s, against {ours.warm_rate.value:.1f} "
         f"warm on prompts as hard: a ratio of {ours.ratio}, floor {limits.min_ratio:g}"
@@ -133,7 +133,9 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
         summary += "; the warm requests vary too much to tell, so use a quieter machine or a larger output_tokens"
     advice = "Send warm-up requests before a server takes traffic, or keep its compile caches between boots."
     seen = f"a cold phase at {_surely_caught(ours, theirs, limits):.2f} of the warm speed"
-    return Finding(verdict, summary, figures, advice if verdict == "fail" else "", tuple(warnings), smallest_fault=seen)
+    return Judgement(
+        verdict, summary, figures, advice if verdict == "fail" else "", tuple(warnings), smallest_fault=seen
+    )
 
 
 def _surely_caught(ours: _Timings, theirs: _Timings | None, limits: ColdStartLimits) -> float:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from specconform._checks.finding import Finding, cut_short, draft_figures, untested
 from specconform._checks.flaws import Flaw, conclude
+from specconform._checks.judgement import Judgement, cut_short, draft_figures, untested
 from specconform._checks.statistics import rarest
 from specconform._checks.trials import flaw, qualified
 from specconform._evidence.drafting import FIRST, LONG, ONE_STEP, TOGETHER, Drafting, Shape
@@ -62,14 +62,14 @@ def collapsed(before: int, after: int) -> bool:
     return after < _COLLAPSE * before and before - after >= _FEWEST_LOST
 
 
-def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Finding:
+def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Judgement:
     evidence = arms.speculative.whole
     if evidence is None:
         return cut_short(arms.speculative)
     drafts = total(trial.drafts for trial in evidence.trials)
     figures: Figures = {"requests": sum(len(trial.answers) for trial in evidence.trials), **draft_figures(drafts)}
     if drafts is None:
-        return Finding("inconclusive", untested(drafts) or "", figures)
+        return Judgement("inconclusive", untested(drafts) or "", figures)
     alone = [_Request(t.kind, t.answers[0], t.drafts) for t in evidence.trials if t.drafts and t.kind != TOGETHER]
     (one_step,) = (request for request in alone if request.kind == ONE_STEP)
     suitable = [request for request in alone if request is not one_step and _suits(request.answer, case)]
@@ -79,10 +79,10 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Finding:
         suitable = [request for request in alone if request.reply in drafted]
     if not any(request.kind == FIRST for request in suitable):
         why = "repeats too little for a look-up to copy" if case.looks_up else "ends its replies at once"
-        return Finding("inconclusive", f"the model {why}; check the model and its template", figures)
+        return Judgement("inconclusive", f"the model {why}; check the model and its template", figures)
     if drafts.proposed == 0:
         summary = f"the server drafted nothing in {len(suitable)} requests that suit its drafter"
-        return Finding("fail", summary, figures, "Look in its log for a drafter that did not load.", excusable=False)
+        return Judgement("fail", summary, figures, "Look in its log for a drafter that did not load.", excusable=False)
     width = max(request.drafts.proposed / max(request.drafts.steps, 1) for request in suitable)
     longest = max(len(request.answer.asked.prompt) for request in suitable)
     figures |= {"suitable_requests": len(suitable), "longest_prompt": longest}

@@ -1,9 +1,9 @@
-"""How the checks of a reply's text turn the flaws that they found into one finding."""
+"""How the checks of a reply's text turn the flaws that they found into one judgement."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from specconform._checks.finding import Finding, draft_figures, shortened, unproven
+from specconform._checks.judgement import Judgement, draft_figures, shortened, unproven
 from specconform._evidence.chat import Answer
 from specconform._evidence.traffic import Drafts
 from specconform._evidence.verdict import Figures
@@ -22,7 +22,7 @@ class Flaw:
 
 def conclude(
     flaws: Sequence[Flaw], drafts: Drafts | None, passed: str, figures: Figures, left_out: Sequence[str]
-) -> Finding:
+) -> Judgement:
     """Each kind is reported once, by the first flaw of that kind."""
     faults = _first_of_each(flaw for flaw in flaws if not flaw.engines_own)
     own = _first_of_each(flaw for flaw in flaws if flaw.engines_own)
@@ -33,10 +33,10 @@ def conclude(
     details = "\n\n".join(map(_show, [*faults, *own]))
     aside = f"; left out: {'; '.join(left_out)}" if left_out else ""
     if faults:
-        return Finding("fail", "; ".join(flaw.summary for flaw in faults), figures, details, warnings)
+        return Judgement("fail", "; ".join(flaw.summary for flaw in faults), figures, details, warnings)
     if reason := unproven(drafts):
-        return Finding("inconclusive", reason + aside, figures, details, warnings)
-    return Finding("pass", passed + aside, figures, details, warnings)
+        return Judgement("inconclusive", reason + aside, figures, details, warnings)
+    return Judgement("pass", passed + aside, figures, details, warnings)
 
 
 def drafted(answers: Iterable[Answer]) -> Drafts | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from specconform._base.wording import plural
 from specconform._checks import noise as noises
-from specconform._checks.finding import Finding, cut_short, draft_figures, no_baseline, untested
+from specconform._checks.judgement import Judgement, cut_short, draft_figures, no_baseline, untested
 from specconform._checks.statistics import rarest
 from specconform._evidence.probes import Outputs, Position, Scored, Scores
 from specconform._evidence.run import Arms
@@ -58,14 +58,14 @@ def shared_prefix(one: Sequence[int], other: Sequence[int]) -> int:
     return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
-def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Finding:
+def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Judgement:
     written, scores = arms.speculative.whole, arms.baseline.whole
     if written is None:
         return cut_short(arms.speculative)
     if scores is None:
         return no_baseline(arms.baseline)
     if problem := unfit_baseline(scores):
-        return Finding("inconclusive", problem)
+        return Judgement("inconclusive", problem)
     outputs = list(_outputs(written, scores))
     flips = [flip for output in outputs for flip in _flips(output)]
     figures: Figures = {
@@ -76,14 +76,14 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Fin
         "max_regret": round(max((flip.regret for flip in flips), default=0), 4),
         **draft_figures(total(phase.drafts for phase in written.phases)),
     }
-    finding = _judge_tokens(written, scores, outputs, flips, figures, limits)
-    if finding.verdict != "fail" and (cut := [output for output in outputs if output.wrong_length]):
+    judgement = _judge_tokens(written, scores, outputs, flips, figures, limits)
+    if judgement.verdict != "fail" and (cut := [output for output in outputs if output.wrong_length]):
         return _wrong_lengths(written, cut, figures)
-    if finding.verdict == "pass":
+    if judgement.verdict == "pass":
         for phase in written.phases:
             if reason := untested(phase.drafts):
-                return Finding("inconclusive", f"at concurrency {phase.concurrency}, {reason}", figures)
-    return finding
+                return Judgement("inconclusive", f"at concurrency {phase.concurrency}, {reason}", figures)
+    return judgement
 
 
 def _judge_tokens(
@@ -93,18 +93,18 @@ def _judge_tokens(
     flips: list[_Flip],
     figures: Figures,
     limits: IdentityLimits,
-) -> Finding:
+) -> Judgement:
     tokens = sum(len(output.reply.tokens) for output in outputs)
     if not flips:
         figures["match"] = "exact"
         summary = f"exact: all {tokens:,} tokens of {len(outputs)} prompts are equal"
         change = "any change" if limits.mode == "exact" else "a change beyond the baseline's noise"
-        return Finding("pass", summary, figures, smallest_fault=f"{change} in {rarest(tokens)} tokens")
+        return Judgement("pass", summary, figures, smallest_fault=f"{change} in {rarest(tokens)} tokens")
     if limits.mode == "exact":
         summary = f'{figures["prompts_differing"]} of {len(outputs)} outputs differ, and mode = "exact" allows none'
         if own := sum(repeat.tokens != scores.reference[repeat.prompt_id].tokens for repeat in scores.repeats):
             summary += f"; in a batch the baseline differs from itself on {own}"
-        return Finding("fail", summary, figures, _show(written, flips[0], 0))
+        return Judgement("fail", summary, figures, _show(written, flips[0], 0))
     noise = noises.measure(scores)
     tolerance = noise.tolerance if noise.measured else limits.max_tolerance
     figures |= {"noise_samples": len(noise.moves), "resolution": noise.resolution, "tolerance": round(tolerance, 4)}
@@ -114,13 +114,13 @@ def _judge_tokens(
             f"{plural(len(bad), 'wrong token')} in {len({id(flip.output) for flip in bad})} of {len(outputs)} outputs: "
             f"regret up to {worst:.3g} nats, against a tolerance of {tolerance:.3g}"
         )
-        return Finding("fail", summary, figures | {"wrong_tokens": len(bad)}, _show(written, bad[0], tolerance))
+        return Judgement("fail", summary, figures | {"wrong_tokens": len(bad)}, _show(written, bad[0], tolerance))
     if not noise.measured:
         summary = f"outputs differ, and {len(noise.moves)} tokens are too few to measure the baseline's noise on"
-        return Finding("inconclusive", f"{summary}; use prompts with longer replies, or a larger profile", figures)
+        return Judgement("inconclusive", f"{summary}; use prompts with longer replies, or a larger profile", figures)
     if tolerance > limits.max_tolerance:
         summary = f"the baseline is too noisy to judge by: it needs a tolerance of {tolerance:.3g} nats"
-        return Finding("inconclusive", f"{summary}, and max_tolerance is {limits.max_tolerance:g}", figures)
+        return Judgement("inconclusive", f"{summary}, and max_tolerance is {limits.max_tolerance:g}", figures)
     gaps = [
         lead for output in outputs for position in output.scored.positions if (lead := noises.gap(position)) is not None
     ]
@@ -129,13 +129,13 @@ def _judge_tokens(
         summary = (
             f"{len(flips)} tokens differ, each within the tolerance, where the baseline's noise explains {allowed}"
         )
-        return Finding("fail", summary, figures, _show(written, flips[0], tolerance))
+        return Judgement("fail", summary, figures, _show(written, flips[0], tolerance))
     figures["match"] = "within noise"
     summary = (
         f"within noise: {plural(len(flips), 'near-tie')} flipped in {tokens:,} tokens, "
         f"regret up to {figures['max_regret']:.3g} nats against a tolerance of {tolerance:.3g}"
     )
-    return Finding("pass", summary, figures, smallest_fault=smallest_wrong(tolerance, tokens))
+    return Judgement("pass", summary, figures, smallest_fault=smallest_wrong(tolerance, tokens))
 
 
 def smallest_wrong(tolerance: float, tokens: int) -> str:
@@ -186,7 +186,7 @@ def _flips(output: _Output) -> Iterator[_Flip]:
             yield _Flip(output, index, position)
 
 
-def _wrong_lengths(written: Outputs, cut: list[_Output], figures: Figures) -> Finding:
+def _wrong_lengths(written: Outputs, cut: list[_Output], figures: Figures) -> Judgement:
     first = cut[0]
     what = "lose their tail" if len(first.reply.tokens) < len(first.reference.tokens) else "have the wrong length"
     summary = f"{len(cut)} of {figures['prompts']} outputs {what}, such as {first.wrong_length}"
@@ -196,7 +196,7 @@ def _wrong_lengths(written: Outputs, cut: list[_Output], figures: Figures) -> Fi
     ]
     details += _continuations(first, min(len(first.reply.tokens), len(first.reference.tokens)))
     figures = {name: value for name, value in figures.items() if name != "match"} | {"wrong_lengths": len(cut)}
-    return Finding("fail", summary, figures, "\n".join(details))
+    return Judgement("fail", summary, figures, "\n".join(details))
 
 
 def _show(written: Outputs, flip: _Flip, tolerance: float) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from specconform._checks import noise as noises
-from specconform._checks.finding import Finding, cut_short, no_baseline
 from specconform._checks.flaws import Flaw, conclude
 from specconform._checks.identity import shared_prefix
+from specconform._checks.judgement import Judgement, cut_short, no_baseline
 from specconform._checks.statistics import poisson_limit, rarest
 from specconform._checks.trials import blamed, failed_requests, flaw, qualified, refusals
 from specconform._evidence.logprobs import WITHOUT, Logprobs
@@ -61,14 +61,14 @@ def _log_odds(logprob: float) -> float:
     return logprob - math.log(-math.expm1(logprob))
 
 
-def are_real(arms: Arms[Logprobs, Logprobs]) -> Finding:
+def are_real(arms: Arms[Logprobs, Logprobs]) -> Judgement:
     ours, theirs = arms.speculative.whole, arms.baseline.whole
     if ours is None:
         return cut_short(arms.speculative)
     asking = [trial for trial in ours.trials if trial.kind != WITHOUT]
     refused = refusals(asking)
     if len(refused) == len(asking):
-        return Finding("unsupported", f"the server refuses requests for logprobs: {refused[asking[0].kind]}")
+        return Judgement("unsupported", f"the server refuses requests for logprobs: {refused[asking[0].kind]}")
     if theirs is None:
         return no_baseline(arms.baseline)
     pairs = list(_pairs(asking, theirs.trials))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from specconform._base.wording import size
-from specconform._checks.finding import Finding, cut_short, draft_figures, log_of, no_baseline, untested
+from specconform._checks.judgement import Judgement, cut_short, draft_figures, log_of, no_baseline, untested
 from specconform._checks.serving import reached
 from specconform._checks.statistics import rarest
 from specconform._evidence.probes import Ladder, Rung
@@ -13,7 +13,7 @@ from specconform._evidence.verdict import Figures
 from specconform._matrix.limits import MemoryLimits
 
 
-def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Finding:
+def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Judgement:
     ladder, fault = arms.speculative.evidence, arms.speculative.fault
     if ladder is None or not ladder.rungs or (not arms.speculative.finished and not ladder.rungs[-1].tainted):
         return cut_short(arms.speculative)
@@ -35,12 +35,12 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Fin
         if (theirs := baseline.get(concurrency)) and (theirs.tainted or theirs.traffic.failed):
             summary += "; the baseline failed there too"
         summary += f"; the highest safe concurrency is {safe}" if safe else "; no concurrency is safe"
-        return Finding("fail", summary, figures, log_of(fault) if fault else "", concurrency=concurrency)
+        return Judgement("fail", summary, figures, log_of(fault) if fault else "", concurrency=concurrency)
     if reason := untested(total(rung.traffic.drafts for rung in ladder.rungs)):
-        return Finding("inconclusive", reason, figures)
+        return Judgement("inconclusive", reason, figures)
     peak = max(rung.peak for rung in ladder.rungs)
     if peak == 0:
-        return Finding(
+        return Judgement(
             "inconclusive", f"{ladder.source} shows no memory in use; is the server on this device?", figures
         )
     cost = _cost(top, baseline.get(top.traffic.concurrency))
@@ -48,12 +48,12 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Fin
         if not arms.baseline.finished:
             return replace(no_baseline(arms.baseline), figures=figures)
         summary = f"max_over_baseline cannot be judged: the baseline's requests failed at concurrency {max(baseline)}"
-        return Finding("inconclusive", summary, figures)
+        return Judgement("inconclusive", summary, figures)
     summary = f"safe up to concurrency {safe}: peak {size(peak)} ({ladder.source})"
     summary += "" if limits.max_peak is None else f", ceiling {size(limits.max_peak)}"
     summary += "" if cost is None else f", {size(abs(cost))} {'over' if cost >= 0 else 'under'} the baseline"
     seen = f"{rarest(len(top.traffic.replies))} requests failing at concurrency {safe}"
-    return Finding("pass", summary, figures, warnings=tuple(_warnings(arms, ladder, limits)), smallest_fault=seen)
+    return Judgement("pass", summary, figures, warnings=tuple(_warnings(arms, ladder, limits)), smallest_fault=seen)
 
 
 def _cost(rung: Rung, baseline: Rung | None) -> int | None:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from specconform._checks import betting
-from specconform._checks.finding import Finding, cut_short, no_baseline
 from specconform._checks.flaws import Flaw, conclude
+from specconform._checks.judgement import Judgement, cut_short, no_baseline
 from specconform._checks.statistics import rarest
 from specconform._checks.trials import blamed, failed_requests, flaw, qualified, refusals, slug
 from specconform._evidence import sampling as rules
@@ -67,14 +67,14 @@ def broken_rules(sampled: Sampled, scored: Sequence[Scored]) -> list[str]:
     return [kind for kind in named if kind in also or kinds & {slug(kind), slug(f"failed {kind}")}]
 
 
-def holds_in_runs(arms: Arms[Sampled, Rescored]) -> Finding:
+def holds_in_runs(arms: Arms[Sampled, Rescored]) -> Judgement:
     ours, theirs = arms.speculative.whole, arms.baseline.whole
     if ours is None:
         return cut_short(arms.speculative)
     if theirs is None:
         return no_baseline(arms.baseline)
     if not all(math.isfinite(position.logprob) for scored in theirs.scored for position in scored.positions):
-        return Finding("inconclusive", "the baseline's logprobs are not finite, so it cannot score sampled tokens")
+        return Judgement("inconclusive", "the baseline's logprobs are not finite, so it cannot score sampled tokens")
     tokens = list(_tokens(ours.trials, theirs.scored))
     best, *_ = series = _events(tokens)
     served, refused = [trial for trial in ours.trials if not trial.rejection], refusals(ours.trials)
@@ -84,15 +84,15 @@ def holds_in_runs(arms: Arms[Sampled, Rescored]) -> Finding:
     passed = f"speculation lets none of {len(tokens):,} tokens escape its settings; {_tally(best)}"
     if undrafted := [trial.kind for trial in served if trial.drafts and not trial.drafts.proposed]:
         passed += f"; the engine drafted nothing with {', '.join(undrafted)}"
-    finding = conclude(flaws, total(trial.drafts for trial in served), passed, figures, ())
-    if finding.verdict == "pass" and refused.keys() >= set(_DISTRIBUTED):
-        return Finding("unsupported", f"the server refuses sampled requests: {refused[rules.TEMPERATURE]}", figures)
+    judgement = conclude(flaws, total(trial.drafts for trial in served), passed, figures, ())
+    if judgement.verdict == "pass" and refused.keys() >= set(_DISTRIBUTED):
+        return Judgement("unsupported", f"the server refuses sampled requests: {refused[rules.TEMPERATURE]}", figures)
     share = betting.smallest_excess(series)
     too_few = f"{len(best)} sampled tokens are too few to tell from greedy ones on this model; use a larger profile"
     fewest = min(Counter(rule_of(token.sampling) for token in tokens).values(), default=0)
     smallest = f"{share or 1:.0%} of sampled tokens decoded greedily, or a cut-off skipped on {rarest(fewest)} tokens"
     warnings = [f"the server refuses requests with {kind}: {said}" for kind, said in refused.items()]
-    return qualified(finding, smallest, None if share else too_few, warnings)
+    return qualified(judgement, smallest, None if share else too_few, warnings)
 
 
 def _tokens(trials: Sequence[Trial], scored: Sequence[Scored]) -> Iterator[_Token]:

@@ -7,8 +7,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from specconform._checks.finding import Finding, crowded, cut_short, no_baseline
 from specconform._checks.flaws import Flaw, conclude
+from specconform._checks.judgement import Judgement, crowded, cut_short, no_baseline
 from specconform._checks.statistics import DETECTION
 from specconform._checks.trials import qualified
 from specconform._evidence.run import Arms
@@ -59,14 +59,14 @@ def needs_baseline(soak: Soak) -> bool:
     return any(trend.exceeds and trend.name in _AS_BAD for trend in trends(soak))
 
 
-def stays_level(arms: Arms[Soak, Soak]) -> Finding:
+def stays_level(arms: Arms[Soak, Soak]) -> Judgement:
     if (soak := arms.speculative.whole) is None:
         return cut_short(arms.speculative)
     drafts, requests = total(each.drafts for each in soak.rounds), sum(each.requests for each in soak.rounds)
     figures: Figures = {"rounds": len(soak.rounds), "requests": requests}
     if not (ours := trends(soak)):
         summary = f"{len(soak.rounds)} rounds are too few to show a trend, which takes {_FEWEST_ROUNDS}; raise seconds"
-        return Finding("inconclusive", summary, figures)
+        return Judgement("inconclusive", summary, figures)
     names = "acceptance_drop", "speed_drop", "bytes_per_request"
     figures |= {name: round(trend.change, 3) for name, trend in zip(names, ours, strict=True)}
     bad = [trend for trend in ours if trend.exceeds]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from specconform._checks import serving
 from specconform._checks.acceptance import LOOPING_SHARE
-from specconform._checks.finding import (
-    Finding,
+from specconform._checks.judgement import (
+    Judgement,
     after_a_slow_boot,
     crowded,
     cut_short,
@@ -57,11 +57,11 @@ def deciding(arms: Arms[Speeds, Speeds], workload: str, concurrency: int) -> Spe
 
 def to_confirm(arms: Arms[Speeds, Speeds], case: Case, loads: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
     """One boot says nothing of the next, so what was too slow is timed again before it turns the gate red."""
-    findings = {load: _judge(arms, arms.speculative, case, *load) for load in loads}
-    return [load for load, f in findings.items() if f.verdict == "fail" and "speedup" in f.figures and not f.advisory]
+    judgements = {load: _judge(arms, arms.speculative, case, *load) for load in loads}
+    return [load for load, f in judgements.items() if f.verdict == "fail" and "speedup" in f.figures and not f.advisory]
 
 
-def pays_off(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency: int) -> Finding:
+def pays_off(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency: int) -> Judgement:
     first = _judge(arms, arms.speculative, case, workload, concurrency)
     if first.verdict != "fail" or not arms.second_boot or not _sample(arms.second_boot, workload, concurrency):
         return first
@@ -75,12 +75,12 @@ def _sample(recording: Recording[Speeds] | None, workload: str, concurrency: int
 
 def _judge(
     arms: Arms[Speeds, Speeds], recording: Recording[Speeds], case: Case, name: str, concurrency: int
-) -> Finding:
+) -> Judgement:
     if (ours := _sample(recording, name, concurrency)) is None:
         return cut_short(recording)
-    finding = _compare(arms, recording, ours, case)
+    judgement = _compare(arms, recording, ours, case)
     gated = _is_gated(case, name, concurrency, arms.server.prompt_sets[name].random)
-    return replace(finding, advisory=not gated and finding.verdict != "error", warnings=tuple(_caveats(ours, case)))
+    return replace(judgement, advisory=not gated and judgement.verdict != "error", warnings=tuple(_caveats(ours, case)))
 
 
 def _caveats(sample: SpeedSample, case: Case) -> Iterator[str]:
@@ -100,7 +100,7 @@ def _is_gated(case: Case, workload: str, concurrency: int, random: bool) -> bool
     return concurrency == 1 and case.device == "gpu" and not case.looks_up and not random
 
 
-def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: SpeedSample, case: Case) -> Finding:
+def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: SpeedSample, case: Case) -> Judgement:
     limits, load = case.checks.speedup, (ours.workload, ours.concurrency)
     floor = for_workload(limits.min_ratio, ours.workload) or 1.0
     drafts = total(traffic.drafts for traffic in ours.rounds)
@@ -110,13 +110,13 @@ def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: Spe
     rival = _sample(arms.rival, *load)
     if arms.rival and rival is None:
         summary = f"no {limits.versus} to compare with: {cut_short(arms.rival).summary}"
-        return Finding("inconclusive", summary, figures)
+        return Judgement("inconclusive", summary, figures)
     theirs = theirs.model_copy(update={"rounds": theirs.rounds[: len(ours.rounds)]})
     figures |= {f"baseline_{name}": value for name, value in _own_figures(theirs).items()}
     if doubt := crowded(recording, arms.baseline, arms.rival or recording) or _unsound(ours, theirs, rival or theirs):
         return replace(doubt, figures=figures | doubt.figures)
     if (reason := untested(drafts)) and not (drafts and case.looks_up):
-        return Finding("inconclusive", reason, figures)
+        return Judgement("inconclusive", reason, figures)
     ratio = _paired(ours, theirs)
     figures = {"speedup": round(ratio.value, 3), "speedup_interval": ratio.interval, **figures}
     figures |= {} if case.looks_up else _break_even(ours, theirs)
@@ -127,13 +127,13 @@ def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: Spe
     summary = f"{ratio} times the speed of {against}, floor {floor:g}; {len(ours.replies)} requests"
     verdict = ratio.at_least(floor)
     if verdict == "pass" and reason:
-        return Finding("skipped", f"{case.draft.method} found nothing to copy, yet it ran at {summary}", figures)
+        return Judgement("skipped", f"{case.draft.method} found nothing to copy, yet it ran at {summary}", figures)
     if verdict == "fail":
-        return Finding("fail", f"too slow: {summary}", figures, _remedy(figures, case))
+        return Judgement("fail", f"too slow: {summary}", figures, _remedy(figures, case))
     if verdict == "inconclusive":
         summary = f"too close to the floor to call; use a larger profile or more requests: {summary}"
     seen = f"{SLOWER_BOOT * ratio.clearly_under(floor):.2f} times the speed of {against}"
-    return Finding(verdict, summary, figures, smallest_fault=seen)
+    return Judgement(verdict, summary, figures, smallest_fault=seen)
 
 
 def _paired(ours: SpeedSample, theirs: SpeedSample) -> Estimate:
@@ -156,21 +156,21 @@ def _lag(sample: SpeedSample) -> float:
     return sum(each.client_lag * each.seconds for each in sample.rounds) / sum(each.seconds for each in sample.rounds)
 
 
-def _unsound(ours: SpeedSample, baseline: SpeedSample, rival: SpeedSample) -> Finding | None:
+def _unsound(ours: SpeedSample, baseline: SpeedSample, rival: SpeedSample) -> Judgement | None:
     if any(traffic.drafts and traffic.drafts.proposed for traffic in baseline.rounds):
-        return Finding("inconclusive", "the baseline drafted tokens too, so it is no baseline")
+        return Judgement("inconclusive", "the baseline drafted tokens too, so it is no baseline")
     for sample in ours, baseline, rival:
         if any(a.prompt_id != b.prompt_id for a, b in zip(ours.replies, sample.replies, strict=False)):
-            return Finding("inconclusive", "the servers were not sent the same prompts; record the run again")
+            return Judgement("inconclusive", "the servers were not sent the same prompts; record the run again")
         if len(sample.replies) < _FEWEST_BLOCKS:
             summary = f"only {len(sample.replies)} requests fitted into the workload's seconds; raise them"
-            return Finding("inconclusive", summary)
+            return Judgement("inconclusive", summary)
         request = sum(reply.seconds for reply in sample.replies) / len(sample.replies)
         if (lag := _lag(sample)) > max(_HARMLESS_LAG_SECONDS, _HARMLESS_LAG_SHARE * request):
             summary = (
                 f"the load client lagged by {1000 * lag:.0f} ms, so these timings are its own; give it a free core"
             )
-            return Finding("inconclusive", summary)
+            return Judgement("inconclusive", summary)
     return None
 
 

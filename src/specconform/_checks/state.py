@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from specconform._checks import identity
 from specconform._checks import noise as noises
 from specconform._checks.drafting import collapsed
-from specconform._checks.finding import Finding, cut_short, no_baseline
 from specconform._checks.flaws import Flaw, conclude
+from specconform._checks.judgement import Judgement, cut_short, no_baseline
 from specconform._checks.trials import blamed, flaw, qualified, slug
 from specconform._evidence.probes import Scores
 from specconform._evidence.run import Arms
@@ -27,7 +27,7 @@ def judged(series: Series) -> Iterator[tuple[Trial, Answer]]:
         yield from ((trial, a) for a in trial.finished if a.asked.max_tokens == length and not a.asked.sampling)
 
 
-def is_independent(arms: Arms[Series, Replayed], case: Case) -> Finding:
+def is_independent(arms: Arms[Series, Replayed], case: Case) -> Judgement:
     ours, replayed = arms.speculative.whole, arms.baseline.whole
     if ours is None:
         return cut_short(arms.speculative)
@@ -35,7 +35,7 @@ def is_independent(arms: Arms[Series, Replayed], case: Case) -> Finding:
         return no_baseline(arms.baseline)
     theirs, scores, cap = replayed.series[case.id], replayed.scores, case.checks.identity.max_tolerance
     if problem := identity.unfit_baseline(scores):
-        return Finding("inconclusive", problem)
+        return Judgement("inconclusive", problem)
     noise = noises.measure(scores)
     needed = noise.tolerance if noise.measured else cap
     tolerance = max(needed, min(_SLACK * needed, cap))
@@ -47,7 +47,7 @@ def is_independent(arms: Arms[Series, Replayed], case: Case) -> Finding:
     wrong = blamed(_wrong(ours, scores, tolerance, case.k), _wrong(theirs, scores, tolerance, case.k))
     if sum(each.kind == slug(NEW) for each in wrong) == sum(trial.kind == NEW for trial in ours.trials):
         summary = "every new prompt gets a wrong reply, whatever came before it; that is for identity to report"
-        return Finding("inconclusive", summary, figures)
+        return Judgement("inconclusive", summary, figures)
     flaws = [*wrong, *_drafting_depends(ours), *_reuse_lost(ours, theirs)]
     passed = f"{len(answers)} replies do not depend on what came before them; "
     if cached is None or not due:

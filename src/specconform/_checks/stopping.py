@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from specconform._base.wording import plural
-from specconform._checks.finding import Finding, cut_short, no_baseline, unproven
 from specconform._checks.flaws import Flaw, conclude, quoted
 from specconform._checks.identity import shared_prefix
+from specconform._checks.judgement import Judgement, cut_short, no_baseline, unproven
 from specconform._checks.statistics import rarest
 from specconform._evidence.run import Arms
 from specconform._evidence.stopping import Ask, Ending, Endings, Place, Trial, Trials
@@ -18,7 +18,7 @@ from specconform._evidence.traffic import Drafts, total
 Faults = dict[str, str]  # what is wrong, by kind
 
 
-def ends_where_asked(arms: Arms[Trials, Endings]) -> Finding:
+def ends_where_asked(arms: Arms[Trials, Endings]) -> Judgement:
     tried, repeated = arms.speculative.whole, arms.baseline.whole
     if tried is None:
         return cut_short(arms.speculative)
@@ -33,8 +33,8 @@ def ends_where_asked(arms: Arms[Trials, Endings]) -> Finding:
         left_out.append(f"the context edge, where {reason}")
     drafts = _drafts(tried, "short")
     passed = f"{plural(len(pairs), 'request')} ended where they should"
-    finding = conclude(flaws, drafts, passed, {"requests": len(pairs), "requests_at_edge": len(edge)}, left_out)
-    return replace(finding, smallest_fault=f"a fault at one offset of a run, or in {rarest(len(pairs))} endings")
+    judgement = conclude(flaws, drafts, passed, {"requests": len(pairs), "requests_at_edge": len(edge)}, left_out)
+    return replace(judgement, smallest_fault=f"a fault at one offset of a run, or in {rarest(len(pairs))} endings")
 
 
 def _drafts(tried: Trials, place: Place) -> Drafts | None:

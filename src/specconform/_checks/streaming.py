@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import Literal
 
 from specconform._base.wording import plural
-from specconform._checks.finding import Finding, cut_short, no_baseline
 from specconform._checks.flaws import Flaw, conclude, described, drafted, quoted
+from specconform._checks.judgement import Judgement, cut_short, no_baseline
 from specconform._checks.statistics import rarest
 from specconform._evidence.chat import Answer
 from specconform._evidence.run import Arms
@@ -25,7 +25,7 @@ Differences = dict[str, str]  # by the part of the reply
 Standing = Literal["equal", "unsteady", "open", "different"]
 
 
-def chunks_make_the_whole(arms: Arms[Comparisons, Comparisons]) -> Finding:
+def chunks_make_the_whole(arms: Arms[Comparisons, Comparisons]) -> Judgement:
     made, repeated = arms.speculative.whole, arms.baseline.whole
     if made is None:
         return cut_short(arms.speculative)
@@ -37,15 +37,17 @@ def chunks_make_the_whole(arms: Arms[Comparisons, Comparisons]) -> Finding:
         flaws += _flaws(comparison, next(each for each in repeated.comparisons if each.question == comparison.question))
     left_out = [*made.left_out, *_never_seen(made)]
     if not standings:
-        return Finding("unsupported", f"nothing could be streamed; left out: {'; '.join(made.left_out)}")
+        return Judgement("unsupported", f"nothing could be streamed; left out: {'; '.join(made.left_out)}")
     if unsteady := standings.count("unsteady"):
         if unsteady == len(standings):
-            return Finding("inconclusive", "whole replies differ from one another, so no stream can be held to one")
+            return Judgement("inconclusive", "whole replies differ from one another, so no stream can be held to one")
         left_out.append(f"{plural(unsteady, 'request')} whose whole replies differ from one another")
     drafts = drafted(answer for each in made.comparisons for answer in (*each.whole, *each.streamed))
     passed = f"{standings.count('equal')} of {plural(len(standings), 'stream')} equal their whole replies"
-    finding = conclude(flaws, drafts, passed, {"requests": len(standings), "equal": standings.count("equal")}, left_out)
-    return replace(finding, smallest_fault=f"a fault in {rarest(standings.count('equal'))} streams")
+    judgement = conclude(
+        flaws, drafts, passed, {"requests": len(standings), "equal": standings.count("equal")}, left_out
+    )
+    return replace(judgement, smallest_fault=f"a fault in {rarest(standings.count('equal'))} streams")
 
 
 def standing(comparison: Comparison) -> Standing:

@@ -11,8 +11,8 @@ from typing import Any
 import pydantic_core
 
 from specconform._base.wording import plural
-from specconform._checks.finding import Finding, cut_short, no_baseline
 from specconform._checks.flaws import Flaw, conclude, described, drafted
+from specconform._checks.judgement import Judgement, cut_short, no_baseline
 from specconform._checks.statistics import rarest
 from specconform._evidence.run import Arms
 from specconform._evidence.structured import Document, Documents
@@ -23,12 +23,12 @@ _MET_LATER = ("required", "minItems")  # rules that the start of a document cann
 FEWEST_UNFINISHED = 3
 
 
-def follows_the_schema(arms: Arms[Documents, Documents]) -> Finding:
+def follows_the_schema(arms: Arms[Documents, Documents]) -> Judgement:
     written, repeated = arms.speculative.whole, arms.baseline.whole
     if written is None:
         return cut_short(arms.speculative)
     if not written.documents:
-        return Finding("unsupported", "schemas and tools go through the chat route, and the model has chat = false")
+        return Judgement("unsupported", "schemas and tools go through the chat route, and the model has chat = false")
     flaws: list[Flaw] = []
     left_out: list[str] = []
     judged: list[Document] = []
@@ -43,14 +43,14 @@ def follows_the_schema(arms: Arms[Documents, Documents]) -> Finding:
             flaws += _flaws(documents, plain)
         judged += documents
     if not judged:
-        return Finding("unsupported", f"left out: {'; '.join(left_out)}")
+        return Judgement("unsupported", f"left out: {'; '.join(left_out)}")
     sound = sum(map(is_sound, judged))
     if not sound and all(flaw.engines_own for flaw in flaws):
-        return Finding("inconclusive", "no reply came to its end within the token limit; raise the context")
+        return Judgement("inconclusive", "no reply came to its end within the token limit; raise the context")
     passed = f"{sound} of {plural(len(judged), 'document')} are complete and valid"
     drafts = drafted(document.answer for document in judged)
-    finding = conclude(flaws, drafts, passed, {"requests": len(judged), "valid": sound}, left_out)
-    return replace(finding, smallest_fault=f"a fault in {rarest(sound)} documents")
+    judgement = conclude(flaws, drafts, passed, {"requests": len(judged), "valid": sound}, left_out)
+    return replace(judgement, smallest_fault=f"a fault in {rarest(sound)} documents")
 
 
 def by_topic(documents: Sequence[Document]) -> dict[str, list[Document]]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from specconform._checks.finding import Finding
 from specconform._checks.flaws import Flaw
+from specconform._checks.judgement import Judgement
 from specconform._evidence.trials import Answer, Trial
 
 
@@ -35,11 +35,13 @@ def refusals(trials: Iterable[Trial]) -> dict[str, str]:
     return {t.kind: t.rejection.message for t in trials if t.rejection and t.rejection.kind == "error"}
 
 
-def qualified(finding: Finding, smallest_fault: str, doubt: str | None = None, warnings: Iterable[str] = ()) -> Finding:
+def qualified(
+    judgement: Judgement, smallest_fault: str, doubt: str | None = None, warnings: Iterable[str] = ()
+) -> Judgement:
     """A pass stands only if there is no doubt that the evidence could have shown a fault."""
-    finding = replace(finding, warnings=(*finding.warnings, *warnings))
-    if finding.verdict != "pass":
-        return finding
+    judgement = replace(judgement, warnings=(*judgement.warnings, *warnings))
+    if judgement.verdict != "pass":
+        return judgement
     if doubt:
-        return replace(finding, verdict="inconclusive", summary=doubt)
-    return replace(finding, smallest_fault=smallest_fault)
+        return replace(judgement, verdict="inconclusive", summary=doubt)
+    return replace(judgement, smallest_fault=smallest_fault)

@@ -1,10 +1,10 @@
-"""From findings to results, and from results to the verdict of a run."""
+"""From judgements to results, and from results to the verdict of a run."""
 
 from collections.abc import Sequence
 from typing import Literal
 
 from specconform._base.wording import plural
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._evidence.run import LIVE, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.limits import Limits
@@ -12,22 +12,22 @@ from specconform._matrix.limits import Limits
 Decision = tuple[Literal["pass", "fail", "inconclusive", "error"], str]
 
 
-def results_of(finding: Finding, test: Selected, limits: Limits, known_issue: str | None) -> list[Result]:
+def results_of(judgement: Judgement, test: Selected, limits: Limits, known_issue: str | None) -> list[Result]:
     """The check's own result, then one at the level `warn` for each of its warnings."""
-    verdict, summary, seen = finding.verdict, finding.summary, finding.smallest_fault
+    verdict, summary, seen = judgement.verdict, judgement.summary, judgement.smallest_fault
     if verdict == "unsupported" and limits.set_by_user:
         verdict, summary = "inconclusive", f"the matrix sets limits for this check, but {summary}"
     result = Result(
         case=test.case,
         check=test.check,
         workload=test.workload,
-        concurrency=test.concurrency or finding.concurrency,
+        concurrency=test.concurrency or judgement.concurrency,
         verdict=verdict,
-        level="warn" if finding.advisory and limits.level == "gate" else limits.level,
+        level="warn" if judgement.advisory and limits.level == "gate" else limits.level,
         summary=summary,
-        figures=finding.figures | ({"smallest_fault": seen} if verdict == "pass" and seen else {}),
-        details=finding.details or None,
-        known_issue=known_issue if verdict in ("pass", "fail") and finding.excusable else None,
+        figures=judgement.figures | ({"smallest_fault": seen} if verdict == "pass" and seen else {}),
+        details=judgement.details or None,
+        known_issue=known_issue if verdict in ("pass", "fail") and judgement.excusable else None,
     )
     warning: dict[str, object] = {
         "verdict": "fail",
@@ -36,7 +36,7 @@ def results_of(finding: Finding, test: Selected, limits: Limits, known_issue: st
         "details": None,
         "known_issue": None,
     }
-    return [result, *(result.model_copy(update=warning | {"summary": text}) for text in finding.warnings)]
+    return [result, *(result.model_copy(update=warning | {"summary": text}) for text in judgement.warnings)]
 
 
 def settle_known_issues(results: Sequence[Result]) -> list[Result]:

@@ -1,4 +1,4 @@
-"""Records what the selected tests need, and turns each finding into a pytest outcome."""
+"""Records what the selected tests need, and turns each judgement into a pytest outcome."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ import pytest
 from specconform._base.errors import SetupError, SpecconformError
 from specconform._base.progress import Ticker
 from specconform._base.wording import inert
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._checks.regression import BothRuns, Comparison
 from specconform._checks.regression.side import REGRESSION
 from specconform._checks.verdict import results_of
@@ -109,7 +109,7 @@ class Worker:
         test = selected(item)
         assert test
         if self._is_off(test):
-            self.conform(item, Finding("skipped", 'the matrix has level = "off"'))
+            self.conform(item, Judgement("skipped", 'the matrix has level = "off"'))
         return test
 
     def both_runs(self, item: pytest.Item) -> BothRuns:
@@ -146,15 +146,15 @@ class Worker:
         if death := session.death():
             raise AssertionError(f"during this test {death.message}\n{death.log_tail}")
 
-    def conform(self, item: pytest.Item, finding: Finding) -> None:
+    def conform(self, item: pytest.Item, judgement: Judgement) -> None:
         __tracebackhide__ = True
         test = selected(item)
         assert test
         case = self._cases[test.case]
         issue = self.matrix.known_issue(test.case, test.check, test.workload)
-        results = results_of(finding, test, case.checks.of(test.check), issue.reason if issue else None)
-        if isinstance(finding, Comparison):
-            results[0] = results[0].model_copy(update={"compared": finding.compared, "changes": finding.changes})
+        results = results_of(judgement, test, case.checks.of(test.check), issue.reason if issue else None)
+        if isinstance(judgement, Comparison):
+            results[0] = results[0].model_copy(update={"compared": judgement.compared, "changes": judgement.changes})
         results = self._masked(results)
         if results[0].verdict in ("fail", "inconclusive"):
             details = "\n".join(filter(None, [results[0].details, f"Repeat it with: {self._repeat(item)}"]))
@@ -196,19 +196,19 @@ class Worker:
             return report
         results = item.stash.get(_RESULTS, [])
         if report.failed and call.excinfo:
-            # A finding or a known error is its own explanation; a traceback is for bugs and the user's own tests.
+            # A judgement or a known error is its own explanation; a traceback is for bugs and the user's own tests.
             plain = results or isinstance(call.excinfo.value, SpecconformError)
             report.longrepr = inert(self._folder.redactor.text(str(call.excinfo.value if plain else report.longrepr)))
         item.stash[_RESULTS] = []
         if not results and (call.when == "call" or not report.passed):
-            results = self._masked([_result_without_finding(item, test, call, report)])
+            results = self._masked([_result_without_judgement(item, test, call, report)])
         self._results.setdefault(test.case, []).extend(results)
         # xdist carries a report's extra attributes to the controller.
         report.specconform_results = [result.model_dump() for result in results]  # type: ignore[attr-defined]
         return report
 
 
-def _result_without_finding(
+def _result_without_judgement(
     item: pytest.Item, test: Selected, call: pytest.CallInfo[None], report: pytest.TestReport
 ) -> Result:
     """For a user's own test, or for one of ours that broke before it judged anything."""

@@ -42,8 +42,8 @@ def sample_until_clear(
             if late := bool(workload.seconds and spent > workload.seconds and len(waves) >= _FEWEST_WAVES):
                 break
         sample = AcceptanceSample(workload=name, concurrency=concurrency, waves=tuple(waves))
-        finding = judge_sample(sample, job.case, random=workload.random)
-        if finding.verdict != "inconclusive" or finding.figures["proposed"] is None or late or wanted == most:
+        judgement = judge_sample(sample, job.case, random=workload.random)
+        if judgement.verdict != "inconclusive" or judgement.figures["proposed"] is None or late or wanted == most:
             return sample
         wanted = min(most, round(wanted * LOOK_GROWTH))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from specconform._checks.finding import shortened
+from specconform._checks.judgement import shortened
 from specconform._client.curl import curl
 from specconform._engines.wire import Completion, Generation
 from specconform._evidence.trials import Answer, Asked, Trial, Value

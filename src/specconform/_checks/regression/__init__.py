@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from specconform._base.wording import plural
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._checks.regression import changes, measures
 from specconform._checks.regression.notes import IN_SUMMARY, Notes, compare, listed, row
 from specconform._checks.regression.side import Side, label_of, name_of
@@ -21,15 +21,15 @@ class BothRuns:
 
 
 @dataclass(frozen=True)
-class Comparison(Finding):
+class Comparison(Judgement):
     compared: tuple[Compared, ...] = ()
     changes: tuple[str, ...] = ()
 
 
-def no_worse(runs: BothRuns) -> Finding:
+def no_worse(runs: BothRuns) -> Judgement:
     old, new, limits = runs.approved, runs.now, runs.limits
     if old is None:
-        return Finding("skipped", "the approved run does not have this case")
+        return Judgement("skipped", "the approved run does not have this case")
     if new is None:
         summary = "the approved run has this case, and the matrix no longer does"
         return _unless_intended(Comparison("fail", summary, {"approved_run": old.run_id}), old, limits)
@@ -66,7 +66,7 @@ def no_worse(runs: BothRuns) -> Finding:
         "same_hardware": old.machine == new.machine,
     }
     drops = (f"a drop of {drop:.0%} in {label_of(figure)}" for figure, drop in notes.smallest.items())
-    finding = Comparison(
+    judgement = Comparison(
         "pass",
         f"no worse in {plural(notes.tests, 'test')}",
         figures,
@@ -75,46 +75,46 @@ def no_worse(runs: BothRuns) -> Finding:
         compared=tuple(notes.rows),
         changes=tuple(changes.between(old, new)),
     )
-    return _unless_intended(_concluded(finding, notes), old, limits)
+    return _unless_intended(_concluded(judgement, notes), old, limits)
 
 
 def to_confirm(runs: BothRuns) -> list[Selected]:
     """One boot says nothing of the next, so speed-ups that fell are timed again before they turn the gate red."""
-    finding = no_worse(runs)
-    if not runs.now or not isinstance(finding, Comparison) or finding.advisory or runs.limits.level != "gate":
+    judgement = no_worse(runs)
+    if not runs.now or not isinstance(judgement, Comparison) or judgement.advisory or runs.limits.level != "gate":
         return []
     fell = {
         (row.workload, row.concurrency)
-        for row in finding.compared
+        for row in judgement.compared
         if row.status == "fail" and row.figure in ("speedup", measures.OVERALL)
     }
     timed = (test for test in runs.now.results if test.check == "speedup")
     return [test for test in timed if fell & {(test.workload, test.concurrency), (None, None)}]
 
 
-def _concluded(finding: Comparison, notes: Notes) -> Comparison:
+def _concluded(judgement: Comparison, notes: Notes) -> Comparison:
     if problems := notes.problems:
         causes = [f"{', '.join(tests)}: {cause}" for cause, tests in notes.new_failures.items()]
         details = "\n".join([*causes, *problems[IN_SUMMARY:]])
-        finding = replace(finding, verdict="fail", summary=listed(problems, "; "), details=details)
+        judgement = replace(judgement, verdict="fail", summary=listed(problems, "; "), details=details)
     elif notes.doubts:
-        finding = replace(finding, verdict="inconclusive", summary=listed(notes.doubts, "; "))
+        judgement = replace(judgement, verdict="inconclusive", summary=listed(notes.doubts, "; "))
     elif not notes.tests:
         summary = "nothing to compare: no other check of this case has a result in both runs"
-        finding = replace(finding, verdict="inconclusive", summary=summary)
+        judgement = replace(judgement, verdict="inconclusive", summary=summary)
     fixed = f"; fixed: {', '.join(notes.fixed)}" if notes.fixed else ""
-    details = "\n".join(filter(None, [finding.details, *(f"Changed {change}" for change in finding.changes)]))
-    return replace(finding, summary=finding.summary + fixed, details=details)
+    details = "\n".join(filter(None, [judgement.details, *(f"Changed {change}" for change in judgement.changes)]))
+    return replace(judgement, summary=judgement.summary + fixed, details=details)
 
 
-def _unless_intended(finding: Comparison, old: Side, limits: RegressionLimits) -> Comparison:
+def _unless_intended(judgement: Comparison, old: Side, limits: RegressionLimits) -> Comparison:
     """An acceptance names the run that it replaces, so it lapses by itself once another is approved."""
-    if finding.verdict == "pass":
-        return finding
+    if judgement.verdict == "pass":
+        return judgement
     if limits.supersedes == old.run_id:
-        return replace(finding, summary=f"accepted as intended: {finding.summary}", advisory=True)
+        return replace(judgement, summary=f"accepted as intended: {judgement.summary}", advisory=True)
     advice = f'If this is intended, put supersedes = "{old.run_id}" under [checks.regression].'
-    return replace(finding, details="\n".join(filter(None, [finding.details, advice])))
+    return replace(judgement, details="\n".join(filter(None, [judgement.details, advice])))
 
 
 def _measured(result: Result) -> bool:

@@ -11,7 +11,7 @@ _LONGEST_COMMAND = 6000
 
 
 @dataclass(frozen=True)
-class Finding:
+class Judgement:
     verdict: Outcome
     summary: str
     figures: Figures = field(default_factory=dict)
@@ -35,24 +35,24 @@ def shortened(command: str) -> str:
     return f"{command[:half]} [{over:,} characters left out; the run folder has them] {command[-half:]}"
 
 
-def cut_short(recording: Recording[Any]) -> Finding:
+def cut_short(recording: Recording[Any]) -> Judgement:
     """For a probe of the speculative server that did not run to its end."""
     fault = recording.fault
     if fault is None:
-        return Finding("error", "no evidence was recorded: the run ended before this probe did")
+        return Judgement("error", "no evidence was recorded: the run ended before this probe did")
     if fault.kind in ("error", "unsupported"):
-        return Finding("error" if fault.kind == "error" else "unsupported", fault.message, details=log_of(fault))
-    return Finding("fail", fault.message, {"fault": fault.kind}, log_of(fault), excusable=fault.kind != "boot")
+        return Judgement("error" if fault.kind == "error" else "unsupported", fault.message, details=log_of(fault))
+    return Judgement("fail", fault.message, {"fault": fault.kind}, log_of(fault), excusable=fault.kind != "boot")
 
 
-def no_baseline(recording: Recording[Any]) -> Finding:
+def no_baseline(recording: Recording[Any]) -> Judgement:
     """The same for the baseline: that says nothing against the draft, but leaves nothing to compare it with."""
-    finding = cut_short(recording)
-    verdict: Outcome = "inconclusive" if finding.verdict == "fail" else finding.verdict
-    return Finding(verdict, f"no baseline to compare with: {finding.summary}", details=finding.details)
+    judgement = cut_short(recording)
+    verdict: Outcome = "inconclusive" if judgement.verdict == "fail" else judgement.verdict
+    return Judgement(verdict, f"no baseline to compare with: {judgement.summary}", details=judgement.details)
 
 
-def after_a_slow_boot(second: Finding, first_ratio: Figure) -> Finding:
+def after_a_slow_boot(second: Judgement, first_ratio: Figure) -> Judgement:
     """The second boot decides, and the first is not forgotten."""
     second = replace(second, figures=second.figures | {"first_boot_ratio": first_ratio})
     if second.verdict == "pass":
@@ -61,11 +61,11 @@ def after_a_slow_boot(second: Finding, first_ratio: Figure) -> Finding:
     return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {first_ratio}x")
 
 
-def crowded(*recordings: Recording[Any]) -> Finding | None:
+def crowded(*recordings: Recording[Any]) -> Judgement | None:
     """For clocks that were read while something else used the GPU."""
     if strangers := ", ".join(sorted({name for recording in recordings for name in recording.strangers})):
         summary = f"another process was on the GPU ({strangers}), so these timings mean nothing; free the GPU"
-        return Finding("inconclusive", summary, {"strangers": strangers})
+        return Judgement("inconclusive", summary, {"strangers": strangers})
     return None
 
 
