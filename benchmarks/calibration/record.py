@@ -11,7 +11,7 @@ _TIMED = "(test_cold_start or test_acceptance or test_speedup) and not planted"
 
 
 def record(matrix: Path, seeds: Sequence[int], again: int, out: Path, pytest_args: Sequence[str]) -> None:
-    """A run that is not green is a judgement like any other, so only one that left no verdict ends this."""
+    """A run that is not green is a finding like any other, so only one that left no verdict ends this."""
     for seed in seeds:
         for repeat in range(1 + again):
             name = f"{matrix.stem}-seed{seed}" + (f"-again{repeat}" if repeat else "")

@@ -17,6 +17,7 @@ from specconform._checks.verdict import results_of
 from specconform._evidence.run import Arms, Recording, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
+from specconform._matrix.schema import KnownIssue
 from specconform._probes import PROBES
 from specconform._probes.probe import Job
 from specconform._probes.supply import Supply
@@ -25,11 +26,13 @@ from specconform._runner.folder import RunFolder
 
 Evidence = Arms[Any, Any]
 
-# Reds that are true, by engine and kind of fault: see docs/bugs.md. They are excused as an operator would excuse them.
+# Reds that are true: see docs/bugs.md. They are excused as an operator would excuse them.
 _ENGINE_BUGS = {
-    ("llamacpp", "lost_at_edge"): "text is lost at the context edge",
-    ("vllm", "ids_past_stop"): "ids and usage run past a stop string",
-    ("vllm", "missed_stop"): "the wrong one of two stop strings counts",
+    "llamacpp": [("stopping", "lost_text.context_edge", "text is lost at the context edge")],
+    "vllm": [
+        ("stopping", "extra_ids.stop_string", "ids and usage run past a stop string"),
+        ("stopping", "wrong_text.several_stop_strings", "the wrong one of two stop strings counts"),
+    ],
 }
 
 
@@ -165,9 +168,9 @@ def judge(case: Case, test: Selected, arms: Evidence) -> Judged:
     }
     function, wanted = _suite(test.check)
     function(*(fixtures[name] for name in wanted))
-    bugs = [_ENGINE_BUGS.get((_kind(case), kind), "") for kind in str(judgements[0].figures.get("faults", "")).split()]
-    known = "; ".join(sorted(bugs)) if bugs and all(bugs) else None
-    return Judged(arms, results_of(judgements[0], test, case.checks.of(test.check), known)[0])
+    bugs = (bug for bug in _ENGINE_BUGS.get(_kind(case), ()) if bug[0] == test.check)
+    issues = [KnownIssue(case="*", check=check, finding=[code], reason=reason) for check, code, reason in bugs]
+    return Judged(arms, results_of(judgements[0], test, case.checks.of(test.check), issues)[0])
 
 
 @cache
@@ -184,4 +187,4 @@ def to_confirm(approved: Side, now: Side) -> list[Selected]:
 def compare(approved: Side, now: Side) -> Result:
     limits = now.case.checks.regression
     judgement = regression.no_worse(regression.BothRuns(approved, now, limits, narrowed=True))
-    return results_of(judgement, Selected(case=now.case.id, check=REGRESSION), limits, None)[0]
+    return results_of(judgement, Selected(case=now.case.id, check=REGRESSION), limits)[0]

@@ -107,9 +107,12 @@ class Curve:
 
 @cache
 def _tolerance(real: Recorded) -> float:
-    """Zero if no output differed, so that the baseline never measured its noise."""
+    """The bulk tolerance, so that a rule that allows for a longer tail gets no larger fault to find.
+
+    Zero if no output differed, so that the baseline never measured its noise.
+    """
     scores = real.tests[real.tests_of("identity")[0]].arms.baseline.evidence
-    return noise.measure(scores).tolerance if scores and scores.repeats else 0
+    return noise.measure(scores).bulk_tolerance if scores and scores.repeats else 0
 
 
 def _alone(draw: Draw) -> bool:
@@ -133,7 +136,7 @@ def _times(*factors: float) -> dict[str, float]:
 
 
 WRONG_TOKENS = Curve(
-    "`identity`: wrong tokens with a regret of twice the tolerance",
+    "`identity`: wrong tokens with a regret of twice the bulk tolerance",
     "identity",
     _shares(10_000, 3000, 1000),
     25,
@@ -145,7 +148,7 @@ CURVES = (
     WRONG_TOKENS,
     replace(
         WRONG_TOKENS,
-        title="`identity`: 1 wrong token in 1,000, by its regret over the tolerance",
+        title="`identity`: 1 wrong token in 1,000, by its regret over the bulk tolerance",
         sizes=_times(0.5, 1, 1.5),
         plant=lambda draw, times: outputs.identity(draw, 1 / 1000, times * _tolerance(draw.real)),
     ),

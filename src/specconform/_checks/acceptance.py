@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from specconform._checks.judgement import Judgement, cut_short, draft_figures, untested
+from specconform._checks.judgement import Judgement, cut_short, draft_figures, failure, untested, warning
 from specconform._checks.statistics import Estimate, loops, ratio_of_sums
 from specconform._evidence.probes import Acceptance, AcceptanceSample
 from specconform._evidence.run import Arms
@@ -28,8 +28,8 @@ def reaches_floor(arms: Arms[Acceptance, Any], case: Case, workload: str, concur
     prompts = arms.server.prompt_sets[workload]
     judgement, label = judge_sample(sample, case, random=prompts.random), prompts.label
     if prompts.random:
-        warning = "random prompts say little about acceptance, or about the speed-up on real traffic"
-        judgement = replace(judgement, warnings=(warning,))
+        caveat = "random prompts say little about acceptance, or about the speed-up on real traffic"
+        judgement = replace(judgement, warnings=(warning("random_prompts", caveat),))
     return replace(
         judgement, summary=f"{judgement.summary}; prompts: {label}", figures=judgement.figures | {"prompts": label}
     )
@@ -51,9 +51,7 @@ def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) 
             summary = f"the model ended all {len(replies)} replies at once; check the prompts and the chat template"
             return Judgement("inconclusive", summary, figures)
         summary = f"the server drafted nothing in {len(replies)} requests: speculation is off"
-        return Judgement(
-            "fail", summary, figures, "Look in the server's log for a drafter that did not load.", excusable=False
-        )
+        return failure("no_drafts", summary, figures, "Look in the server's log for a drafter that did not load.")
     units = _units(sample)
     accepted = [unit.accepted for unit in units]
     length = ratio_of_sums(accepted, [unit.steps for unit in units]).shifted(1).within(1, case.k + 1)
@@ -73,14 +71,16 @@ def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) 
     }
     warnings = []
     if sample.workload != REPETITIVE and looping > LOOPING_SHARE * len(replies):
-        warnings.append(f"{looping} of {len(replies)} replies end in a loop, which inflates acceptance")
+        caveat = f"{looping} of {len(replies)} replies end in a loop, which inflates acceptance"
+        warnings.append(warning("looping_replies", caveat, looping, len(replies)))
     summary = f"accept length {length}{_floor(min_length)}; rate {rate}{_floor(min_rate)}; {len(replies)} requests"
     verdicts = {
         estimate.at_least(floor) for estimate, floor in ((length, min_length), (rate, min_rate)) if floor is not None
     }
     if "fail" in verdicts or (sample.workload == REPETITIVE and drafts.accepted == 0):
         advice = "Check that the drafter was trained for this model, quant and chat template."
-        return Judgement("fail", f"too low: {summary}", figures, "" if case.looks_up else advice, tuple(warnings))
+        low = failure("low_acceptance", f"too low: {summary}", figures, "" if case.looks_up else advice)
+        return replace(low, warnings=tuple(warnings))
     if "inconclusive" in verdicts:
         summary = f"too close to the floor to call; use a larger profile or more prompts: {summary}"
         return Judgement("inconclusive", summary, figures, warnings=tuple(warnings))

@@ -15,7 +15,7 @@ from specconform._checks.statistics import DETECTION
 
 FALSE_ALARMS = 1e-3  # of `too_often` and `too_seldom` together
 # Stated log-odds may be off by this much, for the noise between two ways of computing them.
-_DOUBT = 0.1
+LEAST_DOUBT = 0.1
 # How wrong the log-odds are supposed to be. The stake is split evenly over these, and over the series.
 _SHIFTS = np.array([[0.5], [1], [2], [4], [8]])
 _SUREST = 1e-4
@@ -23,20 +23,21 @@ _SUREST = 1e-4
 Event = tuple[float, bool]  # its chance, and whether it happened
 
 
-def too_often(series: Sequence[Sequence[Event]]) -> bool:
+def too_often(series: Sequence[Sequence[Event]], doubt: float = LEAST_DOUBT) -> bool:
     """Whether the events of any of these series happened more often than they should."""
-    gains = [_log_gains(events, np.array([happened for _, happened in events], bool)).sum(axis=1) for events in series]
+    outcomes = (np.array([happened for _, happened in events], bool) for events in series)
+    gains = [_log_gains(events, each, doubt).sum(axis=1) for events, each in zip(series, outcomes, strict=True)]
     return bool(np.logaddexp.reduce(np.concatenate(gains)) >= _goal(series))
 
 
-def too_seldom(series: Sequence[Sequence[Event]]) -> bool:
-    return too_often([[(1 - chance, not happened) for chance, happened in events] for events in series])
+def too_seldom(series: Sequence[Sequence[Event]], doubt: float = LEAST_DOUBT) -> bool:
+    return too_often([[(1 - chance, not happened) for chance, happened in events] for events in series], doubt)
 
 
-def smallest_excess(series: Sequence[Sequence[Event]]) -> float | None:
+def smallest_excess(series: Sequence[Sequence[Event]], doubt: float = LEAST_DOUBT) -> float | None:
     """The smallest share of the first series that, made certain, `too_often` would hardly ever miss."""
     chances = np.array([min(chance, 1) for chance, _ in series[0]])
-    won, lost = (_log_gains(series[0], np.full(len(chances), happened)) for happened in (True, False))
+    won, lost = (_log_gains(series[0], np.full(len(chances), happened), doubt) for happened in (True, False))
     for percent in range(5, 101, 5):
         true = 1 - (1 - chances) * (1 - percent / 100)
         mean = (true * won + (1 - true) * lost).sum(axis=1)
@@ -50,8 +51,8 @@ def _goal(series: Sequence[Sequence[Event]]) -> float:
     return math.log(2 * len(series) * len(_SHIFTS) / FALSE_ALARMS)
 
 
-def _log_gains(events: Sequence[Event], happened: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _log_gains(events: Sequence[Event], happened: NDArray[np.bool_], doubt: float) -> NDArray[np.float64]:
     """For each shift and event."""
     chances = np.clip([chance for chance, _ in events], _SUREST, 1 - 1e-12)
-    odds, signs = np.log(chances / (1 - chances)) + _DOUBT, np.where(happened, 1, -1)
+    odds, signs = np.log(chances / (1 - chances)) + doubt, np.where(happened, 1, -1)
     return np.asarray(np.logaddexp(0, -signs * odds) - np.logaddexp(0, -signs * (odds + _SHIFTS)))

@@ -12,12 +12,13 @@ from specconform._checks.judgement import (
     draft_figures,
     no_baseline,
     untested,
+    warning,
 )
 from specconform._checks.statistics import SLOWER_BOOT, Estimate, at_the_same_cause, rate_of_a_few
 from specconform._evidence.probes import ColdStart
 from specconform._evidence.run import Arms, Recording
 from specconform._evidence.traffic import Reply, total
-from specconform._evidence.verdict import Figures
+from specconform._evidence.verdict import Figures, Finding
 from specconform._matrix.limits import ColdStartLimits
 
 # A baseline whose ratio is within this share of ours is as bad: one boot does not pin a ratio down any closer.
@@ -122,19 +123,27 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
         f"warm on prompts as hard: a ratio of {ours.ratio}, floor {limits.min_ratio:g}"
     ) + (f", baseline {theirs.ratio.value:.2f}" if theirs else "")
     verdict = ours.ratio.at_least(limits.min_ratio)
-    warnings = _warnings(ours, theirs, limits) if theirs else [no_baseline(baseline).summary]
+    warnings = _warnings(ours, theirs, limits) if theirs else [warning("no_baseline", no_baseline(baseline).summary)]
     if verdict != "pass" and theirs is None:
         missing = no_baseline(baseline)
         return replace(missing, summary=f"{summary}; {missing.summary}", figures=figures)
+    findings = [Finding(code="slow_start", summary=summary)] if verdict == "fail" else []
     if verdict != "pass" and theirs and theirs.ratio.value * _AS_BAD <= ours.ratio.value:
         verdict = "pass"
-        warnings.append(f"the engine starts as slowly without speculation ({theirs.ratio.value:.2f}x its warm speed)")
+        slow = f"the engine starts as slowly without speculation ({theirs.ratio.value:.2f}x its warm speed)"
+        findings = [Finding(code="slow_start", summary=slow, arm="both")]
     if verdict == "inconclusive":
         summary += "; the warm requests vary too much to tell, so use a quieter machine or a larger output_tokens"
     advice = "Send warm-up requests before a server takes traffic, or keep its compile caches between boots."
     seen = f"a cold phase at {_surely_caught(ours, theirs, limits):.2f} of the warm speed"
     return Judgement(
-        verdict, summary, figures, advice if verdict == "fail" else "", tuple(warnings), smallest_fault=seen
+        verdict,
+        summary,
+        figures,
+        advice if verdict == "fail" else "",
+        tuple(findings),
+        tuple(warnings),
+        smallest_fault=seen,
     )
 
 
@@ -144,16 +153,18 @@ def _surely_caught(ours: _Timings, theirs: _Timings | None, limits: ColdStartLim
     return SLOWER_BOOT * min([ours.ratio.clearly_under(limits.min_ratio), *excused])
 
 
-def _warnings(ours: _Timings, theirs: _Timings, limits: ColdStartLimits) -> list[str]:
+def _warnings(ours: _Timings, theirs: _Timings, limits: ColdStartLimits) -> list[Finding]:
     warnings = []
     if ours.slowest_first_token_ms - theirs.slowest_first_token_ms > limits.max_ttft_delay_ms:
-        warnings.append(
+        summary = (
             f"a cold first token took {ours.slowest_first_token_ms:.0f} ms, "
             f"against the baseline's {theirs.slowest_first_token_ms:.0f} ms"
         )
+        warnings.append(warning("slow_first_token", summary))
     if ours.spread >= _UNSTEADY:
-        warnings.append(
+        summary = (
             f"cold timings are unsteady: the slowest request took {ours.spread:.1f}x as long as the fastest "
             f"(baseline {theirs.spread:.1f}x)"
         )
+        warnings.append(warning("unsteady_start", summary))
     return warnings

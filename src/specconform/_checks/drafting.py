@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from specconform._checks.flaws import Flaw, conclude
-from specconform._checks.judgement import Judgement, cut_short, draft_figures, untested
+from specconform._checks.judgement import Judgement, cut_short, draft_figures, failure, untested, warning
 from specconform._checks.statistics import rarest
-from specconform._checks.trials import flaw, qualified
+from specconform._checks.trials import flaw
+from specconform._evidence import drafting as kinds
 from specconform._evidence.drafting import FIRST, LONG, ONE_STEP, TOGETHER, Drafting, Shape
 from specconform._evidence.run import Arms
 from specconform._evidence.traffic import Drafts, total
 from specconform._evidence.trials import Answer, Trial
-from specconform._evidence.verdict import Figures
+from specconform._evidence.verdict import Figures, Finding
 from specconform._matrix.matrix import Case
 
 _MATCH = 12  # the longest match that a look-up method asks for by default
@@ -23,6 +24,7 @@ _SHORTEST_REPLY = 6
 _COLLAPSE = 0.5
 _FEWEST_LOST = 5
 _FEWEST_COPIED = 1 / 3
+_TRIGGERS = {FIRST: "new_request", LONG: "long_prompt", kinds.CACHE_OFF: "cache_off", kinds.STREAMED: "streamed"}
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Judgement:
         return Judgement("inconclusive", f"the model {why}; check the model and its template", figures)
     if drafts.proposed == 0:
         summary = f"the server drafted nothing in {len(suitable)} requests that suit its drafter"
-        return Judgement("fail", summary, figures, "Look in its log for a drafter that did not load.", excusable=False)
+        return failure("no_drafts", summary, figures, "Look in its log for a drafter that did not load.")
     width = max(request.drafts.proposed / max(request.drafts.steps, 1) for request in suitable)
     longest = max(len(request.answer.asked.prompt) for request in suitable)
     figures |= {"suitable_requests": len(suitable), "longest_prompt": longest}
@@ -90,14 +92,14 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Judgement:
     busy = [request for request in suitable if request not in idle]
     flaws = [
         *(each for trial in evidence.trials for each in _miscounts(trial, case.k, evidence.shape)),
-        *_gave_up(idle, len(suitable)),
+        *_gave_up(idle, suitable),
         *_faded(busy),
     ]
     # A drafter that gives up also drafts too little, alone and under load.
     sized = [] if idle else [*_too_short([] if by_chance else busy, one_step, case), *_under_load(evidence.trials)]
     warnings = list(_useless_when_long(busy))
     if evidence.shape == "adaptive":
-        warnings += [f"{each.summary}, which the matrix's flags allow" for each in sized]
+        warnings += [warning(each.code, f"{each.summary}, which the matrix's flags allow") for each in sized]
     else:
         flaws += sized
     passed = (
@@ -106,7 +108,8 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Judgement:
     )
     smallest = f"no drafts on {rarest(len(suitable))} requests, or half as many accepted a step under load"
     left_out = ["k and long prompts, since the model carries on no word cycle"] if by_chance else []
-    return qualified(conclude(flaws, drafts, passed, figures, left_out), smallest, warnings=warnings)
+    flaws = [each if each.code.startswith("idle") else replace(each, of=len(evidence.trials)) for each in flaws]
+    return conclude("drafting", flaws, drafts, passed, figures, smallest, left_out=left_out, warnings=warnings)
 
 
 def _suits(answer: Answer, case: Case) -> bool:
@@ -131,11 +134,16 @@ def _is_idle(request: _Request, case: Case, shape: Shape, width: float) -> bool:
     return request.drafts.proposed <= _COLLAPSE * expected
 
 
-def _gave_up(idle: Sequence[_Request], suitable: int) -> Iterator[Flaw]:
-    if idle:
-        kinds = ", ".join(dict.fromkeys(request.kind for request in idle))
-        summary = f"few or no drafts on {len(idle)} of {suitable} suitable requests ({kinds}), such as {idle[0].counts}"
-        yield flaw("idle", summary, idle[0].answer)
+def _gave_up(idle: Sequence[_Request], suitable: Sequence[_Request]) -> Iterator[Flaw]:
+    """A drafter that is idle on plain requests is idle on the others for the same reason."""
+    triggers = [_TRIGGERS.get(request.kind, "later_request") for request in idle]
+    if general := next((each for each in ("new_request", "later_request") if each in triggers), None):
+        triggers = [general] * len(idle)
+    for trigger in dict.fromkeys(triggers):
+        hit = [request for request, own in zip(idle, triggers, strict=True) if own == trigger]
+        named = ", ".join(dict.fromkeys(request.kind for request in hit))
+        summary = f"few or no drafts on {len(hit)} of {len(suitable)} suitable requests ({named}), like {hit[0].counts}"
+        yield flaw(f"idle_drafter.{trigger}", "idle", summary, hit[0].answer, count=len(hit), of=len(suitable))
 
 
 def _faded(requests: Sequence[_Request]) -> Iterator[Flaw]:
@@ -148,7 +156,7 @@ def _faded(requests: Sequence[_Request]) -> Iterator[Flaw]:
                 f"acceptance fades: the same reply had {earlier.drafts.accepted} drafts accepted at first, "
                 f"and {request.drafts.accepted} when {request.kind}"
             )
-            yield flaw("faded", summary, request.answer)
+            yield flaw("acceptance_collapse.repeated", "faded", summary, request.answer)
 
 
 def _too_short(requests: Sequence[_Request], one_step: _Request, case: Case) -> Iterator[Flaw]:
@@ -159,12 +167,12 @@ def _too_short(requests: Sequence[_Request], one_step: _Request, case: Case) -> 
         summary = (
             f"k is {case.k}, but a reply with room for a whole draft got {one_step.drafts.proposed} tokens drafted"
         )
-        yield flaw("k", summary, one_step.answer)
+        yield flaw("wrong_k", "k", summary, one_step.answer)
     for request in requests:
         # Where steps are not counted, the estimate includes plain ones: some engines take one after each draft.
         steps = request.drafts.steps // (2 if request.drafts.steps_estimated else 1)
         if request.drafts.proposed < _fewest_proposed(_reach(request, case), steps):
-            yield flaw("k", f"k is {case.k}, but drafts are shorter: {request.counts}", request.answer)
+            yield flaw("wrong_k", "k", f"k is {case.k}, but drafts are shorter: {request.counts}", request.answer)
 
 
 def _under_load(trials: Sequence[Trial]) -> Iterator[Flaw]:
@@ -181,6 +189,7 @@ def _under_load(trials: Sequence[Trial]) -> Iterator[Flaw]:
     before, after = alone.accepted / rounds[0], loaded.accepted / rounds[1]
     if after < _COLLAPSE * before and alone.accepted - loaded.accepted >= _FEWEST_LOST * math.sqrt(len(first)):
         yield flaw(
+            "acceptance_collapse.under_load",
             "load",
             f"acceptance collapses under load: the same requests have an accept length of {1 + before:.2f} alone, "
             f"and {1 + after:.2f} at concurrency {together.traffic.concurrency}",
@@ -188,10 +197,11 @@ def _under_load(trials: Sequence[Trial]) -> Iterator[Flaw]:
         )
 
 
-def _useless_when_long(requests: Sequence[_Request]) -> Iterator[str]:
+def _useless_when_long(requests: Sequence[_Request]) -> Iterator[Finding]:
     long = [request for request in requests if request.kind == LONG]
     if useless := [r for r in long if r.drafts.accepted == 0 and collapsed(long[0].drafts.accepted, 0)]:
-        yield f"no draft is accepted on a long prompt: {useless[0].counts}; the drafter may be trained on shorter ones"
+        summary = f"no draft is accepted on a long prompt: {useless[0].counts}; the drafter may know only short ones"
+        yield warning("acceptance_collapse.long_prompt", summary, len(useless), len(long))
 
 
 def _miscounts(trial: Trial, k: int, shape: Shape) -> Iterator[Flaw]:
@@ -204,11 +214,11 @@ def _miscounts(trial: Trial, k: int, shape: Shape) -> Iterator[Flaw]:
     positions = (drafts.steps, *drafts.per_position)
     counts = f"{drafts.proposed} tokens drafted and {drafts.accepted} accepted"
     counts += "" if drafts.steps_estimated else f" in {drafts.steps} steps"
-    problem = None
+    code, problem = "wrong_counters", None
     if drafts.accepted > drafts.proposed:
         problem = f"the counters disagree: {counts}"
     elif shape != "adaptive" and (drafts.proposed if shape == "chain" else drafts.accepted) > k * drafts.steps:
-        problem = f"k is {k}, but drafts are longer: {counts}"
+        code, problem = "wrong_k", f"k is {k}, but drafts are longer: {counts}"
     elif requests + drafts.accepted + (0 if shape == "adaptive" else drafts.steps) > delivered + spare:
         problem = f"the counters disagree with the {delivered} tokens delivered, or k is over {k}: {counts}"
     elif drafts.per_position and (sum(positions[1:]) != drafts.accepted or sorted(positions)[::-1] != list(positions)):
@@ -216,4 +226,4 @@ def _miscounts(trial: Trial, k: int, shape: Shape) -> Iterator[Flaw]:
     elif own and (own.proposed, own.accepted) != (drafts.proposed, drafts.accepted):
         problem = f"the counters disagree: {counts}, but the replies say {own.proposed} and {own.accepted}"
     if problem:
-        yield flaw("counters", problem, trial.answers[0], trial.kind)
+        yield flaw(code, "counters", problem, trial.answers[0], trial.kind)

@@ -1,42 +1,92 @@
-"""How the checks of a reply's text turn the flaws that they found into one judgement."""
+"""How a check turns the flaws that it saw in single replies into findings, and which of them the baseline excuses."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from specconform._checks.judgement import Judgement, draft_figures, shortened, unproven
+from specconform._checks.statistics import clearly_more
 from specconform._evidence.chat import Answer
 from specconform._evidence.traffic import Drafts
-from specconform._evidence.verdict import Figures
+from specconform._evidence.verdict import Arm, Figures, Finding
+from specconform._matrix import codes
 
 _TEXT_SHOWN = 300
 
 
 @dataclass(frozen=True)
 class Flaw:
-    kind: str  # its name in the figures
+    code: str
     summary: str
-    command: str
-    replies: tuple[str, ...]  # lines that show it
-    engines_own: bool  # the baseline has it too
+    lines: tuple[str, ...] = ()  # that show it
+    command: str = ""
+    count: int = 1
+    of: int = 1  # the requests, outputs or values that could have shown a flaw with this code
+    kind: str = ""  # its word in the figures `faults` and `engine_faults`
+    scope: object = None  # the baseline's flaws excuse only those with the same code and scope
+    in_baseline: bool = False
+
+    def finding(self) -> Finding:
+        arm: Arm = "both" if self.in_baseline else "speculative"
+        return Finding(code=self.code, summary=self.summary, count=self.count, of=max(self.of, self.count), arm=arm)
+
+
+def baseline_excuses(count: int, of: int, baseline_count: int, baseline_of: int) -> bool:
+    """The one rule: a fault is the engine's own if the baseline has it too, and not clearly less often."""
+    return baseline_count > 0 and not clearly_more(count, of, baseline_count, baseline_of)
+
+
+def attribute(ours: Iterable[Flaw], theirs: Iterable[Flaw]) -> list[Flaw]:
+    """Marks those of `ours` that the baseline's flaws excuse."""
+    ours = list(ours)
+    own, baselines = _tally(ours), _tally(theirs)
+    excused = {key for key in own.keys() & baselines.keys() if baseline_excuses(*own[key], *baselines[key])}
+    return [replace(each, in_baseline=(each.code, each.scope) in excused) for each in ours]
+
+
+def _tally(flaws: Iterable[Flaw]) -> dict[tuple[str, object], tuple[int, int]]:
+    tally: dict[tuple[str, object], tuple[int, int]] = {}
+    for flaw in flaws:
+        count, _ = tally.get(key := (flaw.code, flaw.scope), (0, 0))
+        tally[key] = count + flaw.count, flaw.of
+    return tally
+
+
+def decide(
+    check: str, flaws: Sequence[Flaw], passed: str, figures: Figures, smallest_fault: str, doubt: str | None
+) -> Judgement:
+    """The first flaw with each code stands for the others. A pass needs evidence that could have shown a fault."""
+    merged: dict[tuple[str, bool], Flaw] = {}
+    for flaw in flaws:
+        first = merged.setdefault(key := (flaw.code, flaw.in_baseline), replace(flaw, count=0))
+        merged[key] = replace(first, count=first.count + flaw.count)
+    shown = sorted(merged.values(), key=lambda flaw: (not flaw.finding().is_red, codes.rank(check, flaw.code)))
+    findings, details = tuple(flaw.finding() for flaw in shown), "\n\n".join(map(_show, shown))
+    if red := [finding.summary for finding in findings if finding.is_red]:
+        return Judgement("fail", "; ".join(red), figures, details, findings, doubt=doubt)
+    if doubt:
+        return Judgement("inconclusive", doubt, figures, details, findings)
+    return Judgement("pass", passed, figures, details, findings, smallest_fault=smallest_fault)
 
 
 def conclude(
-    flaws: Sequence[Flaw], drafts: Drafts | None, passed: str, figures: Figures, left_out: Sequence[str]
+    check: str,
+    flaws: Sequence[Flaw],
+    drafts: Drafts | None,
+    passed: str,
+    figures: Figures,
+    smallest_fault: str,
+    *,
+    left_out: Sequence[str] = (),
+    doubt: str | None = None,
+    warnings: Iterable[Finding] = (),
 ) -> Judgement:
-    """Each kind is reported once, by the first flaw of that kind."""
-    faults = _first_of_each(flaw for flaw in flaws if not flaw.engines_own)
-    own = _first_of_each(flaw for flaw in flaws if flaw.engines_own)
+    """For a check of what happens inside an accepted run."""
     figures = figures | draft_figures(drafts)
-    for name, parts in ("faults", faults), ("engine_faults", own):
-        figures[name] = " ".join(flaw.kind for flaw in parts)
-    warnings = tuple(f"the engine's own, as the baseline has it too: {flaw.summary}" for flaw in own)
-    details = "\n\n".join(map(_show, [*faults, *own]))
+    for name, in_baseline in ("faults", False), ("engine_faults", True):
+        figures[name] = " ".join(dict.fromkeys(flaw.kind for flaw in flaws if flaw.in_baseline == in_baseline))
     aside = f"; left out: {'; '.join(left_out)}" if left_out else ""
-    if faults:
-        return Judgement("fail", "; ".join(flaw.summary for flaw in faults), figures, details, warnings)
-    if reason := unproven(drafts):
-        return Judgement("inconclusive", reason + aside, figures, details, warnings)
-    return Judgement("pass", passed + aside, figures, details, warnings)
+    doubt = reason + aside if (reason := unproven(drafts)) else doubt
+    return replace(decide(check, flaws, passed + aside, figures, smallest_fault, doubt), warnings=tuple(warnings))
 
 
 def drafted(answers: Iterable[Answer]) -> Drafts | None:
@@ -57,13 +107,6 @@ def quoted(text: str) -> str:
     return repr(text) if len(text) <= _TEXT_SHOWN else f"{text[:half]!r} [...] {text[-half:]!r}"
 
 
-def _first_of_each(flaws: Iterable[Flaw]) -> list[Flaw]:
-    first: dict[str, Flaw] = {}
-    for flaw in flaws:
-        first.setdefault(flaw.kind, flaw)
-    return list(first.values())
-
-
 def _show(flaw: Flaw) -> str:
-    heading = f"{flaw.kind}{' (without speculation too)' if flaw.engines_own else ''}: {flaw.summary}"
-    return "\n  ".join([heading, *flaw.replies, shortened(flaw.command)])
+    heading = f"{flaw.code}{' (without speculation too)' if flaw.in_baseline else ''}: {flaw.summary}"
+    return "\n  ".join(filter(None, [heading, *flaw.lines, shortened(flaw.command)]))

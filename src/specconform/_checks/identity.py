@@ -1,61 +1,65 @@
 """Greedy output is the same with speculation as without, but for ties that the baseline itself could flip."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from specconform._base.wording import plural
 from specconform._checks import noise as noises
+from specconform._checks import regrets, template
+from specconform._checks.flaws import Flaw, decide
 from specconform._checks.judgement import Judgement, cut_short, draft_figures, no_baseline, untested
+from specconform._checks.noise import Noise
+from specconform._checks.regrets import Flip, Output
 from specconform._checks.statistics import rarest
-from specconform._evidence.probes import Outputs, Position, Scored, Scores
+from specconform._evidence.probes import LONG_REPLY, SHORT_PROMPT, Outputs, Scores
 from specconform._evidence.run import Arms
 from specconform._evidence.traffic import Reply, total
 from specconform._evidence.verdict import Figures
 from specconform._matrix.limits import IdentityLimits
 
 _PROMPT_SHOWN = 600
+_USUAL_REPLY = 64  # tokens; a long reply that goes wrong before this many does not owe that to its length
+_WIDE_TOLERANCE = 1.0
+_TRIGGERS = {
+    "alone": "outputs sent alone",
+    "batched": "outputs sent in a batch",
+    "long_reply": "long replies, late in the reply",
+    "short_prompt": "replies to a prompt of a few tokens",
+}
 
 
-@dataclass(frozen=True)
-class _Output:
+@dataclass(frozen=True, eq=False)
+class _Sent:
     reply: Reply
     concurrency: int
-    reference: Scored
-    scored: Scored
+    text: str
+    output: Output
+
+    def trigger(self, index: int = 0) -> str:
+        """What may have set off a wrong token at this index."""
+        if self.reply.prompt_id.startswith(SHORT_PROMPT):
+            return "short_prompt"
+        if self.reply.prompt_id.startswith(LONG_REPLY) and index >= _USUAL_REPLY:
+            return "long_reply"
+        return "alone" if self.concurrency == 1 else "batched"
 
     @property
-    def place(self) -> str:
-        return "sent alone" if self.concurrency == 1 else f"sent in a batch of {self.concurrency}"
-
-    @property
-    def wrong_length(self) -> str | None:
-        got, wanted = self.reply.tokens, self.reference.tokens
-        if len(got) != len(wanted) and shared_prefix(got, wanted) == min(len(got), len(wanted)):
-            return f"{len(got)} tokens where the baseline gave {len(wanted)}"
-        if len(got) > self.reply.max_tokens or (self.reply.finish == "length" and len(got) < self.reply.max_tokens):
-            return f"{len(got)} tokens at a limit of {self.reply.max_tokens}"
-        return None
+    def heading(self) -> str:
+        text, half = self.text, _PROMPT_SHOWN // 2
+        text = f"{text[:half]} [...] {text[-half:]}" if len(text) > _PROMPT_SHOWN else text
+        place = "sent alone" if self.concurrency == 1 else f"sent in a batch of {self.concurrency}"
+        return f"prompt {self.reply.prompt_id} ({plural(self.reply.prompt_tokens, 'token')}), {place}: {text!r}"
 
 
-@dataclass(frozen=True)
-class _Flip:
-    """A token that is not the baseline's choice after the same prefix."""
+class _Tokens(NamedTuple):
+    """What the tokens of all outputs show."""
 
-    output: _Output
-    index: int
-    position: Position
-
-    @property
-    def regret(self) -> float:
-        return noises.regret(self.position)
-
-    def beyond(self, tolerance: float) -> bool:
-        return self.regret > tolerance or not self.position.listed
-
-
-def shared_prefix(one: Sequence[int], other: Sequence[int]) -> int:
-    return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+    flaws: list[Flaw]
+    passed: str
+    smallest_fault: str
+    doubt: str | None = None
 
 
 def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Judgement:
@@ -64,169 +68,155 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Jud
         return cut_short(arms.speculative)
     if scores is None:
         return no_baseline(arms.baseline)
-    if problem := unfit_baseline(scores):
-        return Judgement("inconclusive", problem)
-    outputs = list(_outputs(written, scores))
-    flips = [flip for output in outputs for flip in _flips(output)]
+    flaws = list(template.dropped_input(written.conversations, scores.conversations))
+    if problem := regrets.unfit_baseline(scores):
+        return decide("identity", flaws, "", {}, "", problem)
+    outputs = regrets.outputs_in(scores)
+    sent = [
+        _Sent(reply, phase.concurrency, written.prompts[reply.prompt_id].text, outputs[reply.prompt_id, reply.tokens])
+        for phase in written.phases
+        for reply in phase.replies
+    ]
+    flips = [flip for each in sent for flip in each.output.flips]
     figures: Figures = {
-        "prompts": len(outputs),
-        "tokens": sum(len(output.reply.tokens) for output in outputs),
-        "prompts_differing": sum(output.reply.tokens != output.reference.tokens for output in outputs),
+        "prompts": len(sent),
+        "tokens": sum(len(each.reply.tokens) for each in sent),
+        "prompts_differing": sum(each.reply.tokens != each.output.reference.tokens for each in sent),
         "flips": len(flips),
         "max_regret": round(max((flip.regret for flip in flips), default=0), 4),
         **draft_figures(total(phase.drafts for phase in written.phases)),
     }
-    judgement = _judge_tokens(written, scores, outputs, flips, figures, limits)
-    if judgement.verdict != "fail" and (cut := [output for output in outputs if output.wrong_length]):
-        return _wrong_lengths(written, cut, figures)
+    tokens = (_differing if flips else _equal)(sent, scores, figures, limits)
+    cut = list(_wrong_lengths(sent))
+    figures |= {"wrong_lengths": len(cut)} if cut else {}
+    idle = (f"at concurrency {each.concurrency}, {why}" for each in written.phases if (why := untested(each.drafts)))
+    doubt = tokens.doubt or next(idle, None)
+    judgement = decide("identity", [*flaws, *tokens.flaws, *cut], tokens.passed, figures, tokens.smallest_fault, doubt)
     if judgement.verdict == "pass":
-        for phase in written.phases:
-            if reason := untested(phase.drafts):
-                return Judgement("inconclusive", f"at concurrency {phase.concurrency}, {reason}", figures)
+        figures["match"] = "within noise" if flips else "exact"
     return judgement
 
 
-def _judge_tokens(
-    written: Outputs,
-    scores: Scores,
-    outputs: list[_Output],
-    flips: list[_Flip],
-    figures: Figures,
-    limits: IdentityLimits,
-) -> Judgement:
-    tokens = sum(len(output.reply.tokens) for output in outputs)
-    if not flips:
-        figures["match"] = "exact"
-        summary = f"exact: all {tokens:,} tokens of {len(outputs)} prompts are equal"
-        change = "any change" if limits.mode == "exact" else "a change beyond the baseline's noise"
-        return Judgement("pass", summary, figures, smallest_fault=f"{change} in {rarest(tokens)} tokens")
+def _equal(sent: Sequence[_Sent], scores: Scores, figures: Figures, limits: IdentityLimits) -> _Tokens:
+    tokens = sum(len(each.reply.tokens) for each in sent)
+    change = "any change" if limits.mode == "exact" else "a change beyond the baseline's noise"
+    passed = f"exact: all {tokens:,} tokens of {len(sent)} prompts are equal"
+    return _Tokens([], passed, f"{change} in {rarest(tokens)} tokens")
+
+
+def _differing(sent: Sequence[_Sent], scores: Scores, figures: Figures, limits: IdentityLimits) -> _Tokens:
+    noise, cap = noises.measure(scores), limits.max_tolerance
+    measured = noise if noise.measured else None
+    tolerance = noise.tolerance if measured else cap or noises.UNMEASURED_TOLERANCE
+    wrong = {each: flips for each in sent if (flips := each.output.wrong_tokens(measured, tolerance))}
+    rest = [each for each in sent if each not in wrong and each.reply.prompt_id not in noise.bugs]
+    # Several regrets that are each under the tolerance, but over what the bulk of the noise reaches, are wrong tokens.
+    level = regrets.level_of_excess(_distinct(rest), noise) if measured else None
+    if level and level > noise.bulk_tolerance:
+        tail = {each: [flip for flip in each.output.flips if flip.regret > noise.bulk_tolerance] for each in rest}
+        wrong |= {each: flips for each, flips in tail.items() if flips}
+        rest = [each for each in rest if each not in wrong]
+    wrong = {each: flips for each, flips in wrong.items() if not each.output.is_excused(flips, noise)}
+    stated = min(tolerance, max(cap, noise.bulk_tolerance)) if cap and measured else tolerance
+    figures |= {"noise_samples": noise.samples, "resolution": noise.resolution, "tolerance": round(stated, 4)}
+    figures |= {"wrong_tokens": sum(map(len, wrong.values()))} if wrong else {}
+    flaws = [*_wrong_tokens(wrong, sent, tolerance), *_baseline_bugs(noise, sent)]
     if limits.mode == "exact":
-        summary = f'{figures["prompts_differing"]} of {len(outputs)} outputs differ, and mode = "exact" allows none'
+        return _Tokens([*flaws, *_not_exact([each for each in sent if each not in wrong], len(sent), scores)], "", "")
+    if not measured:
+        few = f"outputs differ, and {noise.samples} tokens are too few to measure the baseline's noise on"
+        advice = "use prompts with longer replies, or a larger profile"
+        return _Tokens(flaws, "", "", regrets.unreliable_baseline(scores, noise) or f"{few}; {advice}")
+    flaws += _excess_flips(rest, noise, figures)
+    tokens = sum(len(each.reply.tokens) for each in sent)
+    ties = [flip.regret for each in rest for flip in each.output.flips]
+    passed = (
+        f"within noise: {plural(len(ties), 'near-tie')} flipped in {tokens:,} tokens, "
+        f"regret up to {max(ties, default=0):.3g} nats against a tolerance of {stated:.3g}"
+    )
+    if stated > _WIDE_TOLERANCE:
+        passed += "; the baseline's own noise is wide, so a single wrong token under that would go unseen"
+    doubt = regrets.unreliable_baseline(scores, noise) or regrets.over_the_cap(cap, noise, _distinct(rest))
+    return _Tokens(flaws, passed, regrets.smallest_wrong(stated, tokens), doubt)
+
+
+def _distinct(sent: Sequence[_Sent]) -> list[Output]:
+    return list(dict.fromkeys(each.output for each in sent))
+
+
+def _exposed(sent: Sequence[_Sent]) -> Counter[str]:
+    """How many outputs could have shown each trigger."""
+    return Counter(trigger for each in sent for trigger in {each.trigger(), each.trigger(len(each.reply.tokens))})
+
+
+def _wrong_tokens(wrong: Mapping[_Sent, list[Flip]], sent: Sequence[_Sent], tolerance: float) -> Iterator[Flaw]:
+    for trigger, exposed in _exposed(sent).items():
+        hit = {each: flips for each, flips in wrong.items() if each.trigger(flips[0].index) == trigger}
+        if hit:
+            highest = {each: max(flip.regret for flip in flips) for each, flips in hit.items()}
+            worst = max(highest, key=highest.__getitem__)
+            summary = (
+                f"{plural(sum(map(len, hit.values())), 'wrong token')} in {len(hit)} of {exposed} "
+                f"{_TRIGGERS[trigger]}: regret up to {highest[worst]:.3g} nats, against a tolerance of {tolerance:.3g}"
+            )
+            lines = worst.heading, *worst.output.show(hit[worst][0], tolerance)
+            yield Flaw(f"wrong_token.{trigger}", summary, lines, count=len(hit), of=exposed)
+
+
+def _baseline_bugs(noise: Noise, sent: Sequence[_Sent]) -> Iterator[Flaw]:
+    by_prompt, exposed = {each.reply.prompt_id: each for each in sent}, _exposed(sent)
+    for name, bug in sorted(noise.bugs.items(), key=lambda entry: -entry[1].regret):
+        if example := by_prompt.get(name):
+            trigger = example.trigger() if bug.batched or example.concurrency == 1 else "alone"
+            summary = f"the baseline disagrees with itself by {bug.regret:.3g} nats on prompt {name}"
+            lines = (example.heading,)
+            yield Flaw(f"wrong_token.{trigger}", summary, lines, of=exposed[trigger], in_baseline=True)
+
+
+def _excess_flips(sent: Sequence[_Sent], noise: Noise, figures: Figures) -> Iterator[Flaw]:
+    outputs = _distinct(sent)
+    flips, allowed = sum(len(output.flips) for output in outputs), regrets.flips_allowed(outputs, noise)
+    figures |= {"noise_p99": round(noise.p99, 4), "flips_allowed": allowed}
+    level = regrets.level_of_excess(outputs, noise)
+    if flips > allowed or level:
+        if level:
+            large = sum(flip.regret >= level for output in outputs for flip in output.flips)
+            excess = f"{large} of them have a regret of {level:.2g} nats or more, which is too many for its noise"
+        else:
+            excess = f"its noise explains {allowed}"
+        summary = f"{flips} tokens differ from the baseline's, each within the tolerance, but {excess}"
+        worst, flip = max(((e, flip) for e in sent for flip in e.output.flips), key=lambda pair: pair[1].regret)
+        lines = worst.heading, *worst.output.show(flip, noise.tolerance)
+        yield Flaw("excess_flips", summary, lines, count=flips, of=sum(len(output.tokens) for output in outputs))
+
+
+def _not_exact(sent: Sequence[_Sent], outputs: int, scores: Scores) -> Iterator[Flaw]:
+    if differing := [each for each in sent if each.output.flips]:
+        summary = f'{len(differing)} of {outputs} outputs differ, and mode = "exact" allows none'
         if own := sum(repeat.tokens != scores.reference[repeat.prompt_id].tokens for repeat in scores.repeats):
             summary += f"; in a batch the baseline differs from itself on {own}"
-        return Judgement("fail", summary, figures, _show(written, flips[0], 0))
-    noise = noises.measure(scores)
-    tolerance = noise.tolerance if noise.measured else limits.max_tolerance
-    figures |= {"noise_samples": len(noise.moves), "resolution": noise.resolution, "tolerance": round(tolerance, 4)}
-    if bad := [flip for flip in flips if flip.beyond(tolerance)]:
-        worst = max(flip.regret for flip in bad)
-        summary = (
-            f"{plural(len(bad), 'wrong token')} in {len({id(flip.output) for flip in bad})} of {len(outputs)} outputs: "
-            f"regret up to {worst:.3g} nats, against a tolerance of {tolerance:.3g}"
-        )
-        return Judgement("fail", summary, figures | {"wrong_tokens": len(bad)}, _show(written, bad[0], tolerance))
-    if not noise.measured:
-        summary = f"outputs differ, and {len(noise.moves)} tokens are too few to measure the baseline's noise on"
-        return Judgement("inconclusive", f"{summary}; use prompts with longer replies, or a larger profile", figures)
-    if tolerance > limits.max_tolerance:
-        summary = f"the baseline is too noisy to judge by: it needs a tolerance of {tolerance:.3g} nats"
-        return Judgement("inconclusive", f"{summary}, and max_tolerance is {limits.max_tolerance:g}", figures)
-    gaps = [
-        lead for output in outputs for position in output.scored.positions if (lead := noises.gap(position)) is not None
-    ]
-    figures |= {"noise_p99": round(noise.p99, 4), "flips_allowed": (allowed := noise.flips_allowed(gaps))}
-    if len(flips) > allowed:
-        summary = (
-            f"{len(flips)} tokens differ, each within the tolerance, where the baseline's noise explains {allowed}"
-        )
-        return Judgement("fail", summary, figures, _show(written, flips[0], tolerance))
-    figures["match"] = "within noise"
-    summary = (
-        f"within noise: {plural(len(flips), 'near-tie')} flipped in {tokens:,} tokens, "
-        f"regret up to {figures['max_regret']:.3g} nats against a tolerance of {tolerance:.3g}"
-    )
-    return Judgement("pass", summary, figures, smallest_fault=smallest_wrong(tolerance, tokens))
+        first = differing[0]
+        lines = first.heading, *first.output.show(first.output.flips[0], 0)
+        yield Flaw("not_exact", summary, lines, count=len(differing), of=outputs)
 
 
-def smallest_wrong(tolerance: float, tokens: int) -> str:
-    return f"a regret over {tolerance:.2g} nats in {rarest(tokens)} tokens"
+def _wrong_lengths(sent: Sequence[_Sent]) -> Iterator[Flaw]:
+    found = {each: length for each in sent if (length := _wrong_length(each.reply, each.output.reference.tokens))}
+    counts = Counter(code for code, _ in found.values())
+    for each, (code, example) in found.items():
+        reply = each.reply
+        what = "run on too long" if code == "extra_text" else "lose their tail"
+        shared = min(len(reply.tokens), len(each.output.reference.tokens))
+        ending = f"finish reason {reply.finish}, with {reply.count} tokens counted"
+        lines = each.heading, ending, *each.output.continuations(shared)
+        yield Flaw(code, f"{counts[code]} of {len(sent)} outputs {what}, such as {example}", lines, of=len(sent))
 
 
-def wrong_token(scores: Scores, reply: Reply, tolerance: float) -> list[str]:
-    """The lines that show the first token of a reply whose regret is beyond the tolerance, if there is one."""
-    reference = scores.reference[reply.prompt_id]
-    scored = next(s for s in (reference, *scores.outputs) if (s.prompt_id, s.tokens) == (reply.prompt_id, reply.tokens))
-    wrong = (flip for flip in _flips(_Output(reply, 1, reference, scored)) if flip.beyond(tolerance))
-    return next((_lines(flip, tolerance) for flip in wrong), [])
-
-
-def unfit_baseline(scores: Scores) -> str | None:
-    """Two arms can agree on garbage."""
-    if scores.proposed:
-        return "the baseline drafted tokens too, so it is no baseline; move the speculative flags to a draft"
-    references = scores.reference.values()
-    everything = (*references, *scores.repeats, *scores.outputs)
-    if not all(math.isfinite(p.logprob) and math.isfinite(noises.regret(p)) for s in everything for p in s.positions):
-        return "the baseline's logprobs are not finite: the model is broken without speculation too"
-    if not any(len(position.top) > 1 for scored in references for position in scored.positions):
-        return "the baseline gave no logprobs"
-    if 2 * sum(len(set(scored.tokens)) <= 1 for scored in references) > len(references):
-        return (
-            "the baseline answers most prompts with a single token, once or over and over; check the model and template"
-        )
+def _wrong_length(reply: Reply, reference: Sequence[int]) -> tuple[str, str] | None:
+    got, wanted = len(reply.tokens), len(reference)
+    lost = "lost_text.token_limit" if reply.finish == "length" else "lost_text.early_stop"
+    if got != wanted and regrets.shared_prefix(reply.tokens, reference) == min(got, wanted):
+        return "extra_text" if got > wanted else lost, f"{got} tokens where the baseline gave {wanted}"
+    if got > reply.max_tokens or (reply.finish == "length" and got < reply.max_tokens):
+        return "extra_text" if got > reply.max_tokens else lost, f"{got} tokens at a limit of {reply.max_tokens}"
     return None
-
-
-def _outputs(written: Outputs, scores: Scores) -> Iterator[_Output]:
-    scored = {(entry.prompt_id, entry.tokens): entry for entry in (*scores.reference.values(), *scores.outputs)}
-    for phase in written.phases:
-        for reply in phase.replies:
-            yield _Output(
-                reply, phase.concurrency, scores.reference[reply.prompt_id], scored[reply.prompt_id, reply.tokens]
-            )
-
-
-def _flips(output: _Output) -> Iterator[_Flip]:
-    if output.scored is output.reference:
-        return
-    parting = shared_prefix(output.reply.tokens, output.reference.tokens)
-    for index, position in enumerate(output.scored.positions):
-        # The first difference counts even if it is an exact tie.
-        if index == parting < len(output.reference.tokens) or (index >= parting and noises.regret(position) > 0):
-            yield _Flip(output, index, position)
-
-
-def _wrong_lengths(written: Outputs, cut: list[_Output], figures: Figures) -> Judgement:
-    first = cut[0]
-    what = "lose their tail" if len(first.reply.tokens) < len(first.reference.tokens) else "have the wrong length"
-    summary = f"{len(cut)} of {figures['prompts']} outputs {what}, such as {first.wrong_length}"
-    details = [
-        _prompt_of(written, first),
-        f"finish reason {first.reply.finish}, with {first.reply.count} tokens counted",
-    ]
-    details += _continuations(first, min(len(first.reply.tokens), len(first.reference.tokens)))
-    figures = {name: value for name, value in figures.items() if name != "match"} | {"wrong_lengths": len(cut)}
-    return Judgement("fail", summary, figures, "\n".join(details))
-
-
-def _show(written: Outputs, flip: _Flip, tolerance: float) -> str:
-    return "\n".join([_prompt_of(written, flip.output), *_lines(flip, tolerance)])
-
-
-def _lines(flip: _Flip, tolerance: float) -> list[str]:
-    output, position = flip.output, flip.position
-    regret = f"{flip.regret:.3g}" if position.listed else f"over {flip.regret:.3g} (the baseline does not even list it)"
-    got = output.reply.tokens[flip.index]
-    wanted = next(token for token, _ in position.top if token != got)
-    token = (
-        f"token {flip.index + 1} of {len(output.reply.tokens)} is id {got}, where the baseline picks {wanted}: "
-        f"regret {regret}, tolerance {tolerance:.3g}"
-    )
-    return [token, *_continuations(output, flip.index)]
-
-
-def _prompt_of(written: Outputs, output: _Output) -> str:
-    text = written.prompts[output.reply.prompt_id].text
-    if len(text) > _PROMPT_SHOWN:
-        text = f"{text[: _PROMPT_SHOWN // 2]} [...] {text[-_PROMPT_SHOWN // 2 :]}"
-    return f"prompt {output.reply.prompt_id}, {output.place}: {text!r}"
-
-
-def _continuations(output: _Output, index: int) -> list[str]:
-    if (excerpt := output.scored.excerpts.get(index)) is None:
-        return []
-    return [
-        f"  after:       {excerpt.before!r}",
-        f"  baseline:    {excerpt.baseline!r}",
-        f"  speculative: {excerpt.speculative!r}",
-    ]

@@ -5,9 +5,16 @@ from typing import Any
 
 from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Drafts
-from specconform._evidence.verdict import Figure, Figures, Outcome
+from specconform._evidence.verdict import Figure, Figures, Finding, Outcome
 
 _LONGEST_COMMAND = 6000
+FAULT_CODES = {
+    "boot": "boot_failed",
+    "crash": "crash",
+    "stall": "hang",
+    "watchdog": "watchdog",
+    "request": "request_failed",
+}
 
 
 @dataclass(frozen=True)
@@ -16,11 +23,21 @@ class Judgement:
     summary: str
     figures: Figures = field(default_factory=dict)
     details: str = ""
-    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()  # a `fail` has at least one that is red
+    warnings: tuple[Finding, ...] = ()
     concurrency: int | None = None
-    excusable: bool = True  # by a known issue
+    doubt: str | None = None  # why a `fail` would be no pass even without its findings
     advisory: bool = False  # this result only warns, whatever the check's level
     smallest_fault: str = ""  # what a pass would have caught 99 times in 100
+
+
+def failure(code: str, summary: str, figures: Figures, details: str = "", count: int = 1, of: int = 1) -> Judgement:
+    """A `fail` with one finding."""
+    return Judgement("fail", summary, figures, details, (Finding(code=code, summary=summary, count=count, of=of),))
+
+
+def warning(code: str, summary: str, count: int = 1, of: int = 1) -> Finding:
+    return Finding(code=code, summary=summary, count=count, of=of)
 
 
 def log_of(fault: Fault) -> str:
@@ -42,7 +59,7 @@ def cut_short(recording: Recording[Any]) -> Judgement:
         return Judgement("error", "no evidence was recorded: the run ended before this probe did")
     if fault.kind in ("error", "unsupported"):
         return Judgement("error" if fault.kind == "error" else "unsupported", fault.message, details=log_of(fault))
-    return Judgement("fail", fault.message, {"fault": fault.kind}, log_of(fault), excusable=fault.kind != "boot")
+    return failure(FAULT_CODES[fault.kind], fault.message, {"fault": fault.kind}, log_of(fault))
 
 
 def no_baseline(recording: Recording[Any]) -> Judgement:
@@ -56,8 +73,8 @@ def after_a_slow_boot(second: Judgement, first_ratio: Figure) -> Judgement:
     """The second boot decides, and the first is not forgotten."""
     second = replace(second, figures=second.figures | {"first_boot_ratio": first_ratio})
     if second.verdict == "pass":
-        warning = f"the first boot was slow ({first_ratio}x), but a second was not"
-        return replace(second, warnings=(*second.warnings, warning))
+        slow = warning("slow_first_boot", f"the first boot was slow ({first_ratio}x), but a second was not")
+        return replace(second, warnings=(*second.warnings, slow))
     return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {first_ratio}x")
 
 

@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from specconform._checks import noise as noises
-from specconform._checks.flaws import Flaw, conclude
-from specconform._checks.identity import shared_prefix
-from specconform._checks.judgement import Judgement, cut_short, no_baseline
+from specconform._checks.flaws import Flaw, attribute, conclude
+from specconform._checks.judgement import Judgement, cut_short, no_baseline, warning
+from specconform._checks.noise import Noise
+from specconform._checks.regrets import shared_prefix
 from specconform._checks.statistics import poisson_limit, rarest
-from specconform._checks.trials import blamed, failed_requests, flaw, qualified, refusals
-from specconform._evidence.logprobs import WITHOUT, Logprobs
+from specconform._checks.trials import failed_requests, flaw, refusals
+from specconform._evidence.logprobs import BATCHED, WITHOUT, Logprobs
 from specconform._evidence.run import Arms
 from specconform._evidence.traffic import total
 from specconform._evidence.trials import Answer, Trial, Value
 from specconform._evidence.verdict import Figures
 
 _FEWEST_COMPARED = 12
-_UNMEASURED_TOLERANCE = 1.0
 # With few slots, whether requests share a step is luck: a baseline shows no noise in one run, this much in the next.
 _NARROW_TOLERANCE = 0.25
 # Logprobs nearer to zero than this are rounding, and count as equal; but no rounding gives exactly zero.
@@ -25,7 +27,9 @@ _CERTAIN = 1e-3
 _NEVER_ZERO = 1e-4
 # Every token is tested here, not only near-ties, so the tail of the noise shows: a single value has to be far out.
 _FAR_OUT, _FAR_OUT_AT_LEAST = 3, 0.5
-_STRAYS, _FALSE_ALARMS = 0.05, 1e-4
+_STRAYS, _FALSE_ALARMS, _MOST_OFF = 0.05, 1e-4, 1 / 4
+# An error is the largest of three differences, and a move is one.
+_TAIL_SLACK = 2
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class _Pair:
     ours: Value
     theirs: Value
 
-    @property
+    @cached_property
     def error(self) -> float:
         """On the scale of logits, where 0 for -0.05 is a gross error."""
         assert self.ours.logprob is not None
@@ -61,39 +65,62 @@ def _log_odds(logprob: float) -> float:
     return logprob - math.log(-math.expm1(logprob))
 
 
+class _Limits(NamedTuple):
+    usual: float  # most errors stay under this
+    far_out: float  # and every one under this
+
+
 def are_real(arms: Arms[Logprobs, Logprobs]) -> Judgement:
     ours, theirs = arms.speculative.whole, arms.baseline.whole
     if ours is None:
         return cut_short(arms.speculative)
     asking = [trial for trial in ours.trials if trial.kind != WITHOUT]
     refused = refusals(asking)
-    if len(refused) == len(asking):
+    if len(refused) == len(asking) and not any(_wanted(answer) for trial in asking for answer in trial.finished):
         return Judgement("unsupported", f"the server refuses requests for logprobs: {refused[asking[0].kind]}")
     if theirs is None:
         return no_baseline(arms.baseline)
     pairs = list(_pairs(asking, theirs.trials))
+    own = noises.measure(theirs.noise) if theirs.noise else None
+    bugs = own.bugs if own else {}
     sound = [pair for pair in pairs if not _defect(pair.ours) and not _defect(pair.theirs)]
-    noise = noises.measure(theirs.noise) if theirs.noise else None
-    tolerance = noise.tolerance if noise and len(noise.moves) >= _FEWEST_COMPARED else _UNMEASURED_TOLERANCE
-    if theirs.noise and theirs.noise.narrow:
-        tolerance = max(tolerance, _NARROW_TOLERANCE)
+    # Where the baseline disagrees with itself, its values are no measure.
+    sound = [pair for pair in sound if pair.answer.asked.prompt_id not in bugs]
+    limits = _limits(own, noises.widest(arms.identity_scores), narrow=bool(theirs.noise and theirs.noise.narrow))
     drafts = total(trial.drafts for trial in asking if not trial.rejection and all(map(_wanted, trial.answers)))
     worst = max((pair.error for pair in sound), default=0)
-    figures: Figures = {"values": len(pairs), "max_error": round(worst, 4), "tolerance": round(tolerance, 4)}
-    flaws = [*blamed(_broken(asking), _broken(theirs.trials)), *_unreal(pairs), *_off(sound, tolerance)]
-    warnings = [f"the server refuses requests for logprobs {kind}: {said}" for kind, said in refused.items()]
+    figures: Figures = {"values": len(pairs), "max_error": round(worst, 4), "tolerance": round(limits.usual, 4)}
+    flaws = [*attribute(_broken(asking), _broken(theirs.trials)), *_unreal(pairs), *_off(sound, limits)]
+    for name, bug in bugs.items():
+        summary = f"the baseline disagrees with itself by {bug.regret:.3g} nats on prompt {name}"
+        flaws.append(Flaw("wrong_logprob.generated", summary, of=len(asking[0].answers), kind="off", in_baseline=True))
+    warnings = [
+        warning("refused.logprobs", f"the server refuses requests for logprobs {kind}: {said}")
+        for kind, said in refused.items()
+    ]
     # An engine may have no value for a token that is part of a character, but such tokens are few.
-    if len(lacking := [pair for pair in pairs if _defect(pair.theirs)]) > len(pairs) / 4:
-        warnings.append(f"the engine's own: {len(lacking)} of the baseline's {len(pairs)} logprobs are not real")
-    passed = f"{len(sound)} logprobs are the baseline's to within {worst:.2g} nats, at a tolerance of {tolerance:.2g}"
+    if (lacking := sum(bool(_defect(pair.theirs)) for pair in pairs)) > len(pairs) / 4:
+        summary = f"{lacking} of the baseline's {len(pairs)} logprobs are not real"
+        flaws.append(Flaw("invalid_logprob", summary, count=lacking, of=len(pairs), kind="unreal", in_baseline=True))
+    passed = f"{len(sound)} logprobs are the baseline's within {worst:.2g} nats, at a tolerance of {limits.usual:.2g}"
     if drafts and not drafts.proposed:
         passed += "; the engine turns speculation off for requests that ask for them"
         drafts = ours.trials[-1].drafts
-    doubt = (
-        f"only {len(sound)} logprobs could be compared with the baseline's" if len(sound) < _FEWEST_COMPARED else None
-    )
-    smallest = f"an error of {_far_out(tolerance):.2g} nats in {rarest(len(sound))} logprobs"
-    return qualified(conclude(flaws, drafts, passed, figures, ()), smallest, doubt, warnings)
+    # Values that are not real, or missing, leave none to compare, and are a finding already.
+    few = len(sound) < _FEWEST_COMPARED and all(each.in_baseline for each in flaws)
+    doubt = f"only {len(sound)} logprobs could be compared with the baseline's" if few else None
+    smallest = f"an error of {limits.far_out:.2g} nats in {rarest(len(sound))} logprobs"
+    return conclude("logprobs", flaws, drafts, passed, figures, smallest, doubt=doubt, warnings=warnings)
+
+
+def _limits(own: Noise | None, of_identity: Noise | None, *, narrow: bool) -> _Limits:
+    """This check's short prompts may take the same kernels alone and in a batch, so identity's noise counts too."""
+    usual = own.bulk_tolerance if own and own.samples >= _FEWEST_COMPARED else noises.UNMEASURED_TOLERANCE
+    usual = max(usual, _NARROW_TOLERANCE if narrow else 0)
+    shown = [noise for noise in (own, of_identity) if noise and not noise.silent]
+    tail = max((_TAIL_SLACK * noise.tolerance for noise in shown), default=_FAR_OUT * noises.UNMEASURED_TOLERANCE)
+    far_out = max(_FAR_OUT * usual, _FAR_OUT_AT_LEAST, tail)
+    return _Limits(max([usual, *(_TAIL_SLACK * noise.quantile(1 - _MOST_OFF) for noise in shown)]), far_out)
 
 
 def _wanted(answer: Answer) -> int:
@@ -102,11 +129,12 @@ def _wanted(answer: Answer) -> int:
 
 def _broken(trials: Sequence[Trial]) -> Iterator[Flaw]:
     yield from failed_requests(trials)
+    requests = sum(len(trial.answers) for trial in trials)
     for trial in trials:
         for answer in trial.finished:
             if len(answer.values) != _wanted(answer):
                 summary = f"{len(answer.values)} logprobs for {_wanted(answer)} tokens, {trial.kind}"
-                yield flaw(f"count {trial.kind}", summary, answer)
+                yield flaw("missing_logprobs", f"count {trial.kind}", summary, answer, of=requests, scope=trial.kind)
 
 
 def _pairs(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Iterator[_Pair]:
@@ -136,24 +164,34 @@ def _unreal(pairs: Sequence[_Pair]) -> Iterator[Flaw]:
             if defect := _defect(pair.ours) or ("the logprob 0" if zeroed else None):
                 bad.append((pair, defect))
     if bad:
-        yield _flaw("unreal", f"{len(bad)} of {len(pairs)} logprobs are not real", *bad[0])
+        found = _flaw("invalid_logprob", "unreal", f"{len(bad)} of {len(pairs)} logprobs are not real", *bad[0])
+        yield replace(found, count=len(bad), of=len(pairs))
 
 
-def _far_out(tolerance: float) -> float:
-    return max(_FAR_OUT * tolerance, _FAR_OUT_AT_LEAST)
+def _off(pairs: Sequence[_Pair], limits: _Limits) -> Iterator[Flaw]:
+    """A prompt's logprobs and a reply's come from different code, so each is judged by itself."""
+    groups: dict[str, list[_Pair]] = {"generated": [], "prompt": []}
+    for pair in pairs:
+        groups["prompt" if pair.answer.asked.score_last else "generated"].append(pair)
+    for trigger, own in groups.items():
+        if not _is_off(own, limits):
+            continue
+        batched, alone = ([pair for pair in own if (pair.kind == BATCHED) == wanted] for wanted in (True, False))
+        if trigger == "generated" and _is_off(batched, limits) and not _is_off(alone, limits):
+            trigger, own = "batched", batched
+        beyond, worst = sum(pair.error > limits.usual for pair in own), max(own, key=lambda pair: pair.error)
+        what = f"{beyond} of {len(own)} logprobs are off by more than the tolerance of {limits.usual:.2g} nats"
+        found = _flaw(f"wrong_logprob.{trigger}", "off", what, worst, f"{worst.ours.logprob:.3g}")
+        yield replace(found, count=beyond, of=len(own))
 
 
-def _off(pairs: Sequence[_Pair], tolerance: float) -> Iterator[Flaw]:
-    beyond = [pair for pair in pairs if pair.error > tolerance]
-    far_out = any(pair.error > _far_out(tolerance) for pair in beyond)
+def _is_off(pairs: Sequence[_Pair], limits: _Limits) -> bool:
     # The kinds of request share their prompts, so that strays come in company.
-    if far_out or len(beyond) > max(poisson_limit(1 + _STRAYS * len(pairs), _FALSE_ALARMS), len(pairs) / 4):
-        worst = max(beyond, key=lambda pair: pair.error)
-        what = f"{len(beyond)} of {len(pairs)} logprobs are off by more than the tolerance of {tolerance:.2g} nats"
-        yield _flaw("off", what, worst, f"{worst.ours.logprob:.3g}")
+    strays = max(poisson_limit(1 + _STRAYS * len(pairs), _FALSE_ALARMS), _MOST_OFF * len(pairs))
+    return any(pair.error > limits.far_out for pair in pairs) or sum(p.error > limits.usual for p in pairs) > strays
 
 
-def _flaw(kind: str, what: str, pair: _Pair, got: str) -> Flaw:
+def _flaw(code: str, kind: str, what: str, pair: _Pair, got: str) -> Flaw:
     lists = f"  speculative: {list(pair.ours.top)}", f"  baseline:    {list(pair.theirs.top)}"
     summary = f"{what}: {pair.place}, has {got}, where the baseline gives {pair.theirs.logprob:.3g}"
-    return flaw(kind, summary, pair.answer, "the best tokens there, with their logprobs:", *lists)
+    return flaw(code, kind, summary, pair.answer, "the best tokens there, with their logprobs:", *lists)

@@ -1,15 +1,26 @@
 """The server survives its highest concurrency, inside the operator's ceiling."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from specconform._base.wording import size
-from specconform._checks.judgement import Judgement, cut_short, draft_figures, log_of, no_baseline, untested
+from specconform._checks.judgement import (
+    FAULT_CODES,
+    Judgement,
+    cut_short,
+    draft_figures,
+    log_of,
+    no_baseline,
+    untested,
+    warning,
+)
 from specconform._checks.serving import reached
 from specconform._checks.statistics import rarest
 from specconform._evidence.probes import Ladder, Rung
-from specconform._evidence.run import Arms
+from specconform._evidence.run import Arms, Fault
 from specconform._evidence.traffic import total
-from specconform._evidence.verdict import Figures
+from specconform._evidence.verdict import Figures, Finding
+from specconform._matrix import codes
 from specconform._matrix.limits import MemoryLimits
 
 
@@ -20,23 +31,20 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemoryLimits) -> Jud
     baseline = (
         {rung.traffic.concurrency: rung for rung in arms.baseline.evidence.rungs} if arms.baseline.evidence else {}
     )
-    problems = [_problem(rung, baseline.get(rung.traffic.concurrency), limits) for rung in ladder.rungs]
-    first_bad = next((index for index, problem in enumerate(problems) if problem), len(problems))
+    problems = [list(_problems(rung, baseline.get(rung.traffic.concurrency), limits, fault)) for rung in ladder.rungs]
+    first_bad = next((index for index, found in enumerate(problems) if found), len(problems))
     safe = ladder.rungs[first_bad - 1].traffic.concurrency if first_bad else None
     figures = _figures(arms, ladder, baseline, limits) | {"highest_safe_concurrency": safe}
-    top = ladder.rungs[-1]
+    top, reason = ladder.rungs[-1], untested(total(rung.traffic.drafts for rung in ladder.rungs if not rung.tainted))
     if first_bad < len(problems):
-        rung = ladder.rungs[first_bad]
-        concurrency = rung.traffic.concurrency
-        summary = f"at concurrency {concurrency}, {problems[first_bad]}"
-        if fault and top.tainted:
-            where = "" if rung is top else f"at concurrency {top.traffic.concurrency}, "
-            summary += f": {fault.message}" if rung is top else f"; {where}{fault.message}"
-        if (theirs := baseline.get(concurrency)) and (theirs.tainted or theirs.traffic.failed):
-            summary += "; the baseline failed there too"
+        lowest = {finding.code: finding for found in reversed(problems) for finding in found}
+        findings = sorted(lowest.values(), key=lambda finding: codes.rank("memory", finding.code))
+        summary = "; ".join(finding.summary for finding in findings)
         summary += f"; the highest safe concurrency is {safe}" if safe else "; no concurrency is safe"
-        return Judgement("fail", summary, figures, log_of(fault) if fault else "", concurrency=concurrency)
-    if reason := untested(total(rung.traffic.drafts for rung in ladder.rungs)):
+        concurrency, details = ladder.rungs[first_bad].traffic.concurrency, log_of(fault) if fault else ""
+        doubt = reason if safe or not (top.tainted or top.traffic.failed) else None
+        return Judgement("fail", summary, figures, details, tuple(findings), concurrency=concurrency, doubt=doubt)
+    if reason:
         return Judgement("inconclusive", reason, figures)
     peak = max(rung.peak for rung in ladder.rungs)
     if peak == 0:
@@ -60,18 +68,24 @@ def _cost(rung: Rung, baseline: Rung | None) -> int | None:
     return None if baseline is None or baseline.tainted else rung.peak - baseline.peak
 
 
-def _problem(rung: Rung, baseline: Rung | None, limits: MemoryLimits) -> str | None:
-    failed = rung.traffic.failed
+def _problems(rung: Rung, baseline: Rung | None, limits: MemoryLimits, fault: Fault | None) -> Iterator[Finding]:
+    failed, at = rung.traffic.failed, f"at concurrency {rung.traffic.concurrency}"
+    too = "; the baseline failed there too" if baseline and (baseline.tainted or baseline.traffic.failed) else ""
     if rung.tainted:
-        return f"with {len(rung.traffic.replies) - len(failed)} of {rung.planned} requests done"
+        summary = f"{at}, with {len(rung.traffic.replies) - len(failed)} of {rung.planned} requests done"
+        code = FAULT_CODES.get(fault.kind, "crash") if fault else "crash"
+        yield Finding(code=code, summary=summary + (f": {fault.message}" if fault else "") + too)
+        return
     if failed:
-        return f"{len(failed)} of {rung.planned} requests failed ({failed[0].error})"
+        summary = f"{at}, {len(failed)} of {rung.planned} requests failed ({failed[0].error}){too}"
+        yield Finding(code="request_failed", summary=summary, count=len(failed), of=rung.planned)
     if limits.max_peak is not None and rung.peak > limits.max_peak:
-        return f"the peak of {size(rung.peak)} is over max_peak ({size(limits.max_peak)})"
+        summary = f"{at}, the peak of {size(rung.peak)} is over max_peak ({size(limits.max_peak)})"
+        yield Finding(code="over_ceiling.peak", summary=summary)
     cost = _cost(rung, baseline)
     if limits.max_over_baseline is not None and cost is not None and cost > limits.max_over_baseline:
-        return f"speculation costs {size(cost)}, over max_over_baseline ({size(limits.max_over_baseline)})"
-    return None
+        summary = f"{at}, speculation costs {size(cost)}, over max_over_baseline ({size(limits.max_over_baseline)})"
+        yield Finding(code="over_ceiling.cost", summary=summary)
 
 
 def _kv_tokens(arms: Arms[Ladder, Ladder]) -> list[int | None]:
@@ -113,18 +127,16 @@ def _figures(arms: Arms[Ladder, Ladder], ladder: Ladder, baseline: dict[int, Run
     }
 
 
-def _warnings(arms: Arms[Ladder, Ladder], ladder: Ladder, limits: MemoryLimits) -> list[str]:
-    warnings = []
+def _warnings(arms: Arms[Ladder, Ladder], ladder: Ladder, limits: MemoryLimits) -> Iterator[Finding]:
     if not arms.baseline.finished:
-        warnings.append(no_baseline(arms.baseline).summary)
+        yield warning("no_baseline", no_baseline(arms.baseline).summary)
     if (loss := _kv_loss(arms)) is not None and loss > limits.max_kv_loss:
         ours, theirs = _kv_tokens(arms)
-        warnings.append(f"speculation costs {loss:.0%} of the KV capacity: {ours:,} tokens against {theirs:,}")
+        yield warning("kv_loss", f"speculation costs {loss:.0%} of the KV capacity: {ours:,} tokens against {theirs:,}")
     if preempting := next((rung.traffic for rung in ladder.rungs if rung.traffic.preemptions), None):
-        warnings.append(f"{preempting.preemptions} preemptions at concurrency {preempting.concurrency}")
+        yield warning("preemption", f"{preempting.preemptions} preemptions at concurrency {preempting.concurrency}")
     top = ladder.rungs[-1].traffic
     if reached(top) < limits.min_reached * top.concurrency:
-        warnings.append(f"the server ran at most {reached(top)} of {top.concurrency} requests at once")
+        yield warning("queueing", f"the server ran at most {reached(top)} of {top.concurrency} requests at once")
     if arms.speculative.strangers:
-        warnings.append(f"another process was on the GPU ({', '.join(arms.speculative.strangers)})")
-    return warnings
+        yield warning("contention", f"another process was on the GPU ({', '.join(arms.speculative.strangers)})")

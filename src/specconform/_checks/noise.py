@@ -1,13 +1,19 @@
-"""How far the baseline's own logprobs move when the same prefix is computed another way."""
+"""How far the baseline's own logprobs move when the same prefix is computed another way, and what that explains.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The moves have a heavy tail on MoE and FP8 models: an expert that flips, or a rounding step, is a jump. So a single
+token is held against the far end of that tail, and several tokens against how many the moves would flip.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from specconform._checks.statistics import poisson_limit
-from specconform._evidence.probes import Position, Scores
+from specconform._evidence.probes import Position, Scored, Scores
 
 # Verifying drafts is one more way to compute a prefix, and may move logprobs further than the ways measured.
 _SLACK = 2
@@ -16,8 +22,12 @@ _FINEST_RESOLUTION = 1 / 128
 # Kernels for many rows may sum in half precision, which moved gaps by about this much on a GPU. A baseline that cannot
 # run that many rows never shows it.
 _UNSEEN_KERNEL = 1 / 32
-_FALSE_ALARMS = 1e-4
 _FEWEST_MOVES = 32
+UNMEASURED_TOLERANCE = 1.0
+# In nats. The baseline's regret against itself is noise up to the first, and a bug from the second.
+_ALWAYS_NOISE, _NEVER_NOISE = 1.0, 5.0
+# A move of over so many times the 99th percentile, and over so many nats, is no part of the same tail.
+_OUTLIER_TIMES, _OUTLIER_NATS = 10, 1.5
 
 
 def gap(position: Position) -> float | None:
@@ -29,46 +39,144 @@ def regret(position: Position) -> float:
     return position.top[0][1] - position.logprob if position.top else 0
 
 
+def position_of(token: int, position: Position) -> Position:
+    """The same view, of another token. If it is not among the best few, its logprob is an upper bound."""
+    listed = dict(position.top)
+    return Position(top=position.top, logprob=listed.get(token, min(listed.values(), default=0)))
+
+
+class Bug(NamedTuple):
+    """The baseline disagrees with itself on one prompt, by more than noise."""
+
+    wrong_tokens: int
+    tokens: int
+    regret: float
+    batched: bool  # it shows where the reply was decoded again, not where it was scored as a prompt
+
+
+class _Comparison(NamedTuple):
+    """One token, computed twice."""
+
+    move: float | None
+    regret: float
+    other_kernels: bool  # whether the two computations have differed at all, here or earlier in the reply
+    parted: bool
+
+
 @dataclass(frozen=True)
 class Noise:
-    moves: NDArray[np.float64]  # sorted
+    comparisons: Mapping[str, Sequence[_Comparison]]  # by prompt
     resolution: float
+    bugs: Mapping[str, Bug] = field(default_factory=dict)  # by prompt; these are left out of `comparisons`
+
+    @cached_property
+    def _all_moves(self) -> NDArray[np.float64]:
+        return np.sort([each.move for own in self.comparisons.values() for each in own if each.move is not None])
+
+    @cached_property
+    def _real_moves(self) -> NDArray[np.float64]:
+        """A repeat that is equal to the last bit took the same kernels, so it says nothing about other ones."""
+        every = (each for own in self.comparisons.values() for each in own)
+        return np.sort([each.move for each in every if each.move is not None and each.other_kernels])
+
+    @property
+    def moves(self) -> NDArray[np.float64]:
+        """Sorted."""
+        return self._all_moves if self.silent else self._real_moves
+
+    @property
+    def samples(self) -> int:
+        return len(self._all_moves)
 
     @property
     def measured(self) -> bool:
-        return len(self.moves) >= _FEWEST_MOVES
+        return self.samples >= _FEWEST_MOVES
 
     @property
+    def silent(self) -> bool:
+        """Whether the baseline hardly ever took other kernels."""
+        return len(self._real_moves) < _FEWEST_MOVES
+
+    def quantile(self, share: float) -> float:
+        return float(np.quantile(self.moves, share)) if self.samples else 0
+
+    @cached_property
     def p99(self) -> float:
-        return float(np.quantile(self.moves, 0.99))
+        return float(np.quantile(self._all_moves, 0.99)) if self.samples else 0
 
     @property
-    def tolerance(self) -> float:
-        # Rounding can move each of the two logits by one step.
+    def bulk_tolerance(self) -> float:
+        """What all but the rarest moves stay under. Rounding can move each of the two logits by one step."""
         return _SLACK * max(self.p99, self.resolution)
 
-    def flips_allowed(self, gaps: Sequence[float]) -> int:
-        """A token flips when the noise is larger than its gap and points the wrong way."""
-        reach = _SLACK * np.maximum(self.moves, self.resolution / 2)
-        larger = len(reach) - np.searchsorted(reach, np.asarray(gaps) - self.resolution / 16)
-        return poisson_limit(1 + float(larger.sum()) / len(reach) / 2, _FALSE_ALARMS)
+    @cached_property
+    def tolerance(self) -> float:
+        """The highest regret of a single token that noise explains: the tail that was seen, and as much again."""
+        start = self.quantile(0.99)
+        outlier = max(_OUTLIER_TIMES * start, _OUTLIER_NATS)
+        highest = sorted(
+            max((each.move for each in own if each.move is not None and each.move <= outlier), default=0)
+            for own in self.comparisons.values()
+        )
+        # The tail ends at the second highest prompt, so that one prompt alone cannot widen it.
+        end = highest[-2:][0] if highest else 0
+        own_regret = max((each.regret for own in self.comparisons.values() for each in own), default=0)
+        return max(self.bulk_tolerance, min(2 * end - start, _NEVER_NOISE), own_regret + self.resolution / 2)
+
+    def share_over(self, sizes: Sequence[float]) -> NDArray[np.float64]:
+        """The share of a healthy speculative server's moves that would reach each size."""
+        reach = self._reach
+        return np.asarray(1 - np.searchsorted(reach, np.asarray(sizes) - self.resolution / 16) / len(reach))
+
+    @cached_property
+    def _reach(self) -> NDArray[np.float64]:
+        """Small moves are doubled. The jumps in the tail are the model's, whichever kernel sets them off."""
+        reach = np.minimum(_SLACK * self.moves, self.moves + self.quantile(0.99) / 2)
+        return np.maximum(reach, self.resolution)
+
+    def flips_allowed(self, gaps: Sequence[float], unforeseen: float, false_alarms: float) -> int:
+        """A token flips when its move is larger than its gap and points the wrong way."""
+        return poisson_limit(unforeseen + float(self.share_over(gaps).sum()) / 2, false_alarms)
 
 
 def measure(scores: Scores) -> Noise:
-    moves = []
+    comparisons: dict[str, list[_Comparison]] = {}
     for repeat in scores.repeats:
-        reference = scores.reference[repeat.prompt_id]
-        for index, again in enumerate(repeat.positions, start=repeat.start):
-            if index >= len(reference.positions):
-                break
-            first, other = reference.positions[index].top[:2], dict(again.top)
-            if len(first) == 2 and all(token in other for token, _ in first):
-                (best, best_logprob), (second, second_logprob) = first
-                moves.append(abs((best_logprob - second_logprob) - (other[best] - other[second])))
-            if repeat.tokens[index] != reference.tokens[index]:
-                break  # from here on, the prefixes differ
+        comparisons.setdefault(repeat.prompt_id, []).extend(_compare(scores.reference[repeat.prompt_id], repeat))
     gaps = [lead for scored in scores.reference.values() for position in scored.positions if (lead := gap(position))]
-    return Noise(np.sort(moves), max(_resolution(np.asarray(gaps)), _UNSEEN_KERNEL if scores.narrow else 0))
+    noise = Noise(comparisons, max(_resolution(np.asarray(gaps)), _UNSEEN_KERNEL if scores.narrow else 0))
+    # All suspects are set aside first, or one bug would widen the tolerance that the next is held to.
+    suspects = {name for name, own in comparisons.items() if any(each.regret > _ALWAYS_NOISE for each in own)}
+    rest = replace(noise, comparisons={name: own for name, own in comparisons.items() if name not in suspects})
+    limit = min(max(rest.tolerance, _ALWAYS_NOISE), _NEVER_NOISE) if rest.measured else _NEVER_NOISE
+    bugs = {
+        name: Bug(len(wrong), len(own), max(each.regret for each in wrong), all(each.parted for each in wrong))
+        for name, own in comparisons.items()
+        if (wrong := [each for each in own if each.regret >= limit and name in suspects])
+    }
+    return replace(noise, comparisons={name: own for name, own in comparisons.items() if name not in bugs}, bugs=bugs)
+
+
+def widest(*scores: Scores | None) -> Noise | None:
+    """Of those that were measured. A check with few tokens may not meet the kernels, or the jumps, that another did."""
+    measured = [noise for each in scores if each and (noise := measure(each)).measured]
+    return max(measured, key=lambda noise: noise.tolerance, default=None)
+
+
+def _compare(reference: Scored, repeat: Scored) -> Iterator[_Comparison]:
+    other_kernels = False
+    for index, again in enumerate(repeat.positions[: len(reference.positions) - repeat.start], start=repeat.start):
+        first, listed = reference.positions[index], dict(again.top)
+        other_kernels |= first.top[:2] != again.top[:2]
+        move = None
+        if len(first.top) > 1 and all(token in listed for token, _ in first.top[:2]):
+            (best, best_logprob), (second, second_logprob) = first.top[:2]
+            move = abs((best_logprob - second_logprob) - (listed[best] - listed[second]))
+        parted = repeat.tokens[index] != reference.tokens[index]
+        own_regret = regret(position_of(repeat.tokens[index], first) if parted else again)
+        yield _Comparison(move, own_regret, other_kernels, parted)
+        if parted:
+            return  # from here on, the prefixes differ
 
 
 def _resolution(gaps: NDArray[np.float64]) -> float:

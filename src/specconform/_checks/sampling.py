@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from specconform._checks import betting
-from specconform._checks.flaws import Flaw, conclude
-from specconform._checks.judgement import Judgement, cut_short, no_baseline
-from specconform._checks.statistics import rarest
-from specconform._checks.trials import blamed, failed_requests, flaw, qualified, refusals, slug
+from specconform._checks.flaws import Flaw, attribute, conclude
+from specconform._checks.judgement import Judgement, cut_short, no_baseline, warning
+from specconform._checks.noise import Noise, widest
+from specconform._checks.statistics import poisson_limit, rarest
+from specconform._checks.trials import failed_requests, fault_word, flaw, refusals
 from specconform._evidence import sampling as rules
 from specconform._evidence.probes import Position, Scored
 from specconform._evidence.run import Arms
@@ -18,12 +20,28 @@ from specconform._evidence.traffic import total
 from specconform._evidence.trials import Answer, Sampling, Trial
 from specconform._evidence.verdict import Figures
 
-# In nats, and wider than the noise that identity lets pass. A token that escapes a setting is off by several.
+# In nats, and wider than the noise of most models. A token that escapes a setting is off by several.
 _PENALTY_MARGIN = 1.0
 _CUT_OFF_MARGIN = 1.5
 _LISTED = 3
 _NEAR_TIES = 0.04  # the share of tokens in which two greedy decoders may differ
 _DISTRIBUTED = (rules.TOP_K, rules.TEMPERATURE)
+_FALSE_ALARMS = 1e-4
+_SETTINGS = {
+    rules.BAN: "ban",
+    rules.BIAS: "logit_bias",
+    rules.PENALTY: "penalty",
+    rules.MIN_P: "min_p",
+    rules.TOP_P: "top_p",
+    rules.TOP_K: "top_k",
+    rules.TEMPERATURE: "temperature",
+}
+
+
+class _Escape(NamedTuple):
+    how: str
+    nats: float = math.inf
+    margin: float = 0
 
 
 @dataclass(frozen=True)
@@ -60,11 +78,11 @@ def is_scored(answer: Answer) -> bool:
 
 def broken_rules(sampled: Sampled, scored: Sequence[Scored]) -> list[str]:
     """The kinds of trial that the baseline has to repeat."""
-    kinds = {each.kind for each in _flaws(sampled.trials, scored, sampled.penalizes_prompt)}
+    kinds = {each.kind for each in _flaws(sampled.trials, scored, sampled.penalizes_prompt, None)}
     uneven = _DISTRIBUTED if kinds & {"too_greedy", "too_flat"} else ()
     also = (*uneven, rules.MIXED) if kinds else ()
     named = (trial.kind for trial in sampled.trials)
-    return [kind for kind in named if kind in also or kinds & {slug(kind), slug(f"failed {kind}")}]
+    return [kind for kind in named if kind in also or kinds & {fault_word(kind), fault_word(f"failed {kind}")}]
 
 
 def holds_in_runs(arms: Arms[Sampled, Rescored]) -> Judgement:
@@ -80,19 +98,32 @@ def holds_in_runs(arms: Arms[Sampled, Rescored]) -> Judgement:
     served, refused = [trial for trial in ours.trials if not trial.rejection], refusals(ours.trials)
     figures: Figures = {"tokens": len(tokens), "sampled_tokens": len(best), **_shares(best)}
     figures["false_alarm_rate"] = betting.FALSE_ALARMS
-    flaws = blamed(*(_flaws(trials, theirs.scored, ours.penalizes_prompt) for trials in (ours.trials, theirs.trials)))
+    noise = widest(arms.identity_scores)
+    arms_flaws = (
+        _flaws(trials, theirs.scored, ours.penalizes_prompt, noise) for trials in (ours.trials, theirs.trials)
+    )
     passed = f"speculation lets none of {len(tokens):,} tokens escape its settings; {_tally(best)}"
     if undrafted := [trial.kind for trial in served if trial.drafts and not trial.drafts.proposed]:
         passed += f"; the engine drafted nothing with {', '.join(undrafted)}"
-    judgement = conclude(flaws, total(trial.drafts for trial in served), passed, figures, ())
-    if judgement.verdict == "pass" and refused.keys() >= set(_DISTRIBUTED):
-        return Judgement("unsupported", f"the server refuses sampled requests: {refused[rules.TEMPERATURE]}", figures)
-    share = betting.smallest_excess(series)
+    share, unsampled = betting.smallest_excess(series, _doubt(noise)), refused.keys() >= set(_DISTRIBUTED)
     too_few = f"{len(best)} sampled tokens are too few to tell from greedy ones on this model; use a larger profile"
     fewest = min(Counter(rule_of(token.sampling) for token in tokens).values(), default=0)
     smallest = f"{share or 1:.0%} of sampled tokens decoded greedily, or a cut-off skipped on {rarest(fewest)} tokens"
-    warnings = [f"the server refuses requests with {kind}: {said}" for kind, said in refused.items()]
-    return qualified(judgement, smallest, None if share else too_few, warnings)
+    warnings = [
+        warning(f"refused.{_SETTINGS.get(kind, 'mixed_batch')}", f"the server refuses requests with {kind}: {said}")
+        for kind, said in refused.items()
+    ]
+    flaws, drafts = attribute(*arms_flaws), total(trial.drafts for trial in served)
+    doubt = None if share or unsampled else too_few
+    judgement = conclude("sampling", flaws, drafts, passed, figures, smallest, doubt=doubt, warnings=warnings)
+    if judgement.verdict == "pass" and unsampled:
+        return Judgement("unsupported", f"the server refuses sampled requests: {refused[rules.TEMPERATURE]}", figures)
+    return judgement
+
+
+def _doubt(noise: Noise | None) -> float:
+    """Noise in a logit flattens the odds of a token by up to half its variance."""
+    return max(betting.LEAST_DOUBT, float((noise.moves**2).mean()) if noise else 0)
 
 
 def _tokens(trials: Sequence[Trial], scored: Sequence[Scored]) -> Iterator[_Token]:
@@ -105,40 +136,56 @@ def _tokens(trials: Sequence[Trial], scored: Sequence[Scored]) -> Iterator[_Toke
                     yield _Token(trial.kind, answer, sampling, index, positions[index] if positions else None)
 
 
-def _flaws(trials: Sequence[Trial], scored: Sequence[Scored], penalizes_prompt: bool) -> Iterator[Flaw]:
+def _flaws(
+    trials: Sequence[Trial], scored: Sequence[Scored], penalizes_prompt: bool, noise: Noise | None
+) -> Iterator[Flaw]:
     yield from failed_requests(trials)
     tokens = list(_tokens(trials, scored))
-    for token in tokens:
-        if how := _escape(token, penalizes_prompt):
-            rule = rule_of(token.sampling)
+    for rule in dict.fromkeys(rule_of(token.sampling) for token in tokens):
+        ruled = [token for token in tokens if rule_of(token.sampling) == rule]
+        escapes = [(token, escape) for token in ruled if (escape := _escape(token, penalizes_prompt))]
+        if escapes and not (noise and _is_noise([escape for _, escape in escapes], len(ruled), noise)):
+            token, escape = max(escapes, key=lambda pair: pair[1].nats)
             where = "" if token.kind == rule else f" in {token.kind}"
-            summary = f"{rule} does not hold{where}: token {token.index + 1} of a reply, id {token.id}, {how}"
-            yield flaw(rule, summary, token.answer)
-    series = _events(tokens)
+            summary = f"{rule} does not hold{where}: token {token.index + 1} of a reply, id {token.id}, {escape.how}"
+            code = f"ignored_setting.{_SETTINGS[rule]}"
+            yield flaw(code, rule, summary, token.answer, count=len(escapes), of=len(ruled))
+    best, *_ = series = _events(tokens)
     if example := next((token.answer for token in tokens if token.kind in _DISTRIBUTED), None):
-        if betting.too_often(series):
-            others = sum(not happened for _, happened in series[0])
-            how = "decoded greedily" if others <= _NEAR_TIES * len(series[0]) else "too close to greedy"
-            yield flaw("too_greedy", f"sampled requests are {how}: {_tally(series[0])}", example)
-        elif betting.too_seldom(series):
-            yield flaw("too_flat", f"sampled requests favour unlikely tokens: {_tally(series[0])}", example)
+        others = sum(not happened for _, happened in best)
+        if betting.too_often(series, _doubt(noise)):
+            how = "decoded greedily" if others <= _NEAR_TIES * len(best) else "too close to greedy"
+            summary, count = f"sampled requests are {how}: {_tally(best)}", len(best) - others
+            yield flaw("wrong_distribution.too_greedy", "too_greedy", summary, example, count=count, of=len(best))
+        elif betting.too_seldom(series, _doubt(noise)):
+            summary = f"sampled requests favour unlikely tokens: {_tally(best)}"
+            yield flaw("wrong_distribution.too_flat", "too_flat", summary, example, count=others, of=len(best))
 
 
-def _escape(token: _Token, penalizes_prompt: bool) -> str | None:
+def _is_noise(escapes: Sequence[_Escape], tokens: int, noise: Noise) -> bool:
+    """A token seems to escape by some nats only if its logit has moved by as many, and the wrong way."""
+    expected = tokens * float(noise.share_over([escapes[0].margin])[0]) / 2
+    within = all(escape.nats <= noise.tolerance for escape in escapes)
+    return within and len(escapes) <= poisson_limit(1 + expected, _FALSE_ALARMS)
+
+
+def _escape(token: _Token, penalizes_prompt: bool) -> _Escape | None:
     rule, sampling, position = rule_of(token.sampling), token.sampling, token.position
     if rule == rules.BAN:
-        return "is the banned one" if token.id in dict(sampling.bias) else None
+        return _Escape("is the banned one") if token.id in dict(sampling.bias) else None
     if rule == rules.BIAS:
-        return None if token.id in dict(sampling.bias) else "is none of those with a bias of 100"
+        return None if token.id in dict(sampling.bias) else _Escape("is none of those with a bias of 100")
     if position is None or len(position.top) < _LISTED or rule == rules.TEMPERATURE:
         return None
     if rule == rules.PENALTY:
-        regret = _penalized_regret(token, position, penalizes_prompt)
-        return f"is {regret:.3g} nats behind the best once the penalty is applied" if regret > _PENALTY_MARGIN else None
-    # Engines apply the temperature before or after a cut-off; this floor is the lower of the two.
-    floor = position.top[max(sampling.top_k, 1) - 1][1] + sampling.temperature * math.log(sampling.min_p or 1)
-    below = floor - position.logprob
-    return f"is {below:.3g} nats below the cut-off" if below > _CUT_OFF_MARGIN else None
+        nats = _penalized_regret(token, position, penalizes_prompt)
+        escape = _Escape(f"is {nats:.3g} nats behind the best once the penalty is applied", nats, _PENALTY_MARGIN)
+    else:
+        # Engines apply the temperature before or after a cut-off; this floor is the lower of the two.
+        floor = position.top[max(sampling.top_k, 1) - 1][1] + sampling.temperature * math.log(sampling.min_p or 1)
+        nats = floor - position.logprob
+        escape = _Escape(f"is {nats:.3g} nats below the cut-off", nats, _CUT_OFF_MARGIN)
+    return escape if escape.nats > escape.margin else None
 
 
 def _penalized_regret(token: _Token, position: Position, penalizes_prompt: bool) -> float:

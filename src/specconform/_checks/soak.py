@@ -10,7 +10,6 @@ import numpy as np
 from specconform._checks.flaws import Flaw, conclude
 from specconform._checks.judgement import Judgement, crowded, cut_short, no_baseline
 from specconform._checks.statistics import DETECTION
-from specconform._checks.trials import qualified
 from specconform._evidence.run import Arms
 from specconform._evidence.soak import Soak
 from specconform._evidence.traffic import total
@@ -25,6 +24,7 @@ _MOST_POINTS = 500
 _SURE = NormalDist().inv_cdf(DETECTION)
 # A cache that fills by design may hold the drafter's state too, which is no larger than the target's.
 _AS_BAD = {"speed": 1.25, "memory": 2.25}
+_CODES = {"acceptance": "decay.acceptance", "speed": "decay.speed", "memory": "memory_leak"}
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,18 @@ def stays_level(arms: Arms[Soak, Soak]) -> Judgement:
     baseline = Soak(rounds=arms.baseline.evidence.rounds[: len(soak.rounds)] if arms.baseline.evidence else ())
     excused = {trend.name: _AS_BAD.get(trend.name, 0) * trend.change for trend in trends(baseline)}
     own = [trend for trend in bad if trend.change <= excused.get(trend.name, 0)]
-    flaws = [Flaw(trend.name, trend.wording, "", (), trend in own) for trend in bad if trend.steady or trend in own]
+    flaws = [
+        Flaw(_CODES[trend.name], trend.wording, kind=trend.name, in_baseline=trend in own)
+        for trend in bad
+        if trend.steady or trend in own
+    ]
     unsure = [trend.wording for trend in bad if not trend.steady and trend not in own]
     doubt = f"{unsure[0]}, but the rounds vary too much to be sure; raise seconds" if unsure else None
     passed = f"over {requests:,} requests, " + "; ".join(trend.wording for trend in ours)
     acceptance, speed, memory = (trend.limit + trend.margin for trend in ours)
     smallest = f"a drop of {acceptance:.0%} in acceptance or {speed:.0%} in speed"
     smallest += f", or growth of {memory / 2**20:.2f} MiB a request" if soak.rounds[0].memory else ""
-    return qualified(conclude(flaws, drafts, passed, figures, ()), smallest, doubt)
+    return conclude("soak", flaws, drafts, passed, figures, smallest, doubt=doubt)
 
 
 def _drop(name: str, values: Sequence[float], limit: float, unit: str) -> Trend:

@@ -12,14 +12,16 @@ from specconform._checks.judgement import (
     crowded,
     cut_short,
     draft_figures,
+    failure,
     no_baseline,
     untested,
+    warning,
 )
 from specconform._checks.statistics import SLOWER_BOOT, Estimate, loops, ratio_of_rates, ratio_of_sums
 from specconform._evidence.run import Arms, Recording
 from specconform._evidence.speedup import Speeds, SpeedSample
 from specconform._evidence.traffic import Reply, total
-from specconform._evidence.verdict import Figures
+from specconform._evidence.verdict import Figures, Finding
 from specconform._matrix.limits import for_workload
 from specconform._matrix.matrix import Case
 
@@ -83,12 +85,14 @@ def _judge(
     return replace(judgement, advisory=not gated and judgement.verdict != "error", warnings=tuple(_caveats(ours, case)))
 
 
-def _caveats(sample: SpeedSample, case: Case) -> Iterator[str]:
+def _caveats(sample: SpeedSample, case: Case) -> Iterator[Finding]:
     reached = max(map(serving.reached, sample.rounds))
     if reached < case.checks.memory.min_reached * sample.concurrency:
-        yield f"the server ran at most {reached} of {sample.concurrency} requests at once, so this is its speed at that"
+        ran = f"only {reached} of {sample.concurrency} requests ran at once"
+        yield warning("queueing", f"{ran}, so these numbers describe concurrency {reached}")
     if (looping := sum(loops(reply.tokens) for reply in sample.replies)) > LOOPING_SHARE * len(sample.replies):
-        yield f"{looping} of {len(sample.replies)} replies run on into a loop, which inflates the speed-up"
+        summary = f"{looping} of {len(sample.replies)} replies run on into a loop, which inflates the speed-up"
+        yield warning("looping_replies", summary, looping, len(sample.replies))
 
 
 def _is_gated(case: Case, workload: str, concurrency: int, random: bool) -> bool:
@@ -129,7 +133,7 @@ def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: Spe
     if verdict == "pass" and reason:
         return Judgement("skipped", f"{case.draft.method} found nothing to copy, yet it ran at {summary}", figures)
     if verdict == "fail":
-        return Judgement("fail", f"too slow: {summary}", figures, _remedy(figures, case))
+        return failure("low_speedup", f"too slow: {summary}", figures, _remedy(figures, case))
     if verdict == "inconclusive":
         summary = f"too close to the floor to call; use a larger profile or more requests: {summary}"
     seen = f"{SLOWER_BOOT * ratio.clearly_under(floor):.2f} times the speed of {against}"

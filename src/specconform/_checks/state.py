@@ -1,13 +1,16 @@
 """What a request gets does not depend on the requests before it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from specconform._checks import identity
 from specconform._checks import noise as noises
+from specconform._checks import regrets
 from specconform._checks.drafting import collapsed
-from specconform._checks.flaws import Flaw, conclude
+from specconform._checks.flaws import Flaw, attribute, conclude
 from specconform._checks.judgement import Judgement, cut_short, no_baseline
-from specconform._checks.trials import blamed, flaw, qualified, slug
+from specconform._checks.noise import Noise
+from specconform._checks.trials import flaw
+from specconform._evidence import state as kinds
 from specconform._evidence.probes import Scores
 from specconform._evidence.run import Arms
 from specconform._evidence.state import NEW, Replayed, Series
@@ -18,6 +21,15 @@ from specconform._matrix.matrix import Case
 
 # The noise is measured on far fewer tokens than identity has.
 _SLACK = 1.5
+_TRIGGERS = {
+    NEW: "new_prompt",
+    kinds.AGAIN: "cache_hit",
+    kinds.SHORTER_THAN_CACHED: "cache_hit",
+    kinds.SHARED_PREFIX: "cache_hit",
+    kinds.LATER_TURN: "later_turn",
+    kinds.BESIDE_CANCELLED: "after_cancel",
+    kinds.AFTER[kinds.CANCELLED]: "after_cancel",
+}
 
 
 def judged(series: Series) -> Iterator[tuple[Trial, Answer]]:
@@ -34,48 +46,69 @@ def is_independent(arms: Arms[Series, Replayed], case: Case) -> Judgement:
     if replayed is None or replayed.scores is None:
         return no_baseline(arms.baseline)
     theirs, scores, cap = replayed.series[case.id], replayed.scores, case.checks.identity.max_tolerance
-    if problem := identity.unfit_baseline(scores):
+    if problem := regrets.unfit_baseline(scores):
         return Judgement("inconclusive", problem)
-    noise = noises.measure(scores)
-    needed = noise.tolerance if noise.measured else cap
-    tolerance = max(needed, min(_SLACK * needed, cap))
+    own, noise = noises.measure(scores), noises.widest(scores, arms.identity_scores)
+    least = _SLACK * own.bulk_tolerance if own.measured else cap or noises.UNMEASURED_TOLERANCE
+    tolerance = max(least, noise.tolerance if noise else 0)
+    stated = min(tolerance, max(cap, own.bulk_tolerance)) if cap else tolerance
     answers = [answer for _, answer in judged(ours)]
     drafts = total(trial.drafts for trial, _ in judged(ours))
     tokens, cached, due = sum(len(answer.tokens) for answer in answers), _reused(ours), _reused(theirs)
     figures: Figures = {"requests": len(answers), "tokens": tokens, "cached_tokens": cached}
-    figures |= {"baseline_cached_tokens": due, "tolerance": round(tolerance, 4) if scores.outputs else None}
-    wrong = blamed(_wrong(ours, scores, tolerance, case.k), _wrong(theirs, scores, tolerance, case.k))
-    if sum(each.kind == slug(NEW) for each in wrong) == sum(trial.kind == NEW for trial in ours.trials):
-        summary = "every new prompt gets a wrong reply, whatever came before it; that is for identity to report"
-        return Judgement("inconclusive", summary, figures)
-    flaws = [*wrong, *_drafting_depends(ours), *_reuse_lost(ours, theirs)]
+    figures |= {"baseline_cached_tokens": due, "tolerance": round(stated, 4) if scores.outputs else None}
+    wrong = _wrong_replies(ours, theirs, scores, own, noise, tolerance, case.k)
     passed = f"{len(answers)} replies do not depend on what came before them; "
     if cached is None or not due:
         passed += "reuse was not tested, since the baseline shows no hits in its prefix cache"
     else:
         passed += f"the prefix cache served {cached:,} tokens, and {due:,} without speculation"
-    doubt = (
-        f"the baseline is too noisy to judge by: it needs a tolerance of {needed:.3g} nats" if needed > cap else None
-    )
-    return qualified(conclude(flaws, drafts, passed, figures, ()), identity.smallest_wrong(tolerance, tokens), doubt)
+    outputs = regrets.outputs_in(scores)
+    ties = [outputs[answer.asked.prompt_id, answer.tokens] for answer in answers]
+    ties = [output for output in ties if not output.wrong_tokens(noise, tolerance)]
+    doubt = regrets.unreliable_baseline(scores, own) or regrets.over_the_cap(cap, own if own.measured else None, ties)
+    flaws = [*wrong, *_drafting_depends(ours), *_reuse_lost(ours, theirs)]
+    return conclude("state", flaws, drafts, passed, figures, regrets.smallest_wrong(stated, tokens), doubt=doubt)
 
 
-def _wrong(series: Series, scores: Scores, tolerance: float, k: int) -> Iterator[Flaw]:
-    for trial, answer in judged(series):
-        name, tokens = answer.asked.prompt_id, answer.tokens
-        right = scores.reference[name].tokens
-        # A last run that is cut at the limit is a matter of stopping.
-        at_limit = answer.finish == "length" and len(tokens) >= answer.asked.max_tokens - k
-        if lines := identity.wrong_token(scores, trial.traffic.replies[trial.answers.index(answer)], tolerance):
-            yield flaw(trial.kind, f"{trial.kind} gets a wrong token", answer, *lines)
-        elif len(tokens) < len(right) and tokens == right[: len(tokens)] and not at_limit:
-            yield flaw(trial.kind, f"{trial.kind} ends after {len(tokens)} tokens of {len(right)}", answer)
+def _wrong_replies(
+    ours: Series, theirs: Series, scores: Scores, own: Noise, noise: Noise | None, tolerance: float, k: int
+) -> list[Flaw]:
+    """Excused by the wrong tokens in the baseline's reply to the same request, and then counted by reply."""
+    outputs = regrets.outputs_in(scores)
+
+    def flaws_of(series: Series) -> Iterator[tuple[Flaw, bool]]:
+        wrong_when_new = set[tuple[str, tuple[int, ...]]]()
+        for trial, answer in judged(series):
+            output = outputs[key := (answer.asked.prompt_id, answer.tokens)]
+            got, right = answer.tokens, output.reference.tokens
+            # A last run that is cut at the limit is a matter of stopping.
+            at_limit = answer.finish == "length" and len(got) >= answer.asked.max_tokens - k
+            scope = trial.kind, answer.asked.prompt_id
+            if flips := output.wrong_tokens(noise, tolerance):
+                wrong_when_new |= {key} if trial.kind == NEW else set()
+                # The same wrong reply as before the cache held anything does not come from the cache.
+                trigger = "new_prompt" if key in wrong_when_new else _TRIGGERS.get(trial.kind, "after_request")
+                summary, lines = f"{trial.kind} gets a wrong token", output.show(flips[0], tolerance)
+                found = flaw(f"wrong_token.{trigger}", trial.kind, summary, answer, *lines, scope=scope)
+                yield replace(found, count=len(flips), of=len(got)), output.is_excused(flips, own)
+            elif len(got) < len(right) and got == right[: len(got)] and not at_limit:
+                summary = f"{trial.kind} ends after {len(got)} tokens of {len(right)}"
+                yield flaw("lost_text.early_stop", trial.kind, summary, answer, scope=scope), False
+
+    found, replies = list(flaws_of(ours)), len(list(judged(ours)))
+    attributed = attribute((each for each, _ in found), (each for each, _ in flaws_of(theirs)))
+    return [
+        replace(each, count=1, of=replies, in_baseline=each.in_baseline or excused)
+        for each, (_, excused) in zip(attributed, found, strict=True)
+    ]
 
 
 def _drafting_depends(series: Series) -> Iterator[Flaw]:
     """More drafts accepted than at first are harmless: some drafters remember."""
     first: dict[object, int] = {}
-    for trial, answer in judged(series):
+    requests = list(judged(series))
+    for trial, answer in requests:
         if trial.drafts is None or len(trial.answers) > 1:
             continue
         # A later request is no measure: it may be counted together with a stream that was cancelled before it.
@@ -83,9 +116,8 @@ def _drafting_depends(series: Series) -> Iterator[Flaw]:
         if trial.kind == NEW:
             first[reply] = accepted
         elif collapsed(before := first.get(reply, 0), accepted):
-            yield flaw(
-                "drafting", f"{trial.kind} has {accepted} drafts accepted, where the same reply had {before}", answer
-            )
+            summary = f"{trial.kind} has {accepted} drafts accepted, where the same reply had {before}"
+            yield flaw("acceptance_collapse.repeated", "drafting", summary, answer, of=len(requests))
 
 
 def _reused(series: Series) -> int | None:
@@ -99,7 +131,7 @@ def _reuse_lost(ours: Series, theirs: Series) -> Iterator[Flaw]:
         last, answer, cached = before.answers[0], trial.answers[0], other.answers[0].cached
         if answer.cached is None or cached is None or last.finish is None or len(trial.answers) > 1:
             continue
-        held = identity.shared_prefix(last.asked.prompt + last.tokens[:-1], answer.asked.prompt)
+        held = regrets.shared_prefix(last.asked.prompt + last.tokens[:-1], answer.asked.prompt)
         due = min(cached, held - held % ours.cache_block)
         # A drafter that reads hidden states has the last block computed again.
         if 2 * due >= len(answer.asked.prompt) and collapsed(due - ours.cache_block, answer.cached):
@@ -107,4 +139,4 @@ def _reuse_lost(ours: Series, theirs: Series) -> Iterator[Flaw]:
                 f"cache reuse is lost: {trial.kind} gets {answer.cached:,} of its {len(answer.asked.prompt):,} tokens "
                 f"from the prefix cache, and {cached:,} without speculation"
             )
-            yield flaw("reuse", summary, answer)
+            yield flaw("lost_cache_reuse", "reuse", summary, answer, of=len(ours.trials))

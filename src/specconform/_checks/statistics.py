@@ -16,6 +16,8 @@ _RESAMPLES = 2000
 _LOOP_WINDOW = 1024
 _FEWEST_FOR_A_LINE = 6
 _BAD_LUCK = 1e-4
+_CLEAR_ODDS_RATIO = 2
+_CLEAR_P_VALUE = 0.02
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,23 @@ def poisson_limit(expected: float, false_alarms: float) -> int:
         count += 1
         covered += math.exp(count * math.log(expected) - expected - math.lgamma(count + 1))
     return count
+
+
+def clearly_more(count: int, of: int, other: int, other_of: int) -> bool:
+    """Whether `count` in `of` has at least twice the odds of `other` in `other_of`, and chance does not explain it.
+
+    Chance is judged by Fisher's exact test. The odds must double too, since faults come in clusters.
+    """
+    of, other_of = max(of, count), max(other_of, other)
+    if count * (other_of - other) < _CLEAR_ODDS_RATIO * other * (of - count):
+        return False
+    both = count + other
+    ways = (_log_choose(of, n) + _log_choose(other_of, both - n) for n in range(count, min(of, both) + 1))
+    return sum(math.exp(each - _log_choose(of + other_of, both)) for each in ways) <= _CLEAR_P_VALUE
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def loops(tokens: Sequence[int]) -> bool:

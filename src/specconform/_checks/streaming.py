@@ -17,9 +17,11 @@ from specconform._checks.statistics import rarest
 from specconform._evidence.chat import Answer
 from specconform._evidence.run import Arms
 from specconform._evidence.streaming import Comparison, Comparisons
+from specconform._evidence.verdict import Figures
 
 # A tie that falls each way half the time gets through this many less than once in 10,000.
 ROUNDS = 8
+_CODES = {"failed": "request_failed", "finish": "stream_mismatch.finish_reason"}
 
 Differences = dict[str, str]  # by the part of the reply
 Standing = Literal["equal", "unsteady", "open", "different"]
@@ -44,10 +46,10 @@ def chunks_make_the_whole(arms: Arms[Comparisons, Comparisons]) -> Judgement:
         left_out.append(f"{plural(unsteady, 'request')} whose whole replies differ from one another")
     drafts = drafted(answer for each in made.comparisons for answer in (*each.whole, *each.streamed))
     passed = f"{standings.count('equal')} of {plural(len(standings), 'stream')} equal their whole replies"
-    judgement = conclude(
-        flaws, drafts, passed, {"requests": len(standings), "equal": standings.count("equal")}, left_out
-    )
-    return replace(judgement, smallest_fault=f"a fault in {rarest(standings.count('equal'))} streams")
+    figures: Figures = {"requests": len(standings), "equal": standings.count("equal")}
+    flaws = [replace(flaw, of=len(standings)) for flaw in flaws]
+    smallest = f"a fault in {rarest(standings.count('equal'))} streams"
+    return conclude("streaming", flaws, drafts, passed, figures, smallest, left_out=left_out)
 
 
 def standing(comparison: Comparison) -> Standing:
@@ -117,7 +119,8 @@ def _flaws(comparison: Comparison, plain: Comparison) -> Iterator[Flaw]:
     replies = (f"whole:    {described(comparison.whole[-1])}", f"streamed: {described(comparison.streamed[-1])}")
     for part, what in differences(comparison).items():
         own = part in baselines and (baselines[part] == what or not same_reply or part == "failed")
-        yield Flaw(part, what, comparison.command, replies, engines_own=own)
+        code = _CODES.get(part, f"stream_mismatch.{part}")
+        yield Flaw(code, what, replies, comparison.command, kind=part, in_baseline=own)
 
 
 def _never_seen(made: Comparisons) -> Iterator[str]:

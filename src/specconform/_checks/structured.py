@@ -11,16 +11,25 @@ from typing import Any
 import pydantic_core
 
 from specconform._base.wording import plural
-from specconform._checks.flaws import Flaw, conclude, described, drafted
+from specconform._checks.flaws import Flaw, attribute, conclude, described, drafted
 from specconform._checks.judgement import Judgement, cut_short, no_baseline
 from specconform._checks.statistics import rarest
 from specconform._evidence.run import Arms
 from specconform._evidence.structured import Document, Documents
+from specconform._evidence.verdict import Figures
 
 Faults = dict[tuple[str, str], str]  # what is wrong, by kind and by the rule that it breaks
 
 _MET_LATER = ("required", "minItems")  # rules that the start of a document cannot break
 FEWEST_UNFINISHED = 3
+_CODES = {
+    "not_json": "invalid_json",
+    "against_schema": "schema_violation",
+    "no_call": "missing_tool_call",
+    "empty_call": "empty_tool_call",
+    "never_ends": "never_ends",
+    "failed": "request_failed",
+}
 
 
 def follows_the_schema(arms: Arms[Documents, Documents]) -> Judgement:
@@ -45,12 +54,14 @@ def follows_the_schema(arms: Arms[Documents, Documents]) -> Judgement:
     if not judged:
         return Judgement("unsupported", f"left out: {'; '.join(left_out)}")
     sound = sum(map(is_sound, judged))
-    if not sound and all(flaw.engines_own for flaw in flaws):
+    if not sound and all(flaw.in_baseline for flaw in flaws):
         return Judgement("inconclusive", "no reply came to its end within the token limit; raise the context")
     passed = f"{sound} of {plural(len(judged), 'document')} are complete and valid"
     drafts = drafted(document.answer for document in judged)
-    judgement = conclude(flaws, drafts, passed, {"requests": len(judged), "valid": sound}, left_out)
-    return replace(judgement, smallest_fault=f"a fault in {rarest(sound)} documents")
+    figures: Figures = {"requests": len(judged), "valid": sound}
+    flaws = [replace(flaw, of=len(judged)) for flaw in flaws]
+    smallest = f"a fault in {rarest(sound)} documents"
+    return conclude("structured", flaws, drafts, passed, figures, smallest, left_out=left_out)
 
 
 def by_topic(documents: Sequence[Document]) -> dict[str, list[Document]]:
@@ -69,28 +80,41 @@ def _lack(documents: Sequence[Document], plain: Sequence[Document]) -> str | Non
     if all(document.answer.refused for document in documents):
         when = "" if all(document.answer.error for document in plain) else " while it speculates"
         return f"the server refuses{when}: {documents[0].answer.error}"
-    if any(map(is_sound, plain)) or not all(flaw.engines_own for flaw in _flaws(documents, plain)):
+    if any(map(is_sound, plain)) or not all(flaw.in_baseline for flaw in _flaws(documents, plain)):
         return None
     reason = next(iter(_faults(plain[0]).values()), "the reply runs to the token limit")
     return f"the baseline cannot do it either ({reason})"
 
 
 def _flaws(documents: Sequence[Document], plain: Sequence[Document]) -> Iterator[Flaw]:
-    # A rule that the baseline breaks anywhere is one that the engine does not enforce.
-    unenforced = {fault for document in plain for fault in _faults(document)}
-    for document in documents:
-        for (kind, rule), what in _faults(document).items():
-            yield _flaw(kind, what, document, own=(kind, rule) in unenforced)
+    # A rule that the baseline breaks as often is one that the engine does not enforce.
+    ours, theirs = (
+        [
+            replace(_flaw(kind, what, each), of=len(arm), scope=rule)
+            for each in arm
+            for (kind, rule), what in _faults(each).items()
+        ]
+        for arm in (documents, plain)
+    )
+    yield from attribute(ours, theirs)
     endless = all(document.answer.finish == "length" for document in documents)
     if endless and len(documents) >= FEWEST_UNFINISHED and all(map(is_sound, plain)):
-        yield _flaw(
-            "never_ends", "every reply runs to the token limit, and none of the baseline's", documents[0], False
-        )
+        found = _flaw("never_ends", "every reply runs to the token limit, and none of the baseline's", documents[0])
+        yield replace(found, count=len(documents))
 
 
-def _flaw(kind: str, what: str, document: Document, own: bool) -> Flaw:
+def _flaw(kind: str, what: str, document: Document) -> Flaw:
     place = "sent alone" if document.concurrency == 1 else f"sent in a batch of {document.concurrency}"
-    return Flaw(kind, what, document.command, (f"{place}: {described(document.answer)}",), engines_own=own)
+    code = _CODES[kind]
+    if kind in ("not_json", "against_schema"):
+        code += (
+            ".tool_call"
+            if "tools" in document.question.body
+            else ".after_reasoning"
+            if document.answer.reasoning
+            else ""
+        )
+    return Flaw(code, what, (f"{place}: {described(document.answer)}",), document.command, kind=kind)
 
 
 def _faults(document: Document) -> Faults:

@@ -1,19 +1,29 @@
 """From judgements to results, and from results to the verdict of a run."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from specconform._base.wording import plural
+from specconform._checks import known_issues
 from specconform._checks.judgement import Judgement
 from specconform._evidence.run import LIVE, Selected
-from specconform._evidence.verdict import Result
+from specconform._evidence.verdict import Finding, Result
+from specconform._matrix import codes
 from specconform._matrix.limits import Limits
+from specconform._matrix.schema import KnownIssue
 
 Decision = tuple[Literal["pass", "fail", "inconclusive", "error"], str]
 
 
-def results_of(judgement: Judgement, test: Selected, limits: Limits, known_issue: str | None) -> list[Result]:
-    """The check's own result, then one at the level `warn` for each of its warnings."""
+def results_of(
+    judgement: Judgement,
+    test: Selected,
+    limits: Limits,
+    issues: Sequence[KnownIssue] = (),
+    versions: Sequence[str] = (),
+) -> list[Result]:
+    """The check's own result, then one at the level `warn` for each warning and each finding in both arms."""
     verdict, summary, seen = judgement.verdict, judgement.summary, judgement.smallest_fault
     if verdict == "unsupported" and limits.set_by_user:
         verdict, summary = "inconclusive", f"the matrix sets limits for this check, but {summary}"
@@ -26,28 +36,45 @@ def results_of(judgement: Judgement, test: Selected, limits: Limits, known_issue
         level="warn" if judgement.advisory and limits.level == "gate" else limits.level,
         summary=summary,
         figures=judgement.figures | ({"smallest_fault": seen} if verdict == "pass" and seen else {}),
+        findings=judgement.findings,
         details=judgement.details or None,
-        known_issue=known_issue if verdict in ("pass", "fail") and judgement.excusable else None,
     )
-    warning: dict[str, object] = {
-        "verdict": "fail",
-        "level": "warn",
-        "figures": {},
-        "details": None,
-        "known_issue": None,
-    }
-    return [result, *(result.model_copy(update=warning | {"summary": text}) for text in judgement.warnings)]
+    result, about_issues = known_issues.excuse(result, issues, versions)
+    if result.excused and judgement.doubt:
+        result = result.model_copy(update={"verdict": "inconclusive", "summary": judgement.doubt, "known_issue": None})
+    narrow = "\n\n".join(known_issues.entry(result, each, versions) for each in result.findings if each.known_issue)
+
+    def warning(finding: Finding) -> Result:
+        own = "the engine's own, as the baseline has it too: " if finding.arm == "both" else ""
+        details = f"These entries excuse no more than that:\n\n{narrow}" if finding.code == known_issues.BROAD else None
+        fields = {"verdict": "fail", "level": "warn", "summary": own + finding.summary, "findings": (finding,)}
+        return result.model_copy(update=fields | {"figures": {}, "details": details, "known_issue": None})
+
+    in_both = (finding for finding in result.findings if not finding.is_red)
+    return [result, *map(warning, (*in_both, *judgement.warnings, *about_issues))]
 
 
 def settle_known_issues(results: Sequence[Result]) -> list[Result]:
     """An issue that covers several workloads is stale only when none of them fails any more."""
-    alive = {(result.case, result.check, result.known_issue) for result in results if result.excused}
+    alive = {(r.case, r.check, finding.known_issue) for r in results for finding in r.findings if finding.known_issue}
     return [
         result.model_copy(update={"known_issue": None})
-        if result.stale and (result.case, result.check, result.known_issue) in alive
+        if result.stale
+        and result.workload
+        and any(each[:2] == (result.case, result.check) and each[2] in str(result.known_issue) for each in alive)
         else result
         for result in results
     ]
+
+
+def worst_first(results: Iterable[Result]) -> list[Result]:
+    def rank(result: Result) -> tuple[bool, bool, float]:
+        worst = min(
+            (codes.rank(result.check, each.code) for each in result.unexcused or result.findings), default=math.inf
+        )
+        return not result.blocks, result.follows, worst
+
+    return sorted(results, key=rank)
 
 
 def decide(results: Sequence[Result], cases: Sequence[str]) -> Decision:
@@ -56,8 +83,10 @@ def decide(results: Sequence[Result], cases: Sequence[str]) -> Decision:
     for verdict, wording in (("fail", "failed"), ("error", "could not run"), ("inconclusive", "lacked evidence")):
         if blocking := [result for result in results if result.blocks and result.verdict == verdict]:
             where = plural(len({result.case for result in blocking}), "case")
-            checks = ", ".join(dict.fromkeys(result.check for result in blocking))
-            return verdict, f"{checks} {wording} in {where}"  # type: ignore[return-value]
+            checks = dict.fromkeys(result.check for result in worst_first(blocking) if not result.follows)
+            following = dict.fromkeys(result.check for result in blocking if result.check not in checks)
+            also = f"; the wrong tokens also fail {', '.join(following)}" if following else ""
+            return verdict, f"{', '.join(checks)} {wording} in {where}{also}"  # type: ignore[return-value]
     # A user's own tests can block a deploy, but do not show that the server speculated.
     ran = [result for result in results if result.verdict in ("pass", "fail") and result.check != LIVE]
     judged = {result.case for result in ran if result.level == "gate"}

@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         merge.add_argument(f"--{name}", metavar=OPTIONS[name][0], help=OPTIONS[name][1])
     merge.add_argument("--junitxml", metavar="FILE", help="also write the results as JUnit XML")
     suggest = commands.add_parser("suggest", help="print limits that a green run meets, to paste into the matrix")
+    suggest.add_argument("--known-issues", action="store_true", help="instead, print entries that excuse a red run")
     suggest.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     init = commands.add_parser("init", help="write a starter matrix, from your own server command line if you give one")
     init.add_argument("--matrix", metavar="FILE", default="specconform.toml", help="default: %(default)s")
@@ -122,9 +123,9 @@ def _merge(args: argparse.Namespace) -> int:
 
 
 def _suggest(args: argparse.Namespace) -> None:
-    from specconform._cli.suggest import limits_for
+    from specconform._cli.suggest import known_issues_for, limits_for
 
-    print(limits_for(Path(args.run)))
+    print((known_issues_for if args.known_issues else limits_for)(Path(args.run)))
 
 
 def _init(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""`specconform suggest`: limits that a good run meets with room to spare."""
+"""`specconform suggest`: limits that a good run meets with room to spare, or known issues for a red one."""
 
 import json
 import math
@@ -7,9 +7,15 @@ from pathlib import Path
 
 from specconform._base.errors import InputError
 from specconform._base.wording import inert
-from specconform._checks.regression.side import by_test
+from specconform._checks import known_issues
+from specconform._checks.regression.side import REGRESSION, by_test, name_of
+from specconform._checks.verdict import worst_first
+from specconform._evidence.run import LIVE
 from specconform._evidence.verdict import Result
+from specconform._matrix.codes import NEVER_EXCUSED
+from specconform._runner.earlier import recorded_matrix
 from specconform._runner.folder import RunFolder
+from specconform._runner.results import judged_again, versions_of
 
 _ROOM = 0.1
 _ROOM_FOR_COLD = 0.25  # five requests on one boot
@@ -30,6 +36,37 @@ def limits_for(path: Path) -> str:
     if len(lines) == 1:
         lines.append("# It supports no stricter limit than it already meets.")
     return inert("\n".join(lines))
+
+
+def known_issues_for(path: Path) -> str:
+    folder = RunFolder(path)
+    manifest, verdict = folder.manifest(), folder.verdict()
+    if verdict is None or not verdict.finished:
+        raise InputError(f"{path}: that run did not finish; resume or replay it first")
+    matrix, results = recorded_matrix(manifest), list(verdict.results)
+    if any(result.troubled and not result.findings for result in by_test(results).values()):
+        results = [*judged_again(matrix, folder, results), *(r for r in results if r.check in (LIVE, REGRESSION))]
+    broad = {issue.reason for issue in matrix.file.known_issues if issue.finding is None}
+    blocks: dict[object, str] = {}
+    for result in worst_first(result for result in results if result.level == "gate" and result.troubled):
+        where, case = f"{result.case}, {name_of(result.test)}", matrix.cases.get(result.case)
+        if result.verdict != "fail":
+            blocks[where] = _comment(f"{where} stays red: no known issue excuses a result that is {result.verdict}")
+        for finding in (each for each in result.findings if each.is_red and each.known_issue in (None, *broad)):
+            if result.check in (LIVE, REGRESSION) or finding.code in NEVER_EXCUSED or case is None:
+                way = "if it is intended, use supersedes" if result.check == REGRESSION else "it cannot be excused"
+                blocks[where, finding.code] = _comment(f"{where} stays red for {finding.code}: {way}")
+            else:
+                text = known_issues.entry(result, finding, versions_of(case, folder.server(case.id)))
+                key = result.case, result.check, result.workload, finding.code
+                blocks.setdefault(key, f"{_comment(finding.summary)}\n{text}")
+    advice = "Keep only what your traffic can live with, and say why in `reason`."
+    head = f"From the run of {manifest.started}. {advice if blocks else 'It has no finding to excuse.'}"
+    return inert("\n\n".join([_comment(head), *blocks.values()]))
+
+
+def _comment(text: str) -> str:
+    return f"# {' '.join(text.split())}"
 
 
 def _keys(results: Sequence[Result]) -> Iterator[str]:

@@ -4,10 +4,18 @@ from pydantic import Field
 
 from specconform._evidence.traffic import Stored, Traffic
 
+# The ids of identity's own prompts start with these.
+SHORT_PROMPT = "length-"
+LONG_REPLY = "long-reply-"
+
 
 class IdentityPrompt(Stored):
     text: str
     tokens: tuple[int, ...]
+    rendered: str | None = None  # the text of `tokens`, if a chat template made them
+
+
+Conversations = dict[str, IdentityPrompt]  # sample chats that differ in one word, as a server renders them
 
 
 class Outputs(Stored):
@@ -15,6 +23,7 @@ class Outputs(Stored):
 
     prompts: dict[str, IdentityPrompt]
     phases: tuple[Traffic, ...]
+    conversations: Conversations = Field(default_factory=dict)
 
 
 class Position(Stored):
@@ -45,6 +54,7 @@ class Scores(Stored):
     outputs: tuple[Scored, ...]  # each speculative output that differs from the reference
     narrow: bool = False  # whether the server could not run a batch as wide as a verify step
     proposed: int = 0  # tokens that the baseline drafted; a true baseline drafts none
+    conversations: Conversations = Field(default_factory=dict)
 
 
 class ColdStart(Stored):

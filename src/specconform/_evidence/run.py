@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
+from specconform._evidence.probes import Scores
 from specconform._evidence.traffic import Stored
 
 FORMAT = 1
@@ -121,3 +122,4 @@ class Arms(Generic[E, B]):
     baseline_server: ServerRecord | None = None
     second_boot: Recording[E] | None = None
     rival: Recording[E] | None = None  # the same probe on the case that `versus` names
+    identity_scores: Scores | None = None  # the baseline's, for a check that has too few tokens to measure its noise on

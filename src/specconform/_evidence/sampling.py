@@ -4,6 +4,7 @@ from specconform._evidence.probes import Scored
 from specconform._evidence.traffic import Stored
 from specconform._evidence.trials import Trial
 
+# The kinds of trial. Runs store these, so they are identifiers: none may be reworded.
 PLAIN = "greedy decoding"
 BAN = "a ban"
 BIAS = "logit bias"

@@ -4,7 +4,18 @@ from specconform._evidence.probes import Scores
 from specconform._evidence.traffic import Stored
 from specconform._evidence.trials import Trial
 
+# The kinds of trial. Runs store these, so they are identifiers: none may be reworded.
 NEW = "a new prompt"
+AGAIN = "the same prompt again"
+LATER_TURN = "a later turn"
+SHORTER_THAN_CACHED = "a prompt that the cache holds more of"
+SHARED_PREFIX = "a prompt that shares a prefix"
+ONE_TOKEN = "a reply of one token"
+ENDED_IN_DRAFT = "a reply that ended inside a draft"
+SAMPLED = "a sampled request"
+CANCELLED = "a cancelled stream"
+BESIDE_CANCELLED = "a request beside a cancelled stream"
+AFTER = {kind: f"a request after {kind}" for kind in (ONE_TOKEN, ENDED_IN_DRAFT, SAMPLED, CANCELLED)}
 
 
 class Series(Stored):

@@ -10,7 +10,10 @@ from specconform._evidence.traffic import Stored
 Outcome = Literal["pass", "fail", "inconclusive", "error", "unsupported", "skipped"]
 Figure = int | float | str | bool | None | list[float] | list[int]
 Figures = dict[str, Figure]
+Arm = Literal["speculative", "both"]
 Status = Literal["same", "fixed", "warn", "fail"]
+
+TEMPLATE_DROPS_INPUT = "template_drops_input"
 
 
 class Compared(Stored):
@@ -26,6 +29,24 @@ class Compared(Stored):
     status: Status
 
 
+class Finding(Stored):
+    """One thing that is wrong, and in how many of the requests, outputs or values that could have shown it."""
+
+    code: str
+    summary: str
+    count: int = 1
+    of: int = 1
+    arm: Arm = "speculative"
+    known_issue: str | None = None
+    upstream: str | None = None  # a public bug report that looks like it
+    caused_by: str | None = None  # the code of a finding of `identity` that explains it
+
+    @property
+    def is_red(self) -> bool:
+        """What the baseline has too only warns, unless it makes the server useless."""
+        return self.arm == "speculative" or self.code == TEMPLATE_DROPS_INPUT
+
+
 class Result(Stored):
     case: str
     check: str
@@ -33,6 +54,7 @@ class Result(Stored):
     level: Literal["gate", "warn", "off"]
     summary: str
     figures: Figures = Field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()  # the worst first
     workload: str | None = None
     concurrency: int | None = None
     known_issue: str | None = None
@@ -49,6 +71,16 @@ class Result(Stored):
     @property
     def excused(self) -> bool:
         return self.verdict == "fail" and self.known_issue is not None
+
+    @property
+    def unexcused(self) -> list[Finding]:
+        """The findings that make it fail."""
+        return [each for each in self.findings if each.is_red and each.known_issue is None]
+
+    @property
+    def follows(self) -> bool:
+        """Whether it fails only because of what another check has found."""
+        return self.verdict == "fail" and bool(self.unexcused) and all(each.caused_by for each in self.unexcused)
 
     @property
     def stale(self) -> bool:

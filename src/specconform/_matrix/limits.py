@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 EVERY_WORKLOAD = "*"
 # The keys of a check that decide what is sent, not how it is judged.
-TRAFFIC_KEYS = ("concurrency", "workload", "requests", "output_tokens", "seconds", "context_edge")
+TRAFFIC_KEYS = ("concurrency", "workload", "requests", "output_tokens", "seconds", "context_edge", "reference")
 
 
 def _by_workload(value: Any) -> Any:
@@ -40,7 +40,7 @@ class Limits(Table):
 
 class IdentityLimits(Limits):
     mode: Annotated[Literal["noise", "exact"], Lower] = "noise"
-    max_tolerance: Annotated[float, Field(gt=0)] = 1.0
+    max_tolerance: Annotated[float, Field(gt=0)] | None = None
     concurrency: Annotated[int, Field(ge=1, le=4096)] | None = None
 
 
@@ -82,6 +82,11 @@ class SoakLimits(Limits):
     seconds: Seconds = 600
 
 
+class QualityLimits(Limits):
+    reference: Name | None = None
+    min_agreement: Share = 0.8
+
+
 class RegressionLimits(Limits):
     max_drop: Share = 0.1
     supersedes: Text | None = None  # the id of an approved run whose differences are intended
@@ -101,6 +106,7 @@ class Checks(Table):
     sampling: Limits = Field(default_factory=Limits)
     state: Limits = Field(default_factory=Limits)
     soak: SoakLimits = Field(default_factory=lambda: SoakLimits(level="off"))
+    quality: QualityLimits = Field(default_factory=lambda: QualityLimits(level="off"))
     regression: RegressionLimits = Field(default_factory=RegressionLimits)
 
     def of(self, check: str) -> Limits:

@@ -19,7 +19,6 @@ from specconform._matrix.schema import (
     Device,
     Draft,
     Engine,
-    KnownIssue,
     MatrixFile,
     Model,
     Workload,
@@ -103,12 +102,6 @@ class Matrix:
         keys = next(keys for keys, checks in self._limit_tables() if checks.speedup.versus == versus)
         cause = f"{versus!r} does not name one draft and k of {case.group}; {nearest(versus, others)}"
         raise self.source.error(cause, *keys, "speedup", "versus")
-
-    def known_issue(self, case: str, check: str, workload: str | None) -> KnownIssue | None:
-        for issue in self.file.known_issues:
-            if fnmatchcase(case, issue.case) and issue.check == check and issue.workload in (None, workload):
-                return issue
-        return None
 
     def secrets(self) -> list[str]:
         found = []

@@ -1,15 +1,18 @@
 """The tables of a matrix file."""
 
+import fnmatch
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from specconform._base.errors import nearest
+from specconform._matrix import codes
 from specconform._matrix.limits import CHECK_NAMES, Checks
 from specconform._matrix.values import (
     Argument,
     Count,
     Counts,
+    Glob,
     KeyProblem,
     Lower,
     Name,
@@ -148,11 +151,19 @@ class KnownIssue(Table):
     check: Name
     reason: Filled
     workload: Name | None = None
+    finding: OneOrMore[Name] | None = None  # globs of finding codes; without it, the whole check is excused
+    version: OneOrMore[Glob] | None = None  # globs of engine versions
 
     @model_validator(mode="after")
-    def _check_exists(self) -> Self:
+    def _names_exist(self) -> Self:
         if self.check not in CHECK_NAMES:
             raise KeyProblem(f"there is no check {self.check!r}; {nearest(self.check, CHECK_NAMES)}", "check")
+        known = codes.of_check(self.check)
+        for pattern in self.finding or ():
+            if not (matched := fnmatch.filter(known, pattern)):
+                raise KeyProblem(f"{self.check} has no finding {pattern!r}; {nearest(pattern, known)}", "finding")
+            if codes.NEVER_EXCUSED.issuperset(matched):
+                raise KeyProblem(f"no known issue can excuse {matched[0]}", "finding")
         return self
 
 

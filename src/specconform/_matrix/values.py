@@ -64,6 +64,12 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _as_glob(value: Any) -> Any:
+    if isinstance(value, float):  # 0.30 would be read as 0.3
+        raise ValueError("a version needs quotes")
+    return _lower(_as_text(value))
+
+
 def _check_argument(argument: str) -> str:
     if flag := re.match(r"--?[a-zA-Z][\w.-]*(?=\s)", argument):
         raise ValueError(f'a flag and its value are two entries: "{flag[0]}", "..."')
@@ -101,6 +107,7 @@ def _check_share(value: float) -> float:
 Lower = BeforeValidator(_lower)
 Name = Annotated[str, Lower]
 Text = Annotated[str, BeforeValidator(_as_text)]
+Glob = Annotated[str, BeforeValidator(_as_glob), Field(min_length=1)]
 Argument = Annotated[Text, AfterValidator(_check_argument)]
 Url = Annotated[str, AfterValidator(_check_url)]
 Count = Annotated[int, Field(ge=1, le=10**7)]

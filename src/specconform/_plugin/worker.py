@@ -14,20 +14,22 @@ from specconform._base.wording import inert
 from specconform._checks.judgement import Judgement
 from specconform._checks.regression import BothRuns, Comparison
 from specconform._checks.regression.side import REGRESSION
-from specconform._checks.verdict import results_of
 from specconform._evidence.run import LIVE, Arms, Fault, Recording, Selected
-from specconform._evidence.verdict import Result
+from specconform._evidence.verdict import Finding, Result
 from specconform._matrix.matrix import Case
+from specconform._matrix.references import reference_of
 from specconform._plugin import annotate
 from specconform._plugin.collector import Collector, probes_of, selected
 from specconform._plugin.live import LiveServer, connect
 from specconform._probes import PROBES
 from specconform._probes.probe import Job
 from specconform._probes.supply import Supply
+from specconform._report import names
 from specconform._runner.approved import Sides
 from specconform._runner.folder import RunFolder
 from specconform._runner.group import Group
 from specconform._runner.order import Order
+from specconform._runner.results import results_for
 
 _RESULTS = pytest.StashKey[list[Result]]()
 _ARMS = pytest.StashKey[Arms[Any, Any]]()
@@ -84,6 +86,8 @@ class Worker:
         if case.group not in self._groups:
             cases = [other for other in self.matrix.cases.values() if other.group == case.group]
             orders = [order for other in cases if (order := self._order(other)).probe_names or order.live]
+            for reference in {self._references.get(other.id) for other in cases} - {None}:
+                self._group(self.matrix.cases[str(reference)]).finish()
             upcoming = self._after(case.group)
             self._groups[case.group] = Group(self.matrix, orders, self._folder, self._ticker, upcoming, self._approved)
         return self._groups[case.group]
@@ -99,8 +103,20 @@ class Worker:
             item: test for item in self._items.get(case.id, ()) if (test := selected(item)) and not self._is_off(test)
         }
         job = Job(case, self.matrix.sizes, self._supply, list(tests.values()))
-        probes = frozenset(name for item in tests for name in probes_of(item))
+        probes = frozenset(name for item in tests for name in probes_of(item)) - {"quality"}
+        if case.id in self._references or case.id in self._references.values():
+            probes |= {"quality"}
         return Order(job, probes, live=any(LIVE in getattr(item, "fixturenames", ()) for item in tests))
+
+    @functools.cached_property
+    def _references(self) -> dict[str, str]:
+        """For each case whose `quality` is selected, the case whose baseline writes the outputs that it must score."""
+        wanting = (
+            self.matrix.cases[case]
+            for case, items in self._items.items()
+            if any("quality" in probes_of(item) for item in items)
+        )
+        return {case.id: reference.id for case in wanting if (reference := reference_of(self.matrix, case))}
 
     def _is_off(self, test: Selected) -> bool:
         return test.check != LIVE and self._cases[test.case].checks.of(test.check).level == "off"
@@ -117,7 +133,8 @@ class Worker:
         case = self._cases[self._unless_off(item).case]
         assert self._approved
         now = self._sides.of(case.id, self._results.get(case.id, ())) if case.id in self.matrix.cases else None
-        return BothRuns(self._approved.side(case.id), now, case.checks.regression, bool(self._options.keyword))
+        narrowed, planned = bool(self._options.keyword), self._approved.planned(case.id)
+        return BothRuns(self._approved.side(case.id), now, case.checks.regression, narrowed, planned)
 
     @functools.cached_property
     def _sides(self) -> Sides:
@@ -151,8 +168,8 @@ class Worker:
         test = selected(item)
         assert test
         case = self._cases[test.case]
-        issue = self.matrix.known_issue(test.case, test.check, test.workload)
-        results = results_of(judgement, test, case.checks.of(test.check), issue.reason if issue else None)
+        server, earlier = self._folder.server(case.id), self._results.get(case.id, ())
+        results = results_for(self.matrix, case, server, test, judgement, earlier)
         if isinstance(judgement, Comparison):
             results[0] = results[0].model_copy(update={"compared": judgement.compared, "changes": judgement.changes})
         results = self._masked(results)
@@ -162,7 +179,7 @@ class Worker:
         item.stash[_RESULTS] = results
         annotate.describe(case, results, item.stash.get(_ARMS, None), self._folder)
         result = results[0]
-        message = inert("\n".join(filter(None, [result.summary, result.details])))
+        message = inert("\n".join(filter(None, names.explanation(result))))
         if result.blocks:
             raise AssertionError(message) if result.verdict == "fail" else NoVerdict(f"{result.verdict}: {message}")
         if result.troubled:
@@ -217,4 +234,6 @@ def _result_without_judgement(
     if test.check == LIVE and not (report.failed and call.when == "setup"):
         verdict = {"passed": "pass", "failed": "fail", "skipped": "skipped"}[report.outcome]
     name = getattr(item, "originalname", item.name)
-    return Result.model_validate(test.model_dump() | {"verdict": verdict, "level": "gate", "summary": name + cause})
+    findings = (Finding(code="user_test", summary=name + cause),) if verdict == "fail" else ()
+    fields = {"verdict": verdict, "level": "gate", "summary": name + cause, "findings": findings}
+    return Result.model_validate(test.model_dump() | fields)

@@ -9,7 +9,7 @@ from specconform._probes.probe import Probe
 _ORDER = (
     *("cold_start", "identity", "acceptance", "speedup"),
     *("logprobs", "sampling", "streaming", "structured", "stopping", "state", "drafting"),
-    *("soak", "memory"),
+    *("quality", "soak", "memory"),
 )
 
 PROBES: dict[str, Probe[Any, Any]] = {name: importlib.import_module(f"{__name__}.{name}").PROBE for name in _ORDER}

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from specconform._checks.drafting import period
 from specconform._engines.wire import Generation
+from specconform._evidence import drafting as kinds
 from specconform._evidence.drafting import FIRST, LONG, ONE_STEP, TOGETHER, Drafting
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding
@@ -52,14 +53,14 @@ def _plan(session: Session, job: Job, trials: Trials) -> Iterator[tuple[str, lis
     yield ONE_STEP, [replace(cycle, max_tokens=1 + step)]
     yield TOGETHER, first
     for _ in range(2):
-        yield "sent again", [cycle]
-    yield "with the prompt cache off", [replace(cycle, recompute=True)]
+        yield kinds.AGAIN, [cycle]
+    yield kinds.CACHE_OFF, [replace(cycle, recompute=True)]
     longer = 1 + step * min(max(steps, _LONG_REPLY_STEPS), most)
-    yield "streamed", [replace(cycle, stream=True, max_tokens=longer)]
+    yield kinds.STREAMED, [replace(cycle, stream=True, max_tokens=longer)]
     for request in _ladder(session, job, cycle):
         yield LONG, [request]
-    yield "sent after long prompts", [cycle]
-    yield "sent last", [late]
+    yield kinds.AFTER_LONG, [cycle]
+    yield kinds.LAST, [late]
 
 
 def _ladder(session: Session, job: Job, cycle: Generation) -> Iterator[Generation]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from specconform._engines.wire import Generation
+from specconform._evidence.probes import LONG_REPLY, SHORT_PROMPT
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding
 from specconform._probes.probe import Job
@@ -21,7 +22,7 @@ def short_prompts(session: Session, job: Job) -> Iterator[tuple[str, Generation]
     lengths = range(1, job.case.k + 4)
     for length, cycle in zip(lengths, _cycles(job, len(lengths)), strict=True):
         tokens = tuple((session.wire.encode_text(cycle) * length)[:length])
-        yield session.wire.decode(tokens), Generation(f"length-{length}", tokens, _AFTER_SHORT_PROMPT)
+        yield session.wire.decode(tokens), Generation(f"{SHORT_PROMPT}{length}", tokens, _AFTER_SHORT_PROMPT)
 
 
 def long_replies(session: Session, job: Job) -> Iterator[tuple[str, Generation]]:
@@ -32,7 +33,7 @@ def long_replies(session: Session, job: Job) -> Iterator[tuple[str, Generation]]
         first, second, third, *_ = cycle.split()
         steps = "".join(f"Step {n}: put the {first} by the {second}.\n" for n in (1, 2, 3))
         story = {"role": "user", "content": f"Write a very long story about a {first}, a {second} and a {third}."}
-        name = f"long-reply-{index}"
+        name = f"{LONG_REPLY}{index}"
         prompt = Prompt(id=name, messages=(story,)) if index % 2 else Prompt(id=name, text=steps)
         (request,) = encoding.generations(session, [prompt], min(length, session.settings.context // 2))
         yield encoding.text_of(prompt), request

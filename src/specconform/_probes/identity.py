@@ -8,7 +8,7 @@ from specconform._engines.wire import Generation
 from specconform._evidence.probes import IdentityPrompt, Outputs, Scores
 from specconform._evidence.traffic import Traffic
 from specconform._matrix.matrix import REPETITIVE
-from specconform._probes import edges, encoding, reference
+from specconform._probes import conversations, edges, encoding, reference
 from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 
@@ -28,10 +28,12 @@ def write(session: Session, job: Job) -> Iterator[Outputs]:
     pairs = itertools.zip_longest(usual[sizes.identity_alone :], edges.identifiers(session, job))
     batched = [each for pair in pairs for each in pair if each]
     sent = {request.prompt_id: IdentityPrompt(text=text, tokens=request.prompt) for text, request in (*alone, *batched)}
-    phases: list[Traffic] = []
+    for name in (prompt.id for prompt in prompts if prompt.messages and session.chat):
+        sent[name] = sent[name].model_copy(update={"rendered": session.wire.decode(sent[name].tokens)})
+    rendered, phases = conversations.render(session), list[Traffic]()
     for part, together in (alone, 1), (batched, concurrency):
         phases.append(session.send([request for _, request in part], together).traffic)
-        yield Outputs(prompts=sent, phases=tuple(phases))
+        yield Outputs(prompts=sent, phases=tuple(phases), conversations=rendered)
 
 
 def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[Scores]:
@@ -47,7 +49,9 @@ def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[
         (reply.prompt_id for _, written in earlier for reply in written.phases[-1].replies),
         [(job.case, written.phases[-1].concurrency) for job, written in earlier],
     )
-    return reference.compare(session, requests, ((reply.prompt_id, reply.tokens) for reply, _ in replies), batch)
+    rendered = conversations.render(session)
+    for scores in reference.compare(session, requests, ((r.prompt_id, r.tokens) for r, _ in replies), batch):
+        yield scores.model_copy(update={"conversations": rendered})
 
 
 PROBE = Probe("identity", Outputs, write, Scores, score, workloads=lambda job: [*job.supply.names, REPETITIVE])

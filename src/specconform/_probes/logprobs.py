@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from specconform._engines.wire import Generation
-from specconform._evidence.logprobs import ALONE, WITHOUT, Logprobs
+from specconform._evidence.logprobs import ALONE, BATCHED, OF_THE_PROMPT, STREAMED, WITHOUT, Logprobs
 from specconform._evidence.probes import Scored, Scores
 from specconform._evidence.trials import Answer
 from specconform._probes import edges, encoding, reference, scoring
@@ -30,13 +30,13 @@ def _plan(session: Session, job: Job) -> Iterator[tuple[str, list[Generation], i
     ]
     asking = [replace(request, logprobs=True) for request in plain]
     yield ALONE, asking, 1
-    yield "streamed", [replace(request, stream=True) for request in asking[: count // 2]], 1
+    yield STREAMED, [replace(request, stream=True) for request in asking[: count // 2]], 1
     batch = [*asking, *plain[: count // 2]]
     if session.wire.teacher_forcing:
         scoring = [replace(request, score_last=min(length, len(request.prompt) - 1)) for request in plain]
-        yield "of the prompt", scoring, 1
+        yield OF_THE_PROMPT, scoring, 1
         batch += scoring[-1:]
-    yield "in a batch", batch, len(batch)
+    yield BATCHED, batch, len(batch)
     yield WITHOUT, plain[: count // 2], 1
 
 
@@ -67,4 +67,4 @@ def _as_scored(answer: Answer) -> Scored:
     return Scored(prompt_id=answer.asked.prompt_id, tokens=answer.tokens, positions=positions)
 
 
-PROBE = Probe("logprobs", Logprobs, record, Logprobs, repeat)
+PROBE = Probe("logprobs", Logprobs, record, Logprobs, repeat, borrows_noise=True)

@@ -34,12 +34,13 @@ class Probe(Generic[E, B]):
 
     name: str
     evidence: type[E]
-    on_speculative: Callable[[Session, Job], Iterator[E]]
+    on_speculative: Callable[[Session, Job], Iterator[E]] | None
     baseline_evidence: type[B]
     # Runs once for a group, and gets what each of its speculative servers did.
     on_baseline: Callable[[Session, Sequence[tuple[Job, E]]], Iterator[B]] | None
     needs_own_server: bool = False
     overloads: bool = False
     piecemeal: bool = False  # what it recorded before a fault still counts, so the baseline repeats it
+    borrows_noise: bool = False  # it is judged by the noise that the baseline showed in identity too
     needs_baseline: Callable[[E], bool] = lambda _: True
     workloads: Callable[[Job], Iterable[str]] = _mixed  # fetched before any boot

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from specconform._checks.identity import shared_prefix
 from specconform._checks.noise import regret
+from specconform._checks.regrets import shared_prefix
 from specconform._engines.wire import Completion, Generation
 from specconform._evidence.probes import Excerpt, Position, Scored, Scores
 from specconform._matrix.matrix import Case
@@ -39,7 +39,7 @@ def compare(
     alone = session.send(list(requests.values()))
     own = dict(zip(requests, alone.completions, strict=True))
     scores = Scores(
-        reference={name: _as_written(name, completion) for name, completion in own.items()},
+        reference={name: scoring.as_written(name, completion) for name, completion in own.items()},
         repeats=(),
         outputs=(),
         proposed=alone.traffic.drafts.proposed if alone.traffic.drafts else 0,
@@ -66,12 +66,6 @@ def with_noise(session: Session, scores: Scores, requests: Mapping[str, Generati
     return scores.model_copy(update={"repeats": repeats, "narrow": batch.narrow})
 
 
-def _as_written(name: str, completion: Completion) -> Scored:
-    return Scored(
-        prompt_id=name, tokens=completion.tokens, positions=scoring.positions(completion.tokens, completion.tops)
-    )
-
-
 def _most_at_once(session: Session, case: Case) -> int:
     assert session.settings
     limit = session.settings.max_sequences or case.model.max_sequences or case.engine.max_sequences
@@ -87,7 +81,9 @@ def _in_a_batch(session: Session, requests: list[Generation], width: int) -> Ite
         for request in itertools.islice(itertools.cycle(requests), max(0, width - len(requests)))
     ]
     again = session.send([*copies, *requests], width).completions[len(copies) :]
-    return (_as_written(request.prompt_id, completion) for request, completion in zip(requests, again, strict=True))
+    return (
+        scoring.as_written(request.prompt_id, completion) for request, completion in zip(requests, again, strict=True)
+    )
 
 
 def _as_prompts(
@@ -104,7 +100,7 @@ def _as_prompts(
             rest = replace(
                 request, prompt=request.prompt + tokens[:start], max_tokens=len(tokens) - start, recompute=True
             )
-            again_scored = _as_written(name, session.send([rest], counted=False).completions[0])
+            again_scored = scoring.as_written(name, session.send([rest], counted=False).completions[0])
             yield again_scored.model_copy(update={"tokens": tokens[:start] + again_scored.tokens, "start": start})
 
 

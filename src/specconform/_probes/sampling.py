@@ -119,4 +119,4 @@ def rescore(session: Session, earlier: Sequence[tuple[Job, Sampled]]) -> Iterato
     yield Rescored(scored=score(trials.done), trials=trials.done)
 
 
-PROBE = Probe("sampling", Sampled, record, Rescored, rescore, workloads=lambda job: [REPETITIVE])
+PROBE = Probe("sampling", Sampled, record, Rescored, rescore, borrows_noise=True, workloads=lambda job: [REPETITIVE])

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from specconform._base.errors import SetupError
-from specconform._checks.identity import shared_prefix
-from specconform._engines.wire import Generation, Top
-from specconform._evidence.probes import Position
+from specconform._checks.regrets import shared_prefix
+from specconform._engines.wire import Completion, Generation, Top
+from specconform._evidence.probes import Position, Scored
 from specconform._probes.session import Session
 
 _KEPT = 4
@@ -20,6 +20,10 @@ def positions(tokens: Sequence[int], tops: Sequence[Top]) -> tuple[Position, ...
     if len(tops) != len(tokens):
         raise SetupError(f"the baseline sent {len(tops)} logprobs for {len(tokens)} tokens")
     return tuple(_position(token, top) for token, top in zip(tokens, tops, strict=True))
+
+
+def as_written(name: str, completion: Completion) -> Scored:
+    return Scored(prompt_id=name, tokens=completion.tokens, positions=positions(completion.tokens, completion.tops))
 
 
 def best_few(top: Top) -> tuple[tuple[int, float], ...]:

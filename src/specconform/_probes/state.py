@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from specconform._checks.state import judged
 from specconform._engines.wire import Generation
+from specconform._evidence import state as kinds
 from specconform._evidence.state import NEW, Replayed, Series
 from specconform._evidence.trials import Asked, Sampling
 from specconform._matrix.matrix import REPETITIVE
@@ -35,30 +36,30 @@ def _round(trials: Trials, job: Job, index: int) -> None:
         return trials.send(kind, [request]).answers[0].tokens
 
     reply = send(NEW, long)
-    send("the same prompt again", long)
+    send(kinds.AGAIN, long)
     turn = long
     for _ in range(job.sizes.pick(1, 2, 3, 3)):
         # The cache now holds the reply, and beyond its end perhaps drafts that were thrown away.
         turn = _with_prompt(long, turn.prompt + reply + short.prompt[-_TURN_TOKENS:] + long.prompt[-_TURN_TOKENS:])
-        reply = send("a later turn", turn)
-    send("a prompt that the cache holds more of", long)
+        reply = send(kinds.LATER_TURN, turn)
+    send(kinds.SHORTER_THAN_CACHED, long)
     send(NEW, short)
     fork = luck.randrange(len(long.prompt) * 3 // 4, len(long.prompt))
-    send("a prompt that shares a prefix", _with_prompt(long, long.prompt[:fork] + short.prompt[-_TURN_TOKENS:]))
+    send(kinds.SHARED_PREFIX, _with_prompt(long, long.prompt[:fork] + short.prompt[-_TURN_TOKENS:]))
     cancelled = replace(short, stream=True, max_tokens=4 * short.max_tokens, hang_up_after=luck.randint(2, 3))
     disturbances = [
-        ("a reply of one token", replace(long, max_tokens=1), short),
-        ("a reply that ended inside a draft", replace(short, max_tokens=3), long),
-        ("a sampled request", replace(short, max_tokens=6, sampling=_UNRULY), short),
-        ("a cancelled stream", cancelled, short),
+        (kinds.ONE_TOKEN, replace(long, max_tokens=1), short),
+        (kinds.ENDED_IN_DRAFT, replace(short, max_tokens=3), long),
+        (kinds.SAMPLED, replace(short, max_tokens=6, sampling=_UNRULY), short),
+        (kinds.CANCELLED, cancelled, short),
     ]
     luck.shuffle(disturbances)
     for what, disturbance, request in disturbances:
         send(what, disturbance)
-        send(f"a request after {what}", request)
-    trials.send("a request beside a cancelled stream", [cancelled, long], 2)
+        send(kinds.AFTER[what], request)
+    trials.send(kinds.BESIDE_CANCELLED, [cancelled, long], 2)
     # By now the server has noticed for sure that the client is gone.
-    send("a request after a cancelled stream", long)
+    send(kinds.AFTER[kinds.CANCELLED], long)
 
 
 def _prompts(session: Session, job: Job, index: int) -> tuple[Generation, Generation]:
@@ -103,4 +104,4 @@ def _requests(series: Series) -> tuple[Asked, ...]:
     return tuple(answer.asked for trial in series.trials for answer in trial.answers)
 
 
-PROBE = Probe("state", Series, record, Replayed, repeat)
+PROBE = Probe("state", Series, record, Replayed, repeat, borrows_noise=True)

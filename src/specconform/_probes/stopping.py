@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from specconform._base.errors import SetupError
-from specconform._checks.identity import shared_prefix
+from specconform._checks.regrets import shared_prefix
 from specconform._checks.stopping import faults_in
 from specconform._client.control import ControlError
 from specconform._client.curl import curl

@@ -10,7 +10,7 @@ from specconform._report import advice, names, time_spent
 from specconform._report.whole import WholeRun
 
 _MOST_CHARACTERS = 60_000  # GitHub refuses a comment over 65,536
-_LONGEST_TEXT = 600
+_LONGEST_TEXT = 900
 
 
 def headline(verdict: Verdict) -> str:

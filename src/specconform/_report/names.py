@@ -1,10 +1,11 @@
 """How results and servers are named and compared in every report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from specconform._base.wording import size
+from specconform._checks.verdict import worst_first
 from specconform._evidence.run import Hardware, ServerRecord
-from specconform._evidence.verdict import Figure, Result
+from specconform._evidence.verdict import Figure, Finding, Result
 
 WORST_FIRST = ("fail", "error", "inconclusive", "known", "warn", "pass", "unsupported", "skipped")
 
@@ -32,13 +33,63 @@ def worst_status(results: Iterable[Result]) -> str:
 
 
 def by_cause(results: Iterable[Result]) -> dict[tuple[str, str], list[Result]]:
-    """By status and summary, so that a cause is told once, however many tests it reached."""
+    """By status and cause, the worst first, so that a cause is told once, however many tests it reached."""
+    results = worst_first(results)
     causes: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        known = f" (known issue: {result.known_issue})" if result.excused else ""
-        stale = "stale", f"passes now; remove the known issue: {result.known_issue}"
-        causes.setdefault(stale if result.stale else (status_of(result), result.summary + known), []).append(result)
-    return causes
+        for status, cause in _causes(result, results):
+            causes.setdefault((status, cause), []).append(result)
+    return dict(sorted(causes.items(), key=lambda entry: entry[0][0] not in WORST_FIRST[:3]))
+
+
+def _causes(result: Result, results: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    if result.stale:
+        yield "stale", f"passes now; remove the known issue: {result.known_issue}"
+    elif result.verdict != "fail" or not result.findings:
+        yield status_of(result), result.summary
+    elif len(result.findings) == 1 and not result.follows:
+        yield (
+            status_of(result),
+            _told(result.findings[0], result.summary) + _effects(result, result.findings[0], results),
+        )
+    else:
+        # What the baseline has too is a result of its own, and what follows from a cause is told with it.
+        for finding in (each for each in result.findings if each.is_red and (each.known_issue or not each.caused_by)):
+            status = "known" if finding.known_issue else status_of(result)
+            yield status, _told(finding, finding.summary) + _effects(result, finding, results)
+
+
+def _effects(result: Result, cause: Finding, results: Sequence[Result]) -> str:
+    same_case = (other for other in results if other.case == result.case and result.check == "identity")
+    checks = [other.check for other in same_case if any(each.caused_by == cause.code for each in other.unexcused)]
+    return f". This also fails {', '.join(checks)}" if checks else ""
+
+
+def _told(finding: Finding, summary: str) -> str:
+    known = f" (known issue: {finding.known_issue})" if finding.known_issue else ""
+    upstream = f". Looks like {finding.upstream}" if finding.upstream and not finding.known_issue else ""
+    return f"[{finding.code}] {summary}{known}{upstream}"
+
+
+def finding_lines(result: Result) -> list[str]:
+    lines = []
+    for finding in result.findings:
+        notes = [
+            f"{finding.count:,} of {finding.of:,}",
+            "without speculation too" if finding.arm == "both" else None,
+            finding.caused_by and f"follows from {finding.caused_by} in identity",
+            finding.known_issue and f"known issue: {finding.known_issue}",
+            finding.upstream and f"looks like {finding.upstream}",
+        ]
+        lines.append(f"{finding.code}: {'; '.join(filter(None, notes))}")
+    return lines
+
+
+def explanation(result: Result) -> list[str | None]:
+    """For a test's failure. What only follows from another test's is kept short; the report has the rest."""
+    if result.follows:
+        return ["this follows from the wrong tokens that identity found", *finding_lines(result)]
+    return [result.summary, *finding_lines(result), result.details]
 
 
 def figure_label(name: str) -> str:

@@ -12,6 +12,9 @@ from rich.text import Text
 
 from specconform._base.folders import bundled
 from specconform._base.wording import inert, plural, size
+from specconform._checks.known_issues import BROAD
+from specconform._checks.regression.side import REGRESSION
+from specconform._evidence.run import LIVE
 from specconform._evidence.verdict import Figures, Result
 from specconform._report import advice, names, tables, time_spent
 from specconform._report.whole import WholeRun
@@ -61,6 +64,8 @@ def render(run: WholeRun, folder: Path, colour: bool) -> str:
             "\n", (verdict.verdict.upper(), f"bold {_STYLES[verdict.verdict]}"), f": {verdict.summary} ({how})"
         )
     )
+    if any(result.blocks and result.unexcused and result.check not in (LIVE, REGRESSION) for result in verdict.results):
+        console.print(f"To accept these findings: specconform suggest --known-issues {shlex.quote(str(folder))}")
     console.print(f"For the report: specconform report {shlex.quote(str(folder))}")
     return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
@@ -100,6 +105,8 @@ def _headline(check: str, figures: Figures) -> str:
         return str(figures.get("match") or f"{figures['prompts_differing']}/{figures['prompts']} differ")
     if check == "cold_start" and isinstance(ratio := figures.get("ratio"), float):
         return f"{ratio:.2f}x"
+    if check == "quality" and isinstance(agreement := figures.get("agreement"), float):
+        return f"{agreement:.0%} agree"
     if check == "memory" and isinstance(peak := figures.get("peak_bytes"), int):
         return f"{size(peak)}, safe at {figures.get('highest_safe_concurrency') or 'none'}"
     return ""
@@ -127,6 +134,8 @@ def _remarks(results: Sequence[Result]) -> Iterator[Text]:
         where = f"{cases[0] if len(cases) == 1 else plural(len(cases), 'case')}, "
         where += names.name_of(reached[0]) if len(reached) == 1 else ", ".join(checks)
         yield Text.assemble((status, _STYLES.get(status, "yellow")), f" {where}: ", inert(cause))
+        if reached[0].findings and reached[0].findings[0].code == BROAD:
+            yield from (Text(f"{inert(result.details or '')}\n") for result in reached)
 
 
 def _context(run: WholeRun) -> Iterator[str]:

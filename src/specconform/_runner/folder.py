@@ -14,6 +14,7 @@ from specconform._base.errors import InputError
 from specconform._base.folders import write_atomically
 from specconform._base.secrets import Redactor
 from specconform._base.text import read_text
+from specconform._evidence.probes import Scores
 from specconform._evidence.run import FORMAT, Arms, B, E, FaultKind, Manifest, Recording, Selected, ServerRecord
 from specconform._evidence.traffic import Stored
 from specconform._evidence.verdict import Verdict
@@ -129,6 +130,8 @@ class RunFolder:
     def arms(self, case_id: str, probe: Probe[E, B], rival_id: str | None = None) -> Arms[E, B]:
         server = self.server(case_id)
         baseline = self.recording(server.baseline, probe.name, probe.baseline_evidence) if server.baseline else None
+        wanted = server.baseline and probe.borrows_noise
+        scores = self.recording(str(server.baseline), "identity", Scores) if wanted else None
         return Arms(
             speculative=self.recording(case_id, probe.name, probe.evidence) or Recording(),
             baseline=baseline or Recording(),
@@ -136,6 +139,7 @@ class RunFolder:
             baseline_server=self.server(server.baseline) if server.baseline else None,
             second_boot=self.recording(case_id, probe.name + SECOND_BOOT, probe.evidence),
             rival=(self.recording(rival_id, probe.name, probe.evidence) or Recording()) if rival_id else None,
+            identity_scores=scores.whole if scores else None,
         )
 
     def _write(self, name: str, stored: Stored, indent: int | None = None) -> None:

@@ -16,7 +16,7 @@ from specconform._launch import container, machine
 from specconform._matrix.matrix import Case, Matrix
 from specconform._probes import PROBES
 from specconform._probes.session import Session
-from specconform._runner import plan, second_boot, validation
+from specconform._runner import cross_scoring, plan, second_boot, validation
 from specconform._runner.approved import Approved
 from specconform._runner.boot import Booter
 from specconform._runner.folder import SECOND_BOOT, RunFolder
@@ -138,6 +138,8 @@ class Group:
         steps: list[Step | Pause] = []
         overloads: list[Step] = []
         for probe in order.probes:
+            if probe.on_speculative is None:
+                continue
             tests = (test for test in order.job.tests if test.check == probe.name and test.workload)
             covers = tuple(f"{test.workload} at {test.concurrency}" for test in tests)
             if probe.needs_own_server and case.engine.url:
@@ -154,10 +156,13 @@ class Group:
 
     def _baselines(self, booter: Booter) -> Live:
         """One for each set of limits that the speculative servers reported: usually one."""
-        alike: dict[tuple[int, int | None], list[Order]] = {}
+        alike: dict[tuple[int, int | None] | None, list[Order]] = {}
         for order in self._orders:
             if settings := self._folder.server(order.job.case.id).settings:
                 alike.setdefault((settings.context, settings.max_sequences), []).append(order)
+        for order in self._orders:
+            if "quality" in order.probe_names and not self._folder.server(order.job.case.id).settings:
+                alike.setdefault(next(iter(alike), None), []).append(order)  # it needs only the baseline
         for number, orders in enumerate(alike.values(), start=1):
             case = orders[0].job.case
             server_id = f"{case.group}-baseline{f'-{number}' if number > 1 else ''}"
@@ -168,6 +173,10 @@ class Group:
 
     def _baseline_steps(self, server_id: str, orders: list[Order]) -> Iterator[Step]:
         for probe in PROBES.values():
+            if probe.name == "quality":
+                yield from cross_scoring.of_reference(self._matrix, self._folder, server_id, orders)
+                if self._approved:
+                    yield from cross_scoring.of_approved_run(self._folder, server_id, orders, self._approved)
             earlier = []
             for order in orders:
                 recording = self._folder.recording(order.job.case.id, probe.name, probe.evidence)

@@ -10,6 +10,7 @@ from specconform._base.secrets import Redactor, ambient_secrets, is_secret_name,
 from specconform._engines.recipe import Recipe, Refusal
 from specconform._matrix.limits import for_workload
 from specconform._matrix.matrix import Case, Matrix
+from specconform._matrix.references import validate_references
 from specconform._matrix.schema import RANDOM
 from specconform._probes.encoding import misfit
 from specconform._prompts import named_sets
@@ -18,6 +19,7 @@ from specconform._runner.plan import baseline, speculative
 
 def validate(matrix: Matrix) -> None:
     """Raise InputError for what an engine lacks, or what cannot be safe. Looks at no file that a run would need."""
+    validate_references(matrix)
     known = [*named_sets(), RANDOM]
     for name, workload in matrix.workloads.items():
         if workload.dataset and workload.dataset not in known:

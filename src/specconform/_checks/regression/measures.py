@@ -22,10 +22,14 @@ _MOST_DOUBT = 10  # keeps an interval that says nothing finite
 _DOUBT_OF_A_BURST = 0.2
 _SLOWER = 0.05
 _DRIFT = 0.05  # of a speed-up, from one boot to the next
+# Nothing cancels the drift of a clock that is not a ratio to the baseline's, so these must fall further to fail.
+_LEAST_DROP_IN_PACE, _LEAST_DROP_IN_COLD_RATIO = 0.2, 1 / 3
 _FEWEST_STEPS = 20  # with fewer, a token or two would make a drop
 
-OVERALL = "speedup_over_all_loads"
-NEED_EVIDENCE = ("acceptance", "speedup", "identity")
+PACE = "request_tokens_per_s"
+TIMED = ("speedup", PACE)
+OVER_ALL_LOADS = "_over_all_loads"
+NEED_EVIDENCE = ("acceptance", "speedup", "identity", "stopping")
 
 Column = Sequence[float]
 Ratio = tuple[list[Column], list[Column]]  # the product of these columns' sums, over the product of those
@@ -44,6 +48,7 @@ class Measure:
     steady: bool = False  # so little moved by chance that even a doubtful drop, if large, is no pass
     lower_is_better: bool = False
     any_drop: bool = False
+    least_drop: float = 0  # that fails, whatever max_drop
 
     @property
     def loss(self) -> float:
@@ -53,7 +58,7 @@ class Measure:
 
     def smallest_drop(self, max_drop: float) -> float:
         """One that would fail 99 times in 100."""
-        line = min(1 - max_drop, math.exp(-_SURE_MARGINS * self.doubt))
+        line = min(1 - max(max_drop, self.least_drop), math.exp(-_SURE_MARGINS * self.doubt))
         return 1 - line * math.exp(-_MARGINS_FOR_99 * self.doubt)
 
 
@@ -175,28 +180,30 @@ def _speedup(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
     brief = any((side.matrix.file.device, side.matrix.file.profile) == ("cpu", "quick") for side in (old, new))
     doubt = _DOUBT_OF_A_BURST if brief else 0
     # Seconds are summed over requests that ran side by side, so this is the pace of one request.
-    pace = list(paired("request_tokens_per_s", ([then[0]], [then[1]]), ([now[0]], [now[1]]), doubt))
+    pace = list(paired(PACE, ([then[0]], [then[1]]), ([now[0]], [now[1]]), doubt))
     for ratio in paired("speedup", over(then, then_plain), over(now, now_plain), doubt):
         # If only the baseline has got faster, what is deployed is no worse.
         yield replace(ratio, gates=any(each.loss > _SLOWER for each in pace))
-    yield from pace
+    yield from (replace(each, gates=True, least_drop=_LEAST_DROP_IN_PACE) for each in pace)
 
 
-def over_all_loads(speedups: Sequence[Measure]) -> Measure:
+def over_all_loads(loads: Sequence[Measure]) -> Measure:
     """A geometric mean in which a noisy load counts for less. Over several loads, the machine's drift evens out."""
-    doubts = np.array([each.doubt for each in speedups])
+    doubts = np.array([each.doubt for each in loads])
     weights = (precisions := 1 / (doubts**2 + _DRIFT**2)) / precisions.sum()
-    old, new = np.exp(weights @ np.log([(each.old, each.new) for each in speedups])).tolist()
+    old, new = np.exp(weights @ np.log([(each.old, each.new) for each in loads])).tolist()
     doubt = float(max(doubts.min(), np.linalg.norm(weights * doubts)))
-    gates = 2 * sum(each.gates for each in speedups) >= len(speedups)
-    return replace(_measure(OVERALL, old, new, doubt), gates=gates)
+    gates = 2 * sum(each.gates for each in loads) >= len(loads)
+    overall = _measure(loads[0].figure + OVER_ALL_LOADS, old, new, doubt)
+    return replace(overall, gates=gates, least_drop=loads[0].least_drop)
 
 
 def _cold_start(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
     then, now = (side.results[test].figures for side in (old, new))
     match then.get("ratio"), now.get("ratio"), then.get("ratio_interval"), now.get("ratio_interval"):
         case float(before), float(after), [low, _], [_, high] if before and "strangers" not in then | now:
-            yield Measure("cold_ratio", before, after, sure=high < low)
+            slow = any(finding.code == "slow_start" for finding in new.results[test].findings)
+            yield Measure("cold_ratio", before, after, slow, sure=high < low, least_drop=_LEAST_DROP_IN_COLD_RATIO)
 
 
 def _memory(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
@@ -212,8 +219,9 @@ def _memory(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
     # If the check passes, it is the ladder that has been shortened.
     yield from measure("highest_safe_concurrency", gates=new.results[test].verdict == "fail", any_drop=True)
     yield from measure("kv_tokens")
+    over = any(finding.code.startswith("over_ceiling") for finding in new.results[test].findings)
     if all(then.get(key) == now.get(key) for key in ("ladder", "source")):
-        yield from measure("peak_bytes", lower_is_better=True)
+        yield from measure("peak_bytes", lower_is_better=True, gates=over)
 
 
 def of(test: Selected, old: Side, new: Side) -> list[Measure]:

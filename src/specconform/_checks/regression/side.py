@@ -1,10 +1,11 @@
 """One case, as one of the two runs has it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from specconform._evidence.run import Arms, Hardware, Selected, ServerRecord
+from specconform._evidence.cross_scores import ApprovedOutputs
+from specconform._evidence.run import Arms, Hardware, Recording, Selected, ServerRecord
 from specconform._evidence.verdict import Compared, Result
 from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import Case, Matrix
@@ -21,6 +22,8 @@ class Side:
     hardware: Hardware
     results: Mapping[Selected, Result]
     arms: Mapping[str, Arms[Any, Any]]  # by check
+    approved_outputs: Recording[ApprovedOutputs] = field(default_factory=Recording)
+    red: tuple[str, ...] = ()  # the checks that made an approved run red
 
     @property
     def machine(self) -> tuple[str, ...]:

@@ -1,0 +1,164 @@
+"""Which tokens of a greedy output are wrong: those that the baseline would not pick, and its noise does not explain."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from specconform._checks import noise as noises
+from specconform._checks.flaws import baseline_excuses
+from specconform._checks.noise import Noise
+from specconform._checks.statistics import rarest
+from specconform._evidence.probes import Position, Scored, Scores
+
+# The flips that are expected beyond those that the noise foresees, and the chance of a false alarm.
+_IN_ONE_OUTPUT = 0.05, 1e-6
+_IN_ALL_OUTPUTS = 0.25, 5e-4
+_OF_ANY_SIZE = 1, 1e-4
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A token that is not the baseline's choice after the same prefix."""
+
+    index: int
+    position: Position
+
+    @property
+    def regret(self) -> float:
+        return noises.regret(self.position)
+
+    def beyond(self, tolerance: float) -> bool:
+        return self.regret > tolerance or not self.position.listed
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    reference: Scored  # the baseline's own output for the prompt
+    scored: Scored
+
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        return self.scored.tokens
+
+    @cached_property
+    def gaps(self) -> list[float]:
+        return [lead for position in self.scored.positions if (lead := noises.gap(position)) is not None]
+
+    @cached_property
+    def flips(self) -> list[Flip]:
+        parting = shared_prefix(self.tokens, self.reference.tokens)
+        return [
+            Flip(index, position)
+            for index, position in enumerate(self.scored.positions[parting:], start=parting)
+            # The first difference counts even if it is an exact tie.
+            if index == parting < len(self.reference.tokens) or noises.regret(position) > 0
+        ]
+
+    @cached_property
+    def distinct_regrets(self) -> list[float]:
+        """A reply that loops meets the same near-tie on every turn, which is one piece of luck."""
+        return list({self.tokens[max(0, flip.index - 1) : flip.index + 1]: flip.regret for flip in self.flips}.values())
+
+    def wrong_tokens(self, noise: Noise | None, tolerance: float) -> list[Flip]:
+        level = level_of_excess([self], noise, _IN_ONE_OUTPUT) if noise else None
+        # Small flips that crowd in one output are left to the count over all outputs.
+        limit = math.inf if level is None or noise is None else max(level, noise.quantile(0.99), 2 * noise.resolution)
+        return [flip for flip in self.flips if flip.beyond(tolerance) or flip.regret >= limit]
+
+    def is_excused(self, wrong: Sequence[Flip], noise: Noise) -> bool:
+        """By a bug that the baseline shows on the same prompt."""
+        bug = noise.bugs.get(self.scored.prompt_id)
+        return bug is not None and baseline_excuses(len(wrong), len(self.tokens), bug.wrong_tokens, bug.tokens)
+
+    def show(self, flip: Flip, tolerance: float) -> list[str]:
+        listed, got = flip.position.listed, self.tokens[flip.index]
+        regret = f"{flip.regret:.3g}" if listed else f"over {flip.regret:.3g} (the baseline does not even list it)"
+        wanted = next(token for token, _ in flip.position.top if token != got)
+        token = (
+            f"token {flip.index + 1} of {len(self.tokens)} is id {got}, where the baseline picks {wanted}: "
+            f"regret {regret}, tolerance {tolerance:.3g}"
+        )
+        return [token, *self.continuations(flip.index)]
+
+    def continuations(self, index: int) -> list[str]:
+        if (excerpt := self.scored.excerpts.get(index)) is None:
+            return []
+        return [
+            f"  after:       {excerpt.before!r}",
+            f"  baseline:    {excerpt.baseline!r}",
+            f"  speculative: {excerpt.speculative!r}",
+        ]
+
+
+def shared_prefix(one: Sequence[object], other: Sequence[object]) -> int:
+    return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+def outputs_in(scores: Scores) -> dict[tuple[str, tuple[int, ...]], Output]:
+    """By prompt and tokens."""
+    every = (*scores.reference.values(), *scores.outputs)
+    return {(each.prompt_id, each.tokens): Output(scores.reference[each.prompt_id], each) for each in every}
+
+
+def level_of_excess(
+    outputs: Sequence[Output], noise: Noise, allowance: tuple[float, float] = _IN_ALL_OUTPUTS
+) -> float | None:
+    """The highest regret that more flips reach than the noise explains, if there is one."""
+    regrets = sorted((regret for output in outputs for regret in output.distinct_regrets), reverse=True)
+    gaps = [lead for output in outputs for lead in output.gaps] if regrets else []
+    for count, level in _counts_by_level(regrets):
+        reachable = [lead for lead in gaps if lead >= level - noise.resolution / 16]
+        if level > noise.resolution and count > noise.flips_allowed(reachable, *allowance):
+            return level
+    return None
+
+
+def _counts_by_level(descending: Sequence[float]) -> Iterator[tuple[int, float]]:
+    """Each further look is another chance of a false alarm, so they grow rarer."""
+    count = 1
+    while count < len(descending):
+        count = min(len(descending), math.ceil(count * 1.15))
+        yield count, descending[count - 1]
+
+
+def flips_allowed(outputs: Sequence[Output], noise: Noise) -> int:
+    return noise.flips_allowed([lead for output in outputs for lead in output.gaps], *_OF_ANY_SIZE)
+
+
+def over_the_cap(cap: float | None, noise: Noise | None, outputs: Sequence[Output]) -> str | None:
+    """Why a pass would rest on a wider tolerance than the matrix allows, if so."""
+    regrets = (flip.regret for output in outputs for flip in output.flips)
+    if cap is None or noise is None or (needed := max([noise.bulk_tolerance, *regrets])) <= cap:
+        return None
+    return f"the baseline is too noisy: it needs a tolerance of {needed:.3g} nats, and max_tolerance is {cap:g}"
+
+
+def smallest_wrong(tolerance: float, tokens: int) -> str:
+    return f"a regret over {tolerance:.2g} nats in {rarest(tokens)} tokens"
+
+
+def unfit_baseline(scores: Scores) -> str | None:
+    """Two arms can agree on garbage."""
+    if scores.proposed:
+        return "the baseline drafted tokens too, so it is no baseline; move the speculative flags to a draft"
+    references = scores.reference.values()
+    everything = (*references, *scores.repeats, *scores.outputs)
+    if not all(math.isfinite(p.logprob) and math.isfinite(noises.regret(p)) for s in everything for p in s.positions):
+        return "the baseline's logprobs are not finite: the model is broken without speculation too"
+    if not any(len(position.top) > 1 for scored in references for position in scored.positions):
+        return "the baseline gave no logprobs"
+    if 2 * sum(len(set(scored.tokens)) <= 1 for scored in references) > len(references):
+        return (
+            "the baseline answers most prompts with a single token, once or over and over; check the model and template"
+        )
+    return None
+
+
+def unreliable_baseline(scores: Scores, noise: Noise) -> str | None:
+    if 2 * len(noise.bugs) <= len(scores.reference):
+        return None
+    return (
+        f"the baseline disagrees with itself on {len(noise.bugs)} of {len(scores.reference)} prompts, so it cannot "
+        "judge the speculative server: this engine is broken without speculation too"
+    )
