@@ -44,6 +44,15 @@ def case(checks="", method="draft", checks_on=CORE):
     return only
 
 
+def found(judgement, arm="speculative"):
+    """The count of each finding."""
+    return {finding.code: finding.count for finding in judgement.findings if finding.arm == arm}
+
+
+def warned(judgement):
+    return [finding.code for finding in judgement.warnings]
+
+
 def unpack(name, folder):
     with tarfile.open(STORED / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")

@@ -56,6 +56,10 @@ def fault(name):
     return f'env.FAULT = "{name}"'
 
 
+def codes(result, arm="speculative"):
+    return [finding["code"] for finding in result["findings"] if finding["arm"] == arm]
+
+
 @dataclass
 class Finished:
     status: int
@@ -78,6 +82,10 @@ class Finished:
     def result(self, draft, check):
         (found,) = self.results(draft, check)
         return found
+
+    def warnings(self, draft="", check=None):
+        warned = (result for result in self.results(draft, check, "warn") if result["verdict"] == "fail")
+        return [finding["code"] for result in warned for finding in result["findings"]]
 
     def outcomes(self, draft=""):
         return {result["check"]: result["verdict"] for result in self.results(draft)}

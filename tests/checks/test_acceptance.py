@@ -2,7 +2,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
-from evidence import arms, case, reply, traffic
+from evidence import arms, case, reply, traffic, warned
 
 from specconform._checks.acceptance import judge_sample, reaches_floor
 from specconform._evidence.probes import Acceptance, AcceptanceSample
@@ -73,9 +73,7 @@ def test_replies_that_end_at_once_are_no_fault_of_the_drafter_and_more_are_sent(
 
 
 def test_looping_text_is_called_out():
-    assert judge([60] * 5, tokens=(9, 8, 7, *[1, 2, 3] * 20)).warnings == (
-        "5 of 5 replies end in a loop, which inflates acceptance",
-    )
+    assert warned(judge([60] * 5, tokens=(9, 8, 7, *[1, 2, 3] * 20))) == ["looping_replies"]
     assert judge([60] * 5, tokens=tuple(range(63))).warnings == ()
 
 

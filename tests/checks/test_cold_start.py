@@ -1,5 +1,5 @@
 import pytest
-from evidence import arms, recorded, reply, traffic
+from evidence import arms, found, recorded, reply, traffic, warned
 
 from specconform._checks.cold_start import needs_second_boot, warms_up_quickly
 from specconform._evidence.probes import ColdStart
@@ -30,17 +30,17 @@ def test_a_cold_collapse_fails_and_its_late_first_token_is_a_warning():
     assert needs_second_boot(arms(COLLAPSED, STEADY), LIMITS)
     judgement = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(COLLAPSED)), LIMITS)
     assert (judgement.verdict, judgement.figures["baseline_ratio"]) == ("fail", 0.952)
-    assert judgement.warnings == ("a cold first token took 950 ms, against the baseline's 300 ms",)
+    assert (found(judgement), warned(judgement)) == ({"slow_start": 1}, ["slow_first_token"])
 
 
 def test_a_slow_boot_that_does_not_repeat_is_a_warning():
     judgement = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(STEADY)), LIMITS)
-    assert (judgement.verdict, "the first boot was slow" in judgement.warnings[0]) == ("pass", True)
+    assert (judgement.verdict, warned(judgement)) == ("pass", ["slow_first_boot"])
 
 
 def test_a_baseline_that_is_as_bad_excuses_the_draft_and_a_better_one_does_not():
     judgement = warms_up_quickly(arms(COLLAPSED, COLLAPSED), LIMITS)
-    assert (judgement.verdict, "as slowly without speculation" in judgement.warnings[0]) == ("pass", True)
+    assert (judgement.verdict, found(judgement, "both")) == ("pass", {"slow_start": 1})
     assert warms_up_quickly(arms(COLLAPSED, boot([35] * 5)), LIMITS).verdict == "fail"
 
 
@@ -78,7 +78,7 @@ def test_a_drafter_that_is_useless_while_cold_is_not_taken_for_bad_luck():
 
 def test_unsteady_cold_timings_warn():
     judgement = warms_up_quickly(arms(boot([25, 84, 84, 84, 84]), STEADY), LIMITS)
-    assert (judgement.verdict, "unsteady" in judgement.warnings[0]) == ("pass", True)
+    assert (judgement.verdict, warned(judgement)) == ("pass", ["unsteady_start"])
 
 
 def test_unsteady_requests_or_a_slow_baseline_hide_a_larger_fault():

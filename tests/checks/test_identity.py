@@ -2,7 +2,7 @@ import math
 import random
 
 import pytest
-from evidence import DRAFTED, arms, reply, traffic
+from evidence import DRAFTED, arms, found, reply, traffic
 
 from specconform._checks.identity import matches_baseline
 from specconform._evidence.probes import IdentityPrompt, Outputs, Position, Scored, Scores
@@ -71,7 +71,7 @@ def test_too_many_small_regrets_fail():
     small = dict.fromkeys(range(0, LENGTH, 5), 0.085)
     judgement = judge(small)
     assert judgement.figures["max_regret"] < judgement.figures["tolerance"]
-    assert (judgement.verdict, "the baseline's noise explains" in judgement.summary) == ("fail", True)
+    assert (judgement.verdict, judgement.figures["flips"]) == ("fail", 80)
 
 
 def test_the_tolerance_is_never_below_the_resolution_of_the_logits():
@@ -100,11 +100,13 @@ def test_a_token_that_the_baseline_does_not_list_is_wrong_however_flat_the_list(
 @pytest.mark.parametrize(("flips", "finish"), [({}, "length"), ({}, "stop"), ({7: 0.01}, "length")])
 def test_a_lost_tail_fails_although_what_came_is_right(flips, finish):
     judgement = judge(flips, cut=2, finish=finish)
-    assert (judgement.verdict, "lose their tail" in judgement.summary) == ("fail", True)
+    assert found(judgement) == {"lost_text.token_limit" if finish == "length" else "lost_text.early_stop": 1}
 
 
-def test_a_wild_or_unmeasured_baseline_passes_nothing():
-    assert judge({7: 0.3}, noise=0.9).verdict == "inconclusive"
+def test_wide_noise_still_decides_unless_it_is_over_the_matrixs_cap_or_unmeasured():
+    wide = judge({7: 0.3}, noise=0.9)
+    assert (wide.verdict, 1.7 < wide.figures["tolerance"] < 1.9) == ("pass", True)
+    assert judge({7: 0.3}, noise=0.9, max_tolerance=1).verdict == "inconclusive"
     assert judge({7: 0.3}, noise=0.9, max_tolerance=3).verdict == "pass"
     assert judge({7: 0.01}, repeated=5).verdict == "inconclusive"
     assert judge({7: 4.0}, noise=0.9).verdict == "fail"

@@ -1,5 +1,5 @@
 import pytest
-from evidence import arms, recorded, reply, server, traffic
+from evidence import arms, recorded, reply, server, traffic, warned
 
 from specconform._checks.memory import stays_under_ceiling
 from specconform._evidence.probes import Ladder, Rung
@@ -74,11 +74,7 @@ def test_lost_capacity_preemptions_and_queueing_warn():
         arms(pressed, THEIRS, server=server(600), baseline_server=server(1000)), MemoryLimits()
     )
     assert judgement.verdict == "pass"
-    assert judgement.warnings == (
-        "speculation costs 40% of the KV capacity: 600 tokens against 1,000",
-        "7 preemptions at concurrency 128",
-        "the server ran at most 48 of 128 requests at once",
-    )
+    assert (warned(judgement), judgement.figures["kv_loss"]) == (["kv_loss", "preemption", "queueing"], 0.4)
     assert (
         stays_under_ceiling(
             arms(OURS, THEIRS, server=server(984), baseline_server=server(1000)), MemoryLimits()

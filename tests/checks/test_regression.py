@@ -4,17 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from evidence import arms, reply, server, traffic
+from evidence import arms, found, reply, server, traffic, warned
 from harness import toy_matrix
 
-from specconform._checks.regression import BothRuns, no_worse
+from specconform._checks.regression import BothRuns, no_worse, to_confirm
 from specconform._checks.regression.measures import Measure, over_all_loads
 from specconform._checks.regression.side import Side, by_test
 from specconform._evidence.probes import Acceptance, AcceptanceSample, Outputs
 from specconform._evidence.run import Boot, Gpu, Hardware
 from specconform._evidence.speedup import Speeds, SpeedSample
 from specconform._evidence.traffic import Drafts, total
-from specconform._evidence.verdict import Result
+from specconform._evidence.verdict import Finding, Result
 from specconform._matrix.limits import CHECK_NAMES, RegressionLimits
 from specconform._matrix.matrix import Matrix
 
@@ -33,7 +33,12 @@ def machine(gpu="H100", uuid="a", driver="580"):
 MATRIX = matrix()
 
 
+def finding(code, count=1, of=100, **fields):
+    return Finding(code=code, summary=code, count=count, of=of, **fields)
+
+
 def result(check, verdict="pass", summary="", level="gate", **fields):
+    fields.setdefault("findings", (finding("crash"),) if verdict == "fail" else ())
     load = {"workload": "code", "concurrency": 1} if check in ("acceptance", "speedup") else {}
     return Result(case="toy-m-good-k3", check=check, verdict=verdict, summary=summary, level=level, **load | fields)
 
@@ -126,7 +131,7 @@ def on_three_loads(*slowdowns):
 def test_one_load_among_several_may_drift_further_than_all_of_them(slowdowns, verdict, said):
     judgement = compare(on_three_loads(1, 1, 1), on_three_loads(*slowdowns))
     assert judgement.verdict == verdict
-    assert (judgement.summary if verdict == "fail" else judgement.warnings[0]).startswith(said)
+    assert (judgement.summary if verdict == "fail" else judgement.warnings[0].summary).startswith(said)
 
 
 def test_a_noisy_load_does_not_hide_a_drop_in_the_others():
@@ -136,8 +141,8 @@ def test_a_noisy_load_does_not_hide_a_drop_in_the_others():
 
 def test_a_pass_says_what_drop_it_would_have_caught():
     steady, noisy = (compare(*(timed(random.Random(seed), 16, noise=n) for seed in (0, 1))) for n in (0, 0.2))
-    assert steady.smallest_fault == "any new failure; a drop of 10% in speedup"
-    assert 30 < int(noisy.smallest_fault.split()[-3].rstrip("%")) < 60
+    assert steady.smallest_fault == "any new finding; a drop of 10% in speedup; a drop of 20% in request tokens per s"
+    assert 30 < int(noisy.smallest_fault.split("%")[0].split()[-1]) < 60
 
 
 def test_only_shared_prompts_count():
@@ -161,7 +166,7 @@ def test_on_a_few_requests_a_large_drop_fails_if_the_text_is_the_same_and_is_oth
     assert against([1, 0.5, 1, 0.5], (1,)).verdict == "fail"
     assert against([1, 0.5, 1, 0.5], (2,)).verdict == "inconclusive"
     slight = against([1, 0.6, 1, 1], (2,))
-    assert (slight.verdict, len(slight.warnings), "may be noise" in slight.warnings[0]) == ("pass", 1, True)
+    assert (slight.verdict, warned(slight)) == ("pass", ["drop.acceptance"])
 
 
 @pytest.mark.parametrize(("scale", "verdict"), [(1, "pass"), (0.85, "fail")])
@@ -195,15 +200,19 @@ def test_drafting_less_often_fails_though_there_is_no_floor_and_the_length_holds
     assert "tokens per step down" in judgement.summary
 
 
-def test_a_slower_engine_with_the_same_speedup_warns():
-    judgement = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, machine_pace=2))
-    assert (judgement.verdict, len(judgement.warnings)) == ("pass", 1)
-    assert "request tokens per s down 50%" in judgement.warnings[0]
+@pytest.mark.parametrize(
+    ("pace", "failed", "warnings"),
+    [(1.05, {}, []), (1.18, {}, ["drop.throughput"]), (4 / 3, {"drop.throughput": 1}, [])],
+)
+def test_an_engine_that_is_slower_in_both_arms_fails_from_a_third_and_is_timed_again(pace, failed, warnings):
+    old, new = timed(random.Random(0), 16), timed(random.Random(0), 16, machine_pace=pace)
+    assert (found(compare(old, new)), warned(compare(old, new))) == (failed, warnings)
+    assert len(to_confirm(BothRuns(old, new, RegressionLimits()))) == len(failed)
 
 
 def test_a_speedup_that_falls_because_the_baseline_got_faster_only_warns():
     judgement = compare(timed(random.Random(0), 16), timed(random.Random(0), 16, 2, machine_pace=0.5))
-    assert (judgement.verdict, "speedup down 50%" in judgement.warnings[0]) == ("pass", True)
+    assert (judgement.verdict, warned(judgement)) == ("pass", ["drop.speedup"])
 
 
 @pytest.mark.parametrize(("slowdown", "verdict"), [(1.35, "pass"), (2, "fail")])
@@ -218,29 +227,77 @@ def test_clocks_are_compared_on_the_same_kind_of_card_only():
     assert (twin.verdict, twin.changes) == ("fail", ("driver: 580 -> 590",))
     other = compare(old, timed(random.Random(0), 16, 2, hardware=machine("A10")))
     assert (other.verdict, other.compared, other.changes) == ("pass", (), ("hardware: H100, Xeon -> A10, Xeon",))
-    assert "clocks and memory were not compared" in other.warnings[0]
+    assert warned(other) == ["not_compared.clocks"]
 
 
-def test_one_cause_is_one_line_and_what_was_fixed_is_named():
+def failing(*findings, check="identity", **fields):
+    return side(result(check, "fail", findings=findings, **fields))
+
+
+def test_new_findings_are_counted_and_what_was_fixed_is_named():
     old = side(result("identity"), result("state"), result("stopping", "fail"), result("logprobs", "fail"))
-    crashes = [result(check, "fail", "it crashed", known_issue="stale") for check in ("identity", "state")]
+    crashes = [result(check, "fail", known_issue="it does") for check in ("identity", "state")]
     judgement = compare(old, side(*crashes, result("stopping"), result("logprobs", "fail")))
-    assert (judgement.verdict, judgement.summary) == ("fail", "newly failing: identity, state; fixed: stopping")
-    assert judgement.details.startswith("identity, state: it crashed\n")
+    assert (found(judgement), judgement.figures["fixed"]) == ({"new_finding": 2}, 1)
+    assert [(row.check, row.status) for row in judgement.compared][-1] == ("stopping", "fixed")
 
 
-def test_an_old_failure_does_not_hide_another_kind_in_the_same_check():
-    one, two = (side(result("stopping", "fail", figures={"faults": kinds})) for kinds in ("edge", "edge limit"))
-    assert (compare(one, two).verdict, compare(two, two).verdict) == ("fail", "pass")
-    assert compare(two, one).summary == "no worse in 1 test; fixed: stopping (limit)"
+def test_an_old_finding_does_not_hide_another_in_the_same_check():
+    short, batched = finding("wrong_token.short_prompt"), finding("wrong_token.batched")
+    one, two = failing(short), failing(short, batched, known_issue="any")
+    assert (found(compare(one, two)), found(compare(two, two))) == ({"new_finding": 1}, {})
+    assert (compare(two, one).verdict, compare(two, one).figures["fixed"]) == ("pass", 1)
 
 
 @pytest.mark.parametrize(
-    "now", [result("cold_start", "fail", level="warn"), result("cold_start", "fail", known_issue="it varies")]
+    ("then", "now", "grown"),
+    [
+        ((1, 118), (3, 118), False),
+        ((1, 118), (9, 118), True),
+        ((1, 6), (6, 6), True),
+        ((43, 118), (52, 118), False),
+        ((457, 2348), (600, 2348), False),
+        ((457, 2348), (1200, 2348), True),
+        ((4, 20), (24, 118), False),  # a larger profile
+    ],
 )
-def test_a_warning_or_an_excused_clock_is_shown_and_decides_nothing(now):
-    judgement = compare(side(result("cold_start")), side(now))
+def test_a_finding_fails_once_it_is_clearly_larger(then, now, grown):
+    old, new = (failing(finding("wrong_token.alone", *count)) for count in (then, now))
+    assert found(compare(old, new)) == ({"grown_finding": 1} if grown else {})
+
+
+def test_a_finding_in_both_arms_fails_only_when_it_is_new():
+    shared = side(result("identity", findings=(finding("wrong_token.alone", arm="both"),)))
+    assert (found(compare(side(result("identity")), shared)), found(compare(shared, shared))) == (
+        {"new_finding": 1},
+        {},
+    )
+    assert found(compare(shared, failing(finding("wrong_token.alone")))) == {"new_finding": 1}
+
+
+def test_a_check_that_crashed_has_fixed_nothing():
+    crashed = failing(finding("crash"), figures={"fault": "crash"})
+    assert compare(failing(finding("wrong_token.alone")), crashed).figures["fixed"] == 0
+
+
+def test_a_new_failure_that_only_warns_decides_nothing_and_an_excused_clock_is_timed_again():
+    old, slow = side(result("cold_start")), (finding("slow_start"),)
+    judgement = compare(old, failing(*slow, check="cold_start", level="warn"))
     assert (judgement.verdict, [row.status for row in judgement.compared]) == ("pass", ["warn"])
+    runs = BothRuns(old, failing(*slow, check="cold_start", known_issue="it varies"), RegressionLimits())
+    assert (found(no_worse(runs)), [test.check for test in to_confirm(runs)]) == ({"new_finding": 1}, ["cold_start"])
+
+
+def test_a_partial_or_red_approved_run_is_said_and_is_no_precedent():
+    old = replace(side(result("state")), red=("stopping",))
+    assert warned(compare(old, side(result("state"), result("identity")))) == [
+        "red_approved_run",
+        "partial_approved_run",
+    ]
+    assert found(compare(old, side(result("state"), result("identity", "fail", known_issue="any")))) == {
+        "new_finding": 1
+    }
+    assert warned(no_worse(BothRuns(None, old, RegressionLimits(), planned=True))) == ["partial_approved_run"]
 
 
 def test_memory_and_cold_start_warn_but_a_lower_safe_concurrency_fails():
@@ -249,11 +306,8 @@ def test_memory_and_cold_start_warn_but_a_lower_safe_concurrency_fails():
         ratio = {"ratio": cold, "ratio_interval": [cold - 0.05, cold + 0.05]}
         return side(result("memory", verdict, figures=memory), result("cold_start", figures=ratio))
 
-    assert compare(measured(), measured(kv=800, peak=2**31, cold=0.6)).warnings == (
-        "memory: kv tokens down 20%, from 1,000 to 800",
-        "memory: peak up 100%, from 1.00 GiB to 2.00 GiB",
-        "cold_start: cold ratio down 33%, from 0.9 to 0.6",
-    )
+    worse = compare(measured(), measured(kv=800, peak=2**31, cold=0.6))
+    assert (worse.verdict, warned(worse)) == ("pass", ["drop.memory", "drop.memory", "drop.cold_start"])
     assert compare(measured(), measured(safe=32)).verdict == "pass"
     assert compare(measured("fail"), measured("fail", safe=60)).verdict == "fail"
     assert compare(measured("fail"), measured("fail", safe=None)).verdict == "fail"
@@ -265,7 +319,11 @@ def test_changed_greedy_output_warns():
         return side(result("identity"), identity=arms(Outputs(prompts={}, phases=(phase,))))
 
     judgement = compare(writing((1, 2), (3, 4), (5, 6)), writing((1, 2, 9), (3, 5)))
-    assert (judgement.verdict, judgement.warnings) == ("pass", ("1 of 2 greedy outputs have changed: p1",))
+    assert (judgement.verdict, warned(judgement), judgement.figures["outputs_changed"]) == (
+        "pass",
+        ["rewritten_outputs"],
+        1,
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from evidence import arms
+from evidence import arms, found
 
 from specconform._checks.soak import stays_level
 from specconform._evidence.soak import Round, Soak
@@ -54,7 +54,7 @@ def test_each_kind_of_wear_fails_alone(wear, trend):
 
 def test_growth_that_the_baseline_has_too_warns_and_hides_nothing():
     cache = soak(memory=lambda age: age)
-    assert (judge(cache, cache).verdict, len(judge(cache, cache).warnings)) == ("pass", 1)
+    assert (judge(cache, cache).verdict, found(judge(cache, cache), "both")) == ("pass", {"memory_leak": 1})
     assert judge(soak(memory=lambda age: 5 * age), cache).verdict == "fail"
     assert judge(soak(memory=lambda age: age, accepted=lambda age: 1 - age), cache).figures["faults"] == "acceptance"
 

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from evidence import DRAFTED, arms, case, recorded
+from evidence import DRAFTED, arms, case, recorded, warned
 from speeds import plain, speeds
 
 from specconform._checks.speedup import pays_off, to_confirm
@@ -70,7 +70,7 @@ def test_another_draft_can_be_the_one_to_beat():
 def test_a_second_boot_decides_and_only_a_gated_failure_costs_one():
     assert judge(speeds(80), second_boot=recorded(speeds(81))).verdict == "fail"
     recovered = judge(speeds(80), second_boot=recorded(speeds(130)))
-    assert (recovered.verdict, "the first boot was slow" in recovered.warnings[0]) == ("pass", True)
+    assert (recovered.verdict, warned(recovered)) == ("pass", ["slow_first_boot"])
     for rate, method, wanted in (80, "draft", 1), (130, "draft", 0), (80, "ngram", 0):
         assert len(to_confirm(arms(speeds(rate), plain()), on_gpu(method=method), [("code", 1)])) == wanted
 
@@ -101,6 +101,4 @@ def test_requests_that_only_queued_or_that_loop_come_with_a_warning():
     )
     rounds = (sample.rounds[0].model_copy(update={"replies": looping}),)
     queued = Speeds(samples=(sample.model_copy(update={"concurrency": 4, "rounds": rounds}),))
-    first, second = judge(queued, concurrency=4).warnings
-    assert "at most 1 of 4 requests at once" in first
-    assert "12 of 12 replies run on into a loop" in second
+    assert warned(judge(queued, concurrency=4)) == ["queueing", "looping_replies"]

@@ -72,6 +72,19 @@ def test_endings_on_which_sound_engines_differ_are_no_fault(asked, ended):
 
 
 @pytest.mark.parametrize(
+    ("asked", "ended", "kind"),
+    [
+        (ask(3), ending(tuple(range(1, 8)), "é w01 w02 w03 w04 w05 w06 w07", "length"), "past_limit"),
+        (ask(9), ending((1, 2), "é w01 w02", "length"), "lost_at_limit"),
+        (ask(9, "w02"), ending((1, 2, 3), "é w01 w02 w03", "stop"), "missed_stop"),
+        (ask(9), ending((1, END, 2), "é w01 w02", "stop"), "past_end_token"),
+    ],
+)
+def test_a_character_outside_ascii_turns_no_rule_off(asked, ended, kind):
+    assert list(faults_in(asked, ended, END)) == [kind]
+
+
+@pytest.mark.parametrize(
     ("baseline", "faults"),
     [(ending((1, 2, 3), " w01 w02 w03", "length"), "ended_early"), (ending((1, 7, 3), " w01 w07 w03", "length"), "")],
 )

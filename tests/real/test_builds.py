@@ -1,7 +1,7 @@
 """llama.cpp's packaged builds differ in their flags and on the wire."""
 
 import pytest
-from harness import ONE_WORKLOAD, ROOT
+from harness import ONE_WORKLOAD, ROOT, codes
 
 pytestmark = pytest.mark.engine
 
@@ -23,7 +23,7 @@ def test_an_older_build_boots_and_drafts(lab, real_matrix, build, draft):
 def test_the_text_that_build_8646_really_loses_at_the_limit_is_caught(lab, real_matrix):
     run = lab.run("-k", "identity", matrix=real_matrix(f"{ONE_WORKLOAD}\n{NGRAM}", 8646))
     result = run.result("ngram", "identity")
-    assert (result["verdict"], "lose their tail" in result["summary"]) == ("fail", True)
+    assert codes(result) == ["lost_text.token_limit"]
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="needs the samples of public prompt sets in ../shared/data")

@@ -1,11 +1,11 @@
-"""Real bugs of llama.cpp's builds: first the right values on small inputs, then the suite judgement each unaided."""
+"""Real bugs of llama.cpp's builds: first the right values on small inputs, then the suite finding each unaided."""
 
 import contextlib
 import socket
 import subprocess
 
 import pytest
-from harness import ONE_WORKLOAD, only, wait_for
+from harness import ONE_WORKLOAD, codes, only, wait_for
 
 from specconform._client.control import Control, ControlError
 from specconform._matrix.matrix import Matrix
@@ -21,6 +21,7 @@ DRAFTS = {
     "cramped": 'method = "draft"\nmodel = "$MODEL"\nquant = "q8_0"\nk = 4\nargs = ["-cd", "64"]',
     "coarse": 'method = "draft"\nmodel = "$MODEL"\nquant = "q4_0"\nk = 16',
 }
+LOGPROB_CODES = ["invalid_logprob"]
 DECODING = ("drafting", "logprobs", "sampling", "state")
 
 
@@ -109,7 +110,7 @@ def test_a_repeat_has_the_same_counts_in_9222(serve, build, inflated):
 
 def test_the_suite_finds_false_logprobs(lab, matrix_of):
     result = lab.run("-k", "logprobs", matrix=matrix_of(9222, "ngram")).result("ngram", "logprobs")
-    assert (result["verdict"], "has the logprob 0" in result["summary"]) == ("fail", True)
+    assert (codes(result), result["findings"][0]["upstream"].split()[0]) == (LOGPROB_CODES, "llama.cpp#27972")
 
 
 @pytest.mark.slow

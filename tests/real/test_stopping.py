@@ -1,4 +1,4 @@
-"""The ways in which llama.cpp's builds really end a reply wrongly: the right values, and the suite judgement them."""
+"""The ways in which llama.cpp's builds really end a reply wrongly: the right values, and the suite finding them."""
 
 import contextlib
 import socket

@@ -3,45 +3,46 @@
 import sys
 
 import pytest
-from harness import FAKES, Lab, toy_matrix
+from harness import FAKES, Lab, codes, toy_matrix
 
 CHECKS = ("identity", "drafting", "logprobs", "sampling", "state")
 SERVER = (sys.executable, str(FAKES / "decoder_server.py"))
+BUNDLED = "workloads = { sharegpt.enabled = false, reasoning.enabled = false, tools.enabled = false }"
 # These need requests to overlap, or a client to hang up in time, however busy the machine is.
 SLOW = dict.fromkeys(("alters_copies", "collapses_under_load", "wrong_after_cancel"), 0.05)
 
 FAULTS = {
-    "garbage_at_k_plus_one": ("identity", "in 1 of"),
-    "garbage_late": ("identity", "1 wrong token"),
-    "alters_copies": ("identity", "1 wrong token"),
-    "nan_logits": ("identity", "wrong tokens"),
-    "never_drafts": ("drafting", "the server drafted nothing"),
-    "stops_drafting": ("drafting", "sent last"),
-    "short_drafter_context": ("drafting", "(with a long prompt)"),
-    "needs_the_cache": ("drafting", "(with the prompt cache off)"),
-    "counts_twice": ("drafting", "the counters disagree with the"),
-    "counts_the_bonus": ("drafting", "the counters disagree"),
-    "collapses_under_load": ("drafting", "acceptance collapses under load"),
-    "k_too_small": ("drafting", "k is 3, but"),
-    "k_too_large": ("drafting", "or k is over 3"),
-    "zero_logprobs": ("logprobs", "has the logprob 0 and no alternatives"),
-    "nan_logprobs": ("logprobs", "has the logprob nan"),
-    "sharp_logprobs": ("logprobs", "off by more than the tolerance"),
-    "logprobs_raise": ("logprobs", "IndexError"),
-    "ban_skips_runs": ("sampling", "a ban does not hold"),
-    "bias_skips_runs": ("sampling", "logit bias does not hold"),
-    "penalty_skips_runs": ("sampling", "a penalty does not hold"),
-    "stale_penalty": ("sampling", "a penalty does not hold"),
-    "min_p_skips_runs": ("sampling", "min-p does not hold"),
-    "top_p_skips_runs": ("sampling", "top-p does not hold"),
-    "top_k_skips_runs": ("sampling", "top-k does not hold"),
-    "samples_greedily": ("sampling", "sampled requests are decoded greedily"),
-    "wrong_on_a_hit": ("state", "the same prompt again gets a wrong token"),
-    "wrong_on_later_turns": ("state", "a later turn gets a wrong token"),
-    "wrong_after_longer": ("state", "a prompt that the cache holds more of gets a wrong token"),
-    "wrong_after_cancel": ("state", "a cancelled stream gets a wrong token"),
-    "collapses_on_a_hit": ("state", "0 drafts accepted, where the same reply had"),
-    "loses_reuse": ("state", "cache reuse is lost"),
+    "garbage_at_k_plus_one": ("identity", "wrong_token.short_prompt"),
+    "garbage_late": ("identity", "wrong_token.long_reply"),
+    "alters_copies": ("identity", "wrong_token.batched"),
+    "nan_logits": ("identity", "wrong_token.alone wrong_token.batched wrong_token.short_prompt"),
+    "never_drafts": ("drafting", "no_drafts"),
+    "stops_drafting": ("drafting", "idle_drafter.later_request"),
+    "short_drafter_context": ("drafting", "idle_drafter.long_prompt"),
+    "needs_the_cache": ("drafting", "idle_drafter.cache_off"),
+    "counts_twice": ("drafting", "wrong_counters"),
+    "counts_the_bonus": ("drafting", "wrong_counters"),
+    "collapses_under_load": ("drafting", "acceptance_collapse.under_load"),
+    "k_too_small": ("drafting", "wrong_k"),
+    "k_too_large": ("drafting", "wrong_counters"),
+    "zero_logprobs": ("logprobs", "invalid_logprob"),
+    "nan_logprobs": ("logprobs", "invalid_logprob"),
+    "sharp_logprobs": ("logprobs", "wrong_logprob.generated"),
+    "logprobs_raise": ("logprobs", "request_failed"),
+    "ban_skips_runs": ("sampling", "ignored_setting.ban"),
+    "bias_skips_runs": ("sampling", "ignored_setting.logit_bias ignored_setting.penalty"),
+    "penalty_skips_runs": ("sampling", "ignored_setting.penalty"),
+    "stale_penalty": ("sampling", "ignored_setting.penalty"),
+    "min_p_skips_runs": ("sampling", "ignored_setting.min_p"),
+    "top_p_skips_runs": ("sampling", "ignored_setting.top_p"),
+    "top_k_skips_runs": ("sampling", "ignored_setting.top_k"),
+    "samples_greedily": ("sampling", "wrong_distribution.too_greedy"),
+    "wrong_on_a_hit": ("state", "wrong_token.cache_hit wrong_token.after_request wrong_token.after_cancel"),
+    "wrong_on_later_turns": ("state", "wrong_token.later_turn"),
+    "wrong_after_longer": ("state", "wrong_token.cache_hit wrong_token.after_request wrong_token.after_cancel"),
+    "wrong_after_cancel": ("state", "wrong_token.after_cancel"),
+    "collapses_on_a_hit": ("state", "acceptance_collapse.repeated"),
+    "loses_reuse": ("state", "lost_cache_reuse"),
 }
 HARMLESS = {
     "good": "",
@@ -70,10 +71,6 @@ def alone(faults):
     return {name: (name, [check]) for name, (check, _) in faults.items()}
 
 
-def warnings(run, draft):
-    return [result["summary"] for result in run.results(draft, level="warn")]
-
-
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     cases = {name: (faults, CHECKS) for name, faults in HARMLESS.items()} | alone(FAULTS)
@@ -88,9 +85,9 @@ def run(tmp_path_factory):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_turns_its_check_red(run, name):
-    check, cause = FAULTS[name]
+    check, wanted = FAULTS[name]
     result = run.result(name, check)
-    assert (result["verdict"], cause in result["summary"]) == ("fail", True), result["summary"]
+    assert (result["verdict"], codes(result)) == ("fail", wanted.split()), result["summary"]
 
 
 @pytest.mark.parametrize("name", HARMLESS)
@@ -99,7 +96,7 @@ def test_what_is_harmless_stays_green(run, name):
     assert all(
         result["figures"]["accepted"] > 0 and result["figures"]["smallest_fault"] for result in run.results(name)
     )
-    assert len(warnings(run, name)) == (name == "cautious")
+    assert len(run.warnings(name)) == (name == "cautious")
 
 
 @pytest.mark.parametrize(("name", "red"), [("zero_logprobs", "logprobs"), ("loses_the_tail", "identity")])
@@ -120,12 +117,12 @@ def test_a_look_up_is_judged_on_a_model_that_keeps_to_no_cycle(run):
 def test_what_an_engine_declines_to_speculate_on_is_said(run):
     assert "turns speculation off for requests that ask" in run.result("cautious", "logprobs")["summary"]
     assert "drafted nothing with top-p, top-k, temperature" in run.result("cautious", "sampling")["summary"]
-    assert "refuses requests with min-p" in warnings(run, "cautious")[0]
+    assert run.warnings("cautious") == ["refused.min_p"]
     assert run.result("refuses_logprobs", "logprobs")["verdict"] == "unsupported"
 
 
 def test_a_failure_gives_the_request(run):
-    assert "prompt length-4, sent alone" in run.result("garbage_at_k_plus_one", "identity")["details"]
+    assert "prompt length-4 (4 tokens), sent alone" in run.result("garbage_at_k_plus_one", "identity")["details"]
     assert "prompt identifiers-" in run.result("alters_copies", "identity")["details"]
     assert '"cache_prompt":false' in run.result("needs_the_cache", "drafting")["details"]
     assert "speculative: ' w7" in run.result("wrong_on_later_turns", "state")["details"]
@@ -138,33 +135,53 @@ def test_a_fault_of_the_engine_warns_and_hides_no_other(lab):
     }
     run = lab.run(matrix=matrix(cases, env='ENGINE_FAULT = "ignores_ban samples_greedily wrong_on_a_hit"'))
     assert run.outcomes("good") == {"sampling": "pass", "state": "pass"}
-    for own in "a ban does not hold", "decoded greedily", "the same prompt again":
-        assert any("the engine's own" in warning and own in warning for warning in warnings(run, "good"))
-    assert "logit_bias" in run.result("worse", "sampling")["figures"]["faults"]
+    assert {"ignored_setting.ban", "wrong_distribution.too_greedy", "wrong_token.cache_hit"} <= set(
+        run.warnings("good")
+    )
+    assert "ignored_setting.logit_bias" in codes(run.result("worse", "sampling"))
     assert run.result("worse", "state")["figures"]["faults"] == "later_turn"
 
 
 def test_faults_that_need_prompt_logprobs_or_counted_steps(lab):
     faults = {
-        "shifted_prompt_logprobs": ("logprobs", "prompt token"),
-        "drops_logprobs": ("logprobs", "logprobs for 12 tokens"),
-        "k_too_large": ("drafting", "k is 3, but drafts are longer"),
-        "stale_penalty": ("sampling", "a penalty does not hold"),
-        "loses_reuse": ("state", "cache reuse is lost"),
+        "shifted_prompt_logprobs": ("logprobs", "wrong_logprob.prompt"),
+        "drops_logprobs": ("logprobs", "missing_logprobs"),
+        "k_too_large": ("drafting", "wrong_k"),
+        "stale_penalty": ("sampling", "ignored_setting.penalty"),
+        "loses_reuse": ("state", "lost_cache_reuse"),
     }
     text = matrix({"good": ("counts_past_the_limit", CHECKS)} | alone(faults), engine="context = 512")
     run = lab.run(matrix=text.replace('"llamacpp"', '"vllm"').replace('"toy.gguf"', f'"{lab.folder}"'))
     assert run.outcomes("good") == dict.fromkeys(CHECKS, "pass")
-    for name, (check, cause) in faults.items():
-        assert (run.result(name, check)["verdict"], cause in run.result(name, check)["summary"]) == ("fail", True)
+    assert {name: (check, *codes(run.result(name, check))) for name, (check, _) in faults.items()} == faults
+
+
+def test_wrong_tokens_are_told_once_though_they_fail_another_check(lab):
+    run = lab.run(matrix=matrix({"bad": ("nan_logits", ["identity", "state"])}))
+    causes = {each["caused_by"] for each in run.result("bad", "state")["findings"]}
+    assert (run.status, causes) == (1, {"wrong_token.alone"})
+    assert "state: [" not in run.output.partition("= specconform =")[2]
+
+
+def test_jumps_in_the_noise_fail_no_check_and_hide_no_fault(lab):
+    checks, faults = (
+        ("identity", "logprobs", "sampling", "state"),
+        "garbage_at_k_plus_one wrong_on_later_turns top_k_skips_runs",
+    )
+    text = matrix(
+        {"good": ("", checks), "bad": (faults, checks)}, env="TOY_NOISE = 0.1, TOY_JUMPS = 0.01", workloads=BUNDLED
+    )
+    run = lab.run(matrix=text.replace('"quick"', '"standard"'))
+    assert run.outcomes("good") == dict.fromkeys(checks, "pass")
+    for check, code in map(FAULTS.get, faults.split()):
+        assert code in codes(run.result("bad", check))
 
 
 @pytest.mark.slow
 def test_the_standard_profile_judges_more_tokens_and_sees_slighter_faults(lab):
     slight = "temperature_skips_runs", "trusts_drafts"
     cases = {"good": ("", ["identity", "sampling"])} | {name: (name, ["sampling"]) for name in slight}
-    workloads = "workloads = { sharegpt.enabled = false, reasoning.enabled = false, tools.enabled = false }"
-    run = lab.run(matrix=matrix(cases, workloads=workloads, env="").replace('"quick"', '"standard"'))
+    run = lab.run(matrix=matrix(cases, workloads=BUNDLED, env="").replace('"quick"', '"standard"'))
     assert run.outcomes("good") == {"identity": "pass", "sampling": "pass"}
     assert run.result("good", "identity")["figures"]["tokens"] >= 6000
     assert all("too_greedy" in run.result(name, "sampling")["figures"]["faults"] for name in slight)

@@ -1,17 +1,17 @@
 """Each fault turns its own check red and no other, with all four checks running. The server is the toy one."""
 
 import pytest
-from harness import Lab, fault, toy_matrix
+from harness import Lab, codes, fault, toy_matrix
 
 HEALTHY = dict.fromkeys(("identity", "cold_start", "acceptance", "memory"), "pass")
 FAULTS = {
-    "wrong_tokens": ("identity", "wrong tokens in 20 of 20 outputs"),
-    "lost_tail": ("identity", "outputs lose their tail"),
-    "cold": ("cold_start", "this is a second boot"),
-    "collapsed_acceptance": ("acceptance", "too low: accept length 1.0"),
-    "crash_under_load": ("memory", "killed by SIGABRT"),
-    "hang_under_load": ("memory", "hung: no token came for 3 s (timeouts.stall), and /health answers 200"),
-    "errors_under_load": ("memory", "KV cache is full"),
+    "wrong_tokens": ("identity", "wrong_token.alone"),
+    "lost_tail": ("identity", "lost_text.token_limit"),
+    "cold": ("cold_start", "slow_start"),
+    "collapsed_acceptance": ("acceptance", "low_acceptance"),
+    "crash_under_load": ("memory", "crash"),
+    "hang_under_load": ("memory", "hang"),
+    "errors_under_load": ("memory", "request_failed"),
 }
 
 
@@ -35,9 +35,9 @@ def test_a_healthy_server_passes_although_near_ties_flip(run):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_one_cause_one_red(run, name):
-    check, cause = FAULTS[name]
+    check, code = FAULTS[name]
     assert run.outcomes(name) == HEALTHY | {check: "fail"}
-    assert cause in run.result(name, check)["summary"]
+    assert codes(run.result(name, check))[0] == code
 
 
 def test_a_server_that_never_drafts_is_green_nowhere(run):
@@ -53,7 +53,7 @@ def test_only_the_slow_start_costs_a_second_boot(run):
 
 def test_a_wrong_token_is_shown_in_its_place(run):
     details = run.result("wrong_tokens", "identity")["details"]
-    for part in ("prompt repetitive-", "sent alone", "token 6 of 32 is id 1234", "regret", "tolerance", "baseline:  "):
+    for part in ("prompt ", "sent alone", "token 6 of ", " is id 1234", "regret", "tolerance", "baseline:  "):
         assert part in details
     assert "speculative: ' w1234" in details
     assert details.endswith("-k 'test_greedy_output_matches_the_baseline[toy-m-wrong_tokens-k3]'")

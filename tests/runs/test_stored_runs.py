@@ -7,8 +7,12 @@ from browser import open_html
 from evidence import unpack
 from harness import SPECCONFORM
 
-# These verdicts were written by a cold_start that did not allow for the number of steps.
-REFITTED = ("ratio", "ratio_interval", "smallest_fault")
+# These verdicts were written by a cold_start that did not allow for the number of steps, and an identity that did not
+# allow for the tail of the noise.
+REFITTED = {
+    "cold_start": ("ratio", "ratio_interval", "smallest_fault"),
+    "identity": ("tolerance", "wrong_tokens", "flips_allowed", "smallest_fault"),
+}
 
 
 @pytest.fixture
@@ -34,7 +38,7 @@ def test_a_stored_run_gets_the_results_that_it_had(lab, replay, name, failures):
     recorded = json.loads((lab.folder / name / "verdict.json").read_text())
     assert run.verdict["verdict"] == recorded["verdict"]
     for now, then in zip(run.verdict["results"], recorded["results"], strict=True):
-        refitted = REFITTED if then["check"] == "cold_start" else ()
+        refitted = REFITTED.get(then["check"], ())
         assert now["figures"].items() >= {n: v for n, v in then["figures"].items() if n not in refitted}.items()
 
 
@@ -42,6 +46,7 @@ def test_a_stored_run_gets_the_results_that_it_had(lab, replay, name, failures):
 def test_a_whole_run_of_format_1_opens_with_every_verdict_and_can_be_compared_with(lab, name):
     stored = unpack(name, lab.folder)
     run = lab.run(f"--replay={stored}", f"--against={stored}")
+    assert all(result["findings"] for result in run.verdict["results"] if result["verdict"] == "fail")
     now = [result for result in run.verdict["results"] if result["check"] != "regression"]
     then = json.loads((stored / "verdict.json").read_text())["results"]
     assert len({result["check"] for result in then}) == 12
@@ -67,7 +72,7 @@ def test_the_report_opens_in_a_browser_with_its_failure_plots_and_logs(lab, repl
         for words in ("llamacpp", "wrong, k = 4", "NVIDIA H100"):
             assert words in page.inner_text("body")
         leaves.filter(has_text="identity").first.click()
-        page.get_by_text("wrong tokens in 22 of 26 outputs").first.wait_for()
+        page.get_by_text("wrong tokens in 14 of 16 outputs").first.wait_for()
         attachments = page.get_by_test_id("test-result-attachment").all_inner_texts()
         for name in ("figures", "limits", "hardware", "speculative server: version", "baseline: boot-1.log"):
             assert any(name in attachment for attachment in attachments)

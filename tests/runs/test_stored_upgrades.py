@@ -4,6 +4,7 @@ import re
 
 import pytest
 from evidence import unpack
+from harness import codes
 
 
 @pytest.fixture
@@ -25,14 +26,18 @@ def test_9222_fixes_what_8646_lost(compare):
 
 def test_going_back_to_8646_is_red_for_the_lost_text(compare):
     run, result = compare("8646", "9222")
-    assert (run.status, result["summary"]) == (1, "newly failing: identity, stopping")
+    assert (run.status, codes(result)) == (1, ["new_finding"])
+    assert [row["figure"] for row in result["compared"] if row["status"] == "fail"] == [
+        *("lost_text.token_limit", "lost_text.token_limit", "wrong_usage.past_stop")
+    ]
     assert "text lost at the token limit" in result["details"]
 
 
 def test_going_back_to_7880_is_red_for_the_fading_drafts(compare):
     run, result = compare("7880", "8224")
     assert run.status == 1
-    assert result["summary"].startswith("newly failing: drafting; ")
+    assert codes(result) == ["new_finding", "drop.acceptance"]
+    assert run.result("ngram", "drafting")["findings"][0]["upstream"].startswith("llama.cpp#19231")
     assert re.search(r"acceptance on repetitive: accept length [a-z ]*down \d+%", result["summary"])
 
 

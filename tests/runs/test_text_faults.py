@@ -5,7 +5,7 @@ import shlex
 import sys
 
 import pytest
-from harness import FAKES, Lab, fault, toy_matrix
+from harness import FAKES, Lab, codes, fault, toy_matrix
 
 CHECKS = ("stopping", "streaming", "structured")
 HEALTHY = dict.fromkeys(CHECKS, "pass")
@@ -32,6 +32,22 @@ FAULTS = {
     "empty_call": ("structured", "empty_call"),
     "endless_blanks": ("structured", "never_ends"),
     "endless_call": ("structured", "never_ends"),
+}
+CODES = {
+    "missed_stop": ("extra_text.stop_string", "wrong_text.several_stop_strings"),
+    "ids_past_stop": "extra_ids.stop_string",
+    "usage_past_stop": "wrong_usage.past_stop",
+    "wrong_finish": "wrong_finish_reason",
+    "past_end_token": "extra_text.end_token",
+    "past_limit": "extra_text.token_limit",
+    "lost_at_edge": "lost_text.context_edge",
+    "lost_at_limit": "lost_text.token_limit",
+    **{part: f"stream_mismatch.{part}" for part in ("reasoning", "tool_calls", "content", "usage")},
+    "failed": "request_failed",
+    "not_json": "invalid_json",
+    "against_schema": "schema_violation",
+    "empty_call": "empty_tool_call",
+    "never_ends": "never_ends",
 }
 # A boot costs more than its requests, so most servers have a fault for stopping and one for another check.
 PLANTED = (
@@ -119,6 +135,9 @@ def assert_only_these_faults(run, faults, engine="toy"):
     kinds = dict(FAULTS[name] for name in faults.split())
     assert outcomes(run, faults, engine) == HEALTHY | dict.fromkeys(kinds, "fail")
     assert {check: result(run, faults, check, engine)["figures"]["faults"] for check in kinds} == kinds
+    for check, words in kinds.items():
+        named = codes(result(run, faults, check, engine))
+        assert all(any(code.startswith(CODES[word]) for code in named) for word in words.split())
 
 
 @pytest.mark.parametrize("faults", PLANTED)

@@ -8,6 +8,7 @@ from specconform._evidence.verdict import Finding, Result
 # These checks hold tokens against the baseline's logprobs, so a server whose logits are corrupt fails them all.
 # A ban and a bias apply whatever the logits, and a prompt's logprobs come before any draft.
 _SAMPLED = ("wrong_distribution.*", *(f"ignored_setting.{each}" for each in ("penalty", "min_p", "top_p", "top_k")))
+_FEWEST_OUTPUTS = 3  # a rarer fault would hardly reach another check's few requests
 _EXPLAINS = {
     "wrong_token.alone": {
         "state": ("wrong_token.*",),
@@ -21,7 +22,11 @@ _EXPLAINS = {
 def explain(result: Result, earlier: Iterable[Result]) -> Result:
     """`earlier` are the results of the same case. A finding that is explained still fails, and needs its own excuse."""
     found = {
-        finding.code for other in earlier if other.check == "identity" and other.blocks for finding in other.unexcused
+        finding.code
+        for other in earlier
+        if other.check == "identity" and other.blocks
+        for finding in other.unexcused
+        if finding.count >= _FEWEST_OUTPUTS
     }
 
     def explained(finding: Finding) -> Finding:

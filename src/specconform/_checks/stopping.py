@@ -133,7 +133,7 @@ def _text_faults(ask: Ask, ending: Ending, stop_at: int | None, end_token: int |
     if text not in allowed:
         if stop_at and text.startswith(allowed[0]):
             yield "missed_stop", f"text goes on past a stop string: {quoted(ending.text)}, not {quoted(right[0])}"
-        else:
+        elif not ending.text.endswith("\ufffd"):  # the reply ends inside a character
             yield "wrong_text", f"the text is {quoted(ending.text)} where the ids spell {quoted(right[0])}"
     elif stop_at and stop_at < len(ending.tokens):
         yield "ids_past_stop", f"{plural(len(ending.tokens) - stop_at, 'id')} after the stop string that ends the text"

@@ -50,7 +50,7 @@ def is_same(one: IdentityPrompt, other: IdentityPrompt) -> bool:
         return True
     if one.rendered is None or other.rendered is None or one.rendered == other.rendered:
         return False
-    return _DATE.sub("", one.rendered) == _DATE.sub("", other.rendered)
+    return _DATE.sub("DATE", one.rendered) == _DATE.sub("DATE", other.rendered)
 
 
 def difference(first: str, one: IdentityPrompt, second: str, other: IdentityPrompt) -> list[str]:

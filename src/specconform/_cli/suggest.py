@@ -19,6 +19,7 @@ from specconform._runner.results import judged_again, versions_of
 
 _ROOM = 0.1
 _ROOM_FOR_COLD = 0.25  # five requests on one boot
+_ROOM_FOR_AGREEMENT = 0.02
 _MIB = 2**20
 
 
@@ -81,6 +82,8 @@ def _keys(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         if result.check == "cold_start" and (floor := _floor(result, "ratio", "min_ratio", _ROOM_FOR_COLD)):
             yield f"cold_start.min_ratio = {floor}"
+        if result.check == "quality" and (floor := _floor(result, "agreement", "min_agreement", _ROOM_FOR_AGREEMENT)):
+            yield f"quality.min_agreement = {floor}"
         if (
             result.check == "memory"
             and result.verdict == "pass"

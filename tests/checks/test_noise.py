@@ -1,0 +1,99 @@
+"""The noise rule on made-up runs of the standard profile's size, whose noise has a heavy tail."""
+
+import random
+
+import pytest
+from evidence import arms, found, reply, traffic
+
+from specconform._checks.flaws import Flaw, attribute
+from specconform._checks.identity import matches_baseline
+from specconform._evidence.probes import IdentityPrompt, Outputs, Position, Scored, Scores
+from specconform._matrix.limits import IdentityLimits
+
+PROMPTS, LENGTH, OTHER = 60, 100, 10_000
+
+
+def position(index, gap, flipped=False):
+    return Position(top=((index, -0.1), (index + OTHER, -0.1 - gap)), logprob=-0.1 - gap * flipped)
+
+
+def jumpy(luck):
+    """Mostly 0.02 nats, and over 0.5 about once in 1,500 tokens."""
+    return luck.choice((-1, 1)) * 0.15 * (luck.paretovariate(5) - 1)
+
+
+def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, **limits):
+    """`wrong` maps a prompt and an index to a regret in the speculative output, and `own_wrong` in the baseline's."""
+    luck, wrong, own_wrong = random.Random(seed), dict(wrong), dict(own_wrong)
+    own, reference, repeats, outputs = tuple(range(LENGTH)), {}, [], []
+
+    def scored(name, gaps, flips):
+        tokens = tuple(index + OTHER * (index in flips) for index in own)
+        views = (position(index, flips.get(index, gaps[index]), index in flips) for index in own)
+        return Scored(prompt_id=name, tokens=tokens, positions=tuple(views))
+
+    for number in range(PROMPTS):
+        name, gaps = f"p{number}", [luck.uniform(0, 8) for _ in own]
+        reference[name] = scored(name, gaps, {})
+        for _ in range(2):
+            moved = gaps if luck.random() < same_kernels else [abs(gap + jumpy(luck)) for gap in gaps]
+            again = scored(name, moved, {index: size for (at, index), size in own_wrong.items() if at == number})
+            repeats.append(again.model_copy(update={"tokens": own}))
+        flips = {index: gap for index, gap in enumerate(gaps) if jumpy(luck) > gap}
+        outputs.append(scored(name, gaps, flips | {index: size for (at, index), size in wrong.items() if at == number}))
+    sent = traffic([reply(each.prompt_id, tokens=each.tokens, max_tokens=LENGTH) for each in outputs])
+    written = Outputs(prompts={name: IdentityPrompt(text="", tokens=(1,)) for name in reference}, phases=(sent,))
+    differing = tuple(each for each in outputs if each.tokens != own)
+    scores = Scores(reference=reference, repeats=tuple(repeats), outputs=differing)
+    return matches_baseline(arms(written, scores), IdentityLimits(**limits))
+
+
+@pytest.mark.parametrize("same_kernels", [0, 0.7])
+def test_a_healthy_server_passes_also_where_most_of_the_baselines_repeats_show_no_noise(same_kernels):
+    judgements = [judge(seed, same_kernels=same_kernels) for seed in range(8)]
+    assert {judgement.verdict for judgement in judgements} == {"pass"}
+
+
+def test_one_token_beyond_the_tail_fails():
+    assert found(judge(wrong={(3, 50): 4.0})) == {"wrong_token.alone": 1}
+
+
+@pytest.mark.parametrize(
+    ("places", "outputs"), [([(n, 50) for n in range(8)], 8), ([(3, index) for index in range(0, 12, 2)], 1)]
+)
+def test_regrets_that_would_each_pass_fail_when_they_are_many_or_crowd_in_one_output(places, outputs):
+    one = judge(wrong={places[0]: 0.9})
+    assert (one.verdict, one.figures["max_regret"] > 2 * one.figures["noise_p99"]) == ("pass", True)
+    assert found(judge(wrong=dict.fromkeys(places, 0.9))) == {"wrong_token.alone": outputs}
+
+
+def test_small_regrets_in_every_output_are_an_excess():
+    places = [(number, index) for number in range(PROMPTS) for index in (20, 70)]
+    assert list(found(judge(wrong=dict.fromkeys(places, 0.1)))) == ["excess_flips"]
+
+
+def test_no_pass_rests_on_a_regret_over_the_matrixs_cap():
+    verdicts = [judge(wrong={(3, 50): 0.9}, max_tolerance=cap).verdict for cap in (0.2, 0.8, 1)]
+    assert verdicts == ["inconclusive", "inconclusive", "pass"]
+
+
+def test_the_baselines_own_bug_is_a_finding_that_excuses_its_prompt_and_widens_nothing():
+    bug, healthy = {(3, 50): 6.0}, judge()
+    shared = judge(wrong=bug, own_wrong=bug)
+    assert (shared.verdict, found(shared, "both")) == ("pass", {"wrong_token.alone": 1})
+    assert shared.figures["tolerance"] == pytest.approx(healthy.figures["tolerance"], rel=0.1)
+    assert found(judge(wrong={(4, 50): 4.0}, own_wrong=bug)) == {"wrong_token.alone": 1}
+    assert found(judge(wrong={(3, index): 6.0 for index in range(40)}, own_wrong=bug)) == {"wrong_token.alone": 1}
+
+
+def test_a_baseline_that_is_wrong_on_most_prompts_passes_nothing():
+    bugs = {(number, 50): 6.0 for number in range(40)}
+    assert judge(wrong=bugs, own_wrong=bugs).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "excused"), [(500, 1, False), (12, 1, False), (3, 1, True), (500, 420, True), (1, 0, False)]
+)
+def test_the_baselines_flaws_excuse_about_as_many(ours, theirs, excused):
+    flaws = attribute(*([Flaw("code", "", of=2000)] * count for count in (ours, theirs)))
+    assert {flaw.in_baseline for flaw in flaws} == {excused}
