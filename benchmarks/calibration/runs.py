@@ -11,12 +11,13 @@ from typing import Any
 
 from specconform._base.errors import InputError
 from specconform._checks import regression
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._checks.regression.side import REGRESSION, Side
 from specconform._checks.verdict import results_of
 from specconform._evidence.run import Arms, Recording, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
+from specconform._matrix.schema import KnownIssue
 from specconform._probes import PROBES
 from specconform._probes.probe import Job
 from specconform._probes.supply import Supply
@@ -25,11 +26,13 @@ from specconform._runner.folder import RunFolder
 
 Evidence = Arms[Any, Any]
 
-# Reds that are true, by engine and kind of fault: see docs/bugs.md. They are excused as an operator would excuse them.
+# Reds that are true: see docs/bugs.md. They are excused as an operator would excuse them.
 _ENGINE_BUGS = {
-    ("llamacpp", "lost_at_edge"): "text is lost at the context edge",
-    ("vllm", "ids_past_stop"): "ids and usage run past a stop string",
-    ("vllm", "missed_stop"): "the wrong one of two stop strings counts",
+    "llamacpp": [("stopping", "lost_text.context_edge", "text is lost at the context edge")],
+    "vllm": [
+        ("stopping", "extra_ids.stop_string", "ids and usage run past a stop string"),
+        ("stopping", "wrong_text.several_stop_strings", "the wrong one of two stop strings counts"),
+    ],
 }
 
 
@@ -155,19 +158,19 @@ def grouped(cases: Iterable[Recorded], key: Callable[[Recorded], str]) -> dict[s
 
 def judge(case: Case, test: Selected, arms: Evidence) -> Judged:
     """By the test in suites/, called with the fixtures that it names."""
-    findings: list[Finding] = []
+    judgements: list[Judgement] = []
     fixtures = {
         "case": case,
         "spec_workload": test.workload,
         "spec_concurrency": test.concurrency,
         f"{test.check}_evidence": arms,
-        "conform": findings.append,
+        "conform": judgements.append,
     }
     function, wanted = _suite(test.check)
     function(*(fixtures[name] for name in wanted))
-    bugs = [_ENGINE_BUGS.get((_kind(case), kind), "") for kind in str(findings[0].figures.get("faults", "")).split()]
-    known = "; ".join(sorted(bugs)) if bugs and all(bugs) else None
-    return Judged(arms, results_of(findings[0], test, case.checks.of(test.check), known)[0])
+    bugs = (bug for bug in _ENGINE_BUGS.get(_kind(case), ()) if bug[0] == test.check)
+    issues = [KnownIssue(case="*", check=check, finding=[code], reason=reason) for check, code, reason in bugs]
+    return Judged(arms, results_of(judgements[0], test, case.checks.of(test.check), issues)[0])
 
 
 @cache
@@ -183,5 +186,5 @@ def to_confirm(approved: Side, now: Side) -> list[Selected]:
 
 def compare(approved: Side, now: Side) -> Result:
     limits = now.case.checks.regression
-    finding = regression.no_worse(regression.BothRuns(approved, now, limits, narrowed=True))
-    return results_of(finding, Selected(case=now.case.id, check=REGRESSION), limits, None)[0]
+    judgement = regression.no_worse(regression.BothRuns(approved, now, limits, narrowed=True))
+    return results_of(judgement, Selected(case=now.case.id, check=REGRESSION), limits)[0]

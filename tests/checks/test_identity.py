@@ -2,7 +2,7 @@ import math
 import random
 
 import pytest
-from evidence import DRAFTED, arms, reply, traffic
+from evidence import DRAFTED, arms, found, reply, traffic
 
 from specconform._checks.identity import matches_baseline
 from specconform._evidence.probes import IdentityPrompt, Outputs, Position, Scored, Scores
@@ -62,21 +62,21 @@ def test_the_same_regret_is_a_tie_on_a_noisy_engine_and_a_fault_on_a_quiet_one()
 
 
 def test_a_harmless_flip_hides_nothing_that_follows_it():
-    finding = judge({7: 0.01, 300: 2.5})
-    assert (finding.verdict, finding.figures["wrong_tokens"]) == ("fail", 1)
-    assert "token 301 of 400" in finding.details
+    judgement = judge({7: 0.01, 300: 2.5})
+    assert (judgement.verdict, judgement.figures["wrong_tokens"]) == ("fail", 1)
+    assert "token 301 of 400" in judgement.details
 
 
 def test_too_many_small_regrets_fail():
     small = dict.fromkeys(range(0, LENGTH, 5), 0.085)
-    finding = judge(small)
-    assert finding.figures["max_regret"] < finding.figures["tolerance"]
-    assert (finding.verdict, "the baseline's noise explains" in finding.summary) == ("fail", True)
+    judgement = judge(small)
+    assert judgement.figures["max_regret"] < judgement.figures["tolerance"]
+    assert (judgement.verdict, judgement.figures["flips"]) == ("fail", 80)
 
 
 def test_the_tolerance_is_never_below_the_resolution_of_the_logits():
-    finding = judge({7: 0.125}, noise=0, step=0.125)
-    assert (finding.verdict, finding.figures["resolution"]) == ("pass", 0.125)
+    judgement = judge({7: 0.125}, noise=0, step=0.125)
+    assert (judgement.verdict, judgement.figures["resolution"]) == ("pass", 0.125)
     assert judge({7: 0.125}, noise=0).verdict == "fail"
 
 
@@ -99,12 +99,14 @@ def test_a_token_that_the_baseline_does_not_list_is_wrong_however_flat_the_list(
 
 @pytest.mark.parametrize(("flips", "finish"), [({}, "length"), ({}, "stop"), ({7: 0.01}, "length")])
 def test_a_lost_tail_fails_although_what_came_is_right(flips, finish):
-    finding = judge(flips, cut=2, finish=finish)
-    assert (finding.verdict, "lose their tail" in finding.summary) == ("fail", True)
+    judgement = judge(flips, cut=2, finish=finish)
+    assert found(judgement) == {"lost_text.token_limit" if finish == "length" else "lost_text.early_stop": 1}
 
 
-def test_a_wild_or_unmeasured_baseline_passes_nothing():
-    assert judge({7: 0.3}, noise=0.9).verdict == "inconclusive"
+def test_wide_noise_still_decides_unless_it_is_over_the_matrixs_cap_or_unmeasured():
+    wide = judge({7: 0.3}, noise=0.9)
+    assert (wide.verdict, 1.7 < wide.figures["tolerance"] < 1.9) == ("pass", True)
+    assert judge({7: 0.3}, noise=0.9, max_tolerance=1).verdict == "inconclusive"
     assert judge({7: 0.3}, noise=0.9, max_tolerance=3).verdict == "pass"
     assert judge({7: 0.01}, repeated=5).verdict == "inconclusive"
     assert judge({7: 4.0}, noise=0.9).verdict == "fail"
@@ -124,7 +126,7 @@ def test_equal_outputs_without_drafts_prove_nothing(drafts):
     ],
 )
 def test_two_arms_that_agree_on_garbage_do_not_pass(change, cause):
-    finding = judge(
+    judgement = judge(
         edit=lambda scores: scores | {"reference": {"p": scores["reference"]["p"].model_copy(update=change)}}
     )
-    assert (finding.verdict, cause in finding.summary) == ("inconclusive", True)
+    assert (judgement.verdict, cause in judgement.summary) == ("inconclusive", True)

@@ -1,4 +1,4 @@
-"""Records what the selected tests need, and turns each finding into a pytest outcome."""
+"""Records what the selected tests need, and turns each judgement into a pytest outcome."""
 
 import contextlib
 import functools
@@ -11,13 +11,13 @@ import pytest
 from specconform._base.errors import SetupError, SpecconformError
 from specconform._base.progress import Ticker
 from specconform._base.wording import inert
-from specconform._checks.finding import Finding
+from specconform._checks.judgement import Judgement
 from specconform._checks.regression import BothRuns, Comparison
 from specconform._checks.regression.side import REGRESSION
-from specconform._checks.verdict import results_of
 from specconform._evidence.run import LIVE, Arms, Fault, Recording, Selected
-from specconform._evidence.verdict import Result
+from specconform._evidence.verdict import Finding, Result
 from specconform._matrix.matrix import Case
+from specconform._matrix.references import reference_of
 from specconform._plugin import annotate
 from specconform._plugin.collector import Collector, probes_of
 from specconform._plugin.items import selected
@@ -25,10 +25,12 @@ from specconform._plugin.live import LiveServer, connect
 from specconform._probes import PROBES
 from specconform._probes.probe import Job
 from specconform._probes.supply import Supply
+from specconform._report import names
 from specconform._runner.approved import Sides
 from specconform._runner.folder import RunFolder
 from specconform._runner.group import Group
 from specconform._runner.order import Order
+from specconform._runner.results import results_for
 
 _RESULTS = pytest.StashKey[list[Result]]()
 _ARMS = pytest.StashKey[Arms[Any, Any]]()
@@ -80,6 +82,8 @@ class Worker:
         if case.group not in self._groups:
             cases = [other for other in self.matrix.cases.values() if other.group == case.group]
             orders = [order for other in cases if (order := self._order(other)).probe_names or order.live]
+            for reference in {self._references.get(other.id) for other in cases} - {None}:
+                self._group(self.matrix.cases[str(reference)]).finish()
             upcoming = self._after(case.group)
             self._groups[case.group] = Group(self.matrix, orders, self._folder, self._ticker, upcoming, self._approved)
         return self._groups[case.group]
@@ -95,8 +99,20 @@ class Worker:
             item: test for item in self._items.get(case.id, ()) if (test := selected(item)) and not self._is_off(test)
         }
         job = Job(case, self.matrix.sizes, self._supply, list(tests.values()))
-        probes = frozenset(name for item in tests for name in probes_of(item))
+        probes = frozenset(name for item in tests for name in probes_of(item)) - {"quality"}
+        if case.id in self._references or case.id in self._references.values():
+            probes |= {"quality"}
         return Order(job, probes, live=any(LIVE in getattr(item, "fixturenames", ()) for item in tests))
+
+    @functools.cached_property
+    def _references(self) -> dict[str, str]:
+        """For each case whose `quality` is selected, the case whose baseline writes the outputs that it must score."""
+        wanting = (
+            self.matrix.cases[case]
+            for case, items in self._items.items()
+            if any("quality" in probes_of(item) for item in items)
+        )
+        return {case.id: reference.id for case in wanting if (reference := reference_of(self.matrix, case))}
 
     def _is_off(self, test: Selected) -> bool:
         return test.check != LIVE and self._cases[test.case].checks.of(test.check).level == "off"
@@ -105,7 +121,7 @@ class Worker:
         test = selected(item)
         assert test
         if self._is_off(test):
-            self.conform(item, Finding("skipped", 'the matrix has level = "off"'))
+            self.conform(item, Judgement("skipped", 'the matrix has level = "off"'))
         return test
 
     def both_runs(self, item: pytest.Item) -> BothRuns:
@@ -113,7 +129,8 @@ class Worker:
         case = self._cases[self._unless_off(item).case]
         assert self._approved
         now = self._sides.of(case.id, self._results.get(case.id, ())) if case.id in self.matrix.cases else None
-        return BothRuns(self._approved.side(case.id), now, case.checks.regression, bool(self._options.keyword))
+        narrowed, planned = bool(self._options.keyword), self._approved.planned(case.id)
+        return BothRuns(self._approved.side(case.id), now, case.checks.regression, narrowed, planned)
 
     @functools.cached_property
     def _sides(self) -> Sides:
@@ -142,15 +159,15 @@ class Worker:
         if death := session.death():
             raise AssertionError(f"during this test {death.message}\n{death.log_tail}")
 
-    def conform(self, item: pytest.Item, finding: Finding) -> None:
+    def conform(self, item: pytest.Item, judgement: Judgement) -> None:
         __tracebackhide__ = True
         test = selected(item)
         assert test
         case = self._cases[test.case]
-        issue = self.matrix.known_issue(test.case, test.check, test.workload)
-        results = results_of(finding, test, case.checks.of(test.check), issue.reason if issue else None)
-        if isinstance(finding, Comparison):
-            results[0] = results[0].model_copy(update={"compared": finding.compared, "changes": finding.changes})
+        server, earlier = self._folder.server(case.id), self._results.get(case.id, ())
+        results = results_for(self.matrix, case, server, test, judgement, earlier)
+        if isinstance(judgement, Comparison):
+            results[0] = results[0].model_copy(update={"compared": judgement.compared, "changes": judgement.changes})
         results = self._masked(results)
         if results[0].verdict in ("fail", "inconclusive"):
             details = "\n".join(filter(None, [results[0].details, f"Repeat it with: {self._repeat(item)}"]))
@@ -158,7 +175,7 @@ class Worker:
         item.stash[_RESULTS] = results
         annotate.describe(case, results, item.stash.get(_ARMS, None), self._folder)
         result = results[0]
-        message = inert("\n".join(filter(None, [result.summary, result.details])))
+        message = inert("\n".join(filter(None, names.explanation(result))))
         if result.blocks:
             raise AssertionError(message) if result.verdict == "fail" else NoVerdict(f"{result.verdict}: {message}")
         if result.troubled:
@@ -192,19 +209,19 @@ class Worker:
             return report
         results = item.stash.get(_RESULTS, [])
         if report.failed and call.excinfo:
-            # A finding or a known error is its own explanation; a traceback is for bugs and the user's own tests.
+            # A judgement or a known error is its own explanation; a traceback is for bugs and the user's own tests.
             plain = results or isinstance(call.excinfo.value, SpecconformError)
             report.longrepr = inert(self._folder.redactor.text(str(call.excinfo.value if plain else report.longrepr)))
         item.stash[_RESULTS] = []
         if not results and (call.when == "call" or not report.passed):
-            results = self._masked([_result_without_finding(item, test, call, report)])
+            results = self._masked([_result_without_judgement(item, test, call, report)])
         self._results.setdefault(test.case, []).extend(results)
         # xdist carries a report's extra attributes to the controller.
         report.specconform_results = [result.model_dump() for result in results]  # type: ignore[attr-defined]
         return report
 
 
-def _result_without_finding(
+def _result_without_judgement(
     item: pytest.Item, test: Selected, call: pytest.CallInfo[None], report: pytest.TestReport
 ) -> Result:
     """For a user's own test, or for one of ours that broke before it judged anything."""
@@ -213,4 +230,6 @@ def _result_without_finding(
     if test.check == LIVE and not (report.failed and call.when == "setup"):
         verdict = {"passed": "pass", "failed": "fail", "skipped": "skipped"}[report.outcome]
     name = getattr(item, "originalname", item.name)
-    return Result.model_validate(test.model_dump() | {"verdict": verdict, "level": "gate", "summary": name + cause})
+    findings = (Finding(code="user_test", summary=name + cause),) if verdict == "fail" else ()
+    fields = {"verdict": verdict, "level": "gate", "summary": name + cause, "findings": findings}
+    return Result.model_validate(test.model_dump() | fields)

@@ -5,22 +5,39 @@ from typing import Any
 
 from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Drafts
-from specconform._evidence.verdict import Figure, Figures, Outcome
+from specconform._evidence.verdict import Figure, Figures, Finding, Outcome
 
 _LONGEST_COMMAND = 6000
+FAULT_CODES = {
+    "boot": "boot_failed",
+    "crash": "crash",
+    "stall": "hang",
+    "watchdog": "watchdog",
+    "request": "request_failed",
+}
 
 
 @dataclass(frozen=True)
-class Finding:
+class Judgement:
     verdict: Outcome
     summary: str
     figures: Figures = field(default_factory=dict)
     details: str = ""
-    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()  # a `fail` has at least one that is red
+    warnings: tuple[Finding, ...] = ()
     concurrency: int | None = None
-    excusable: bool = True  # by a known issue
+    doubt: str | None = None  # why a `fail` would be no pass even without its findings
     advisory: bool = False  # this result only warns, whatever the check's level
     smallest_fault: str = ""  # what a pass would have caught 99 times in 100
+
+
+def failure(code: str, summary: str, figures: Figures, details: str = "", count: int = 1, of: int = 1) -> Judgement:
+    """A `fail` with one finding."""
+    return Judgement("fail", summary, figures, details, (Finding(code=code, summary=summary, count=count, of=of),))
+
+
+def warning(code: str, summary: str, count: int = 1, of: int = 1) -> Finding:
+    return Finding(code=code, summary=summary, count=count, of=of)
 
 
 def log_of(fault: Fault) -> str:
@@ -35,37 +52,37 @@ def shortened(command: str) -> str:
     return f"{command[:half]} [{over:,} characters left out; the run folder has them] {command[-half:]}"
 
 
-def cut_short(recording: Recording[Any]) -> Finding:
+def cut_short(recording: Recording[Any]) -> Judgement:
     """For a probe of the speculative server that did not run to its end."""
     fault = recording.fault
     if fault is None:
-        return Finding("error", "no evidence was recorded: the run ended before this probe did")
+        return Judgement("error", "no evidence was recorded: the run ended before this probe did")
     if fault.kind in ("error", "unsupported"):
-        return Finding("error" if fault.kind == "error" else "unsupported", fault.message, details=log_of(fault))
-    return Finding("fail", fault.message, {"fault": fault.kind}, log_of(fault), excusable=fault.kind != "boot")
+        return Judgement("error" if fault.kind == "error" else "unsupported", fault.message, details=log_of(fault))
+    return failure(FAULT_CODES[fault.kind], fault.message, {"fault": fault.kind}, log_of(fault))
 
 
-def no_baseline(recording: Recording[Any]) -> Finding:
+def no_baseline(recording: Recording[Any]) -> Judgement:
     """The same for the baseline: that says nothing against the draft, but leaves nothing to compare it with."""
-    finding = cut_short(recording)
-    verdict: Outcome = "inconclusive" if finding.verdict == "fail" else finding.verdict
-    return Finding(verdict, f"no baseline to compare with: {finding.summary}", details=finding.details)
+    judgement = cut_short(recording)
+    verdict: Outcome = "inconclusive" if judgement.verdict == "fail" else judgement.verdict
+    return Judgement(verdict, f"no baseline to compare with: {judgement.summary}", details=judgement.details)
 
 
-def after_a_slow_boot(second: Finding, first_ratio: Figure) -> Finding:
+def after_a_slow_boot(second: Judgement, first_ratio: Figure) -> Judgement:
     """The second boot decides, and the first is not forgotten."""
     second = replace(second, figures=second.figures | {"first_boot_ratio": first_ratio})
     if second.verdict == "pass":
-        warning = f"the first boot was slow ({first_ratio}x), but a second was not"
-        return replace(second, warnings=(*second.warnings, warning))
+        slow = warning("slow_first_boot", f"the first boot was slow ({first_ratio}x), but a second was not")
+        return replace(second, warnings=(*second.warnings, slow))
     return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {first_ratio}x")
 
 
-def crowded(*recordings: Recording[Any]) -> Finding | None:
+def crowded(*recordings: Recording[Any]) -> Judgement | None:
     """For clocks that were read while something else used the GPU."""
     if strangers := ", ".join(sorted({name for recording in recordings for name in recording.strangers})):
         summary = f"another process was on the GPU ({strangers}), so these timings mean nothing; free the GPU"
-        return Finding("inconclusive", summary, {"strangers": strangers})
+        return Judgement("inconclusive", summary, {"strangers": strangers})
     return None
 
 
