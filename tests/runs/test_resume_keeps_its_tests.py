@@ -32,10 +32,6 @@ def made(tmp_path_factory):
     assert lab.run(*part, matrix=MATRIX, out="approved", env={"TOY_ACCEPT": "0.95"}).status == 0
     run = lab.run(*part, "test_mine.py", "--against=approved", env={"TOY_ACCEPT": "0.5"})
     assert run.outcomes() == {"acceptance": "pass", "regression": "fail", "live": "fail"}
-    assert (run.verdict["selection"]["approved_verdict"], run.verdict["selection"]["approved_partial"]) == (
-        "pass",
-        True,
-    )
     return lab
 
 
@@ -68,12 +64,15 @@ def test_another_selection_adds_tests_and_drops_none(made, lab, stored):
         *(("toy-m", check) for check in ("acceptance", "regression", "live")),
         *(("toy-n", check) for check in ("acceptance", "regression")),
     ]
-    assert (run.status, run.verdict["selection"]["approved_verdict"]) == (1, "fail")
+    assert (run.status, run.verdict["selection"].get("shard")) == (1, None)
 
 
 def test_a_replay_keeps_the_red_of_a_comparison(lab, stored):
+    results = json.loads((stored / "verdict.json").read_text())["results"]
+    edit(stored / "verdict.json", results=[result | {"findings": []} for result in results])  # as 0.1.0 stored them
     run = lab.run("--replay=run", out="again")
     assert run.outcomes() == {"acceptance": "pass", "regression": "fail", "live": "fail"}
+    assert [each["code"] for result in run.results() for each in result["findings"]] == ["drop.acceptance", "user_test"]
 
 
 def test_a_released_run_needs_its_options_again_and_the_very_tests_that_it_had(made, lab, stored):

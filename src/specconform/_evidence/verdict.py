@@ -102,8 +102,6 @@ class Selection(Stored):
     marker: str = ""
     shard: str | None = None
     partial: bool = False
-    approved_verdict: str | None = None  # this and the next are of the run that this one was compared with
-    approved_partial: bool | None = None
 
 
 class Verdict(Stored):

@@ -10,7 +10,6 @@ from specconform._base.wording import inert
 from specconform._evidence.verdict import Result
 from specconform._report import overview, terminal
 from specconform._report.whole import WholeRun
-from specconform._runner import caveats
 from specconform._runner.replay import FAILED_OUTSIDE
 from specconform._runner.run import Run
 from specconform._runner.validation import unreachable_floors
@@ -30,12 +29,11 @@ class Controller:
         self._whole: WholeRun | None = None
 
     def pytest_report_header(self) -> list[str]:
-        matrix, resumed, approved = self._run.matrix, self._run.options.resumed, self._run.approved_verdict
+        matrix, resumed = self._run.matrix, self._run.options.resumed
         return [
             f"matrix: {matrix.source.path} ({matrix.file.profile} profile, on {matrix.file.device})",
             f"run folder: {self._run.folder.path}",
             *([inert(self._run.folder.redactor.text(str(resumed)))] if resumed else ()),
-            *(f"note: {caveat}" for caveat in (caveats.of_approved_run(approved) if approved else ())),
             *dict.fromkeys(floor for case in matrix.cases.values() for floor in unreachable_floors(matrix, case)),
         ]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from specconform._checks.regression.side import REGRESSION
 from specconform._evidence.run import LIVE, Selected
-from specconform._evidence.verdict import Result, Verdict
+from specconform._evidence.verdict import Compared, Finding, Result, Verdict
 
 # Stored verdicts are recognised by this sentence, so it must not change.
 FAILED_OUTSIDE = "a test failed outside the checks; see pytest's output"
@@ -15,7 +15,23 @@ def kept_results(tests: Sequence[Selected], verdict: Verdict | None, *, compared
     checks = (LIVE,) if compared else (LIVE, REGRESSION)
     results = [result for result in (verdict.results if verdict else ()) if result.check in checks]
     results += not_run([test for test in tests if test.check in checks], results)
-    return [result for result in results if result.check == LIVE or result.blocks]
+    return [_with_findings(result) for result in results if result.check == LIVE or result.blocks]
+
+
+def _with_findings(result: Result) -> Result:
+    """Release 0.1.0 stored none, and every failure has at least one."""
+    if result.verdict != "fail" or result.findings:
+        return result
+    codes = [_code_of(row) for row in result.compared or () if row.status == "fail"]
+    codes = codes or ["user_test" if result.check == LIVE else "missing_case"]
+    findings = tuple(Finding(code=code, summary=result.summary) for code in dict.fromkeys(codes))
+    return result.model_copy(update={"findings": findings})
+
+
+def _code_of(row: Compared) -> str:
+    if not isinstance(row.now, str):
+        return f"drop.{row.check}"
+    return "missing_test" if row.now in ("missing", "off", "skipped", "unsupported") else "new_finding"
 
 
 def failed_outside_the_checks(verdict: Verdict | None) -> bool:

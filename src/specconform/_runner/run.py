@@ -21,7 +21,7 @@ from specconform._matrix.matrix import Matrix
 from specconform._probes.supply import Supply
 from specconform._report import markdown
 from specconform._report.whole import WholeRun
-from specconform._runner import caveats, earlier, plan, replay, resume, versions
+from specconform._runner import earlier, plan, replay, resume, versions
 from specconform._runner.approved import Approved
 from specconform._runner.folder import RunFolder
 from specconform._runner.selection import is_whole
@@ -147,7 +147,6 @@ class Run:
             self.approved = Approved(options.against) if options.against else None
             if self.approved:
                 self.approved.verify()
-            self.approved_verdict = RunFolder(options.against).verdict() if options.against else None
             self.supply = Supply(self.matrix, progress)
             for name, workload in () if options.replay else self.matrix.workloads.items():
                 if workload.path:
@@ -213,7 +212,7 @@ class Run:
         """`trouble` says why the run may not pass, whatever its results."""
         order = {name: index for index, name in enumerate([*self.matrix.cases, *CHECK_NAMES])}
         chosen = {test.case for test in tests}
-        options, approved = self.options, self.approved_verdict
+        options = self.options
         idle = bool(options.resumed and results) and self._is_idle(results)
         # A case that the matrix has lost has only its comparison.
         kept = [result for result in self._kept if result.case in chosen or result.case not in self.matrix.cases]
@@ -229,14 +228,13 @@ class Run:
         trouble = trouble or self._kept_trouble or self._missing_tests() or self._mixed_versions(cases)
         if trouble and decision != "fail":
             decision, summary = "error", trouble
-        remarks = [
-            *(caveats.of_approved_run(approved, results) if approved else ()),
-            *([caveats.of_idle_resume(self.manifest.started)] if idle else ()),
-            *([caveats.KEPT_COMPARISON] if any(result.check == REGRESSION for result in kept) else ()),
-        ]
+        if idle:
+            summary += f"; no server was tested, so this only judges the stored evidence of {self.manifest.started}"
+        if any(result.check == REGRESSION for result in kept):
+            summary += "; regression keeps its stored result, so give --against to compare again"
         verdict = Verdict(
             verdict=decision,
-            summary="; ".join([summary, *remarks]),
+            summary=summary,
             boots=self.folder.boots() - self._boots_before,
             finished=trouble is None,
             replayed=options.replay or idle,
@@ -248,8 +246,6 @@ class Run:
                 # A resume may have added a second shard.
                 shard=options.shard if all(self.matrix.cases[case].group == options.shard for case in cases) else None,
                 partial=self._is_partial(tests),
-                approved_verdict=approved.verdict if approved else None,
-                approved_partial=approved.selection.partial if approved else None,
             ),
             results=tuple(results),
         )
