@@ -183,7 +183,11 @@ class Tables:
         return [real for real in self.cases if not real.fault]
 
     def _upgrades(self, real: Recorded) -> list[Result]:
-        return [compare(twin.side(twin.tests), real.side(real.tests)) for twin in real.twins]
+        """A twin has only the timed checks."""
+        shared = (
+            (twin, {test: each for test, each in real.tests.items() if test in twin.tests}) for twin in real.twins
+        )
+        return [compare(twin.side(twin.tests), real.side(tests)) for twin, tests in shared]
 
     def _luck(self, *purpose: str) -> random.Random:
         return random.Random(repr((self.seed, purpose)))

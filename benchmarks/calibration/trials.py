@@ -136,7 +136,7 @@ def _times(*factors: float) -> dict[str, float]:
 
 
 WRONG_TOKENS = Curve(
-    "`identity`: wrong tokens with a regret of twice the bulk tolerance",
+    "`identity`: wrong tokens with a regret of twice the tolerance",
     "identity",
     _shares(10_000, 3000, 1000),
     25,
@@ -148,7 +148,7 @@ CURVES = (
     WRONG_TOKENS,
     replace(
         WRONG_TOKENS,
-        title="`identity`: 1 wrong token in 1,000, by its regret over the bulk tolerance",
+        title="`identity`: 1 wrong token in 1,000, by its regret over the tolerance",
         sizes=_times(0.5, 1, 1.5),
         plant=lambda draw, times: outputs.identity(draw, 1 / 1000, times * _tolerance(draw.real)),
     ),

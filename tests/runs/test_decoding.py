@@ -163,6 +163,7 @@ def test_wrong_tokens_are_told_once_though_they_fail_another_check(lab):
     assert "state: [" not in run.output.partition("= specconform =")[2]
 
 
+@pytest.mark.slow
 def test_jumps_in_the_noise_fail_no_check_and_hide_no_fault(lab):
     checks, faults = (
         ("identity", "logprobs", "sampling", "state"),

@@ -4,13 +4,14 @@ The moves have a heavy tail on MoE and FP8 models: an expert that flips, or a ro
 token is held against the far end of that tail, and several tokens against how many the moves would flip.
 """
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from specconform._checks.statistics import poisson_limit
 from specconform._evidence.probes import Position, Scored, Scores
@@ -23,6 +24,7 @@ _FINEST_RESOLUTION = 1 / 128
 # run that many rows never shows it.
 _UNSEEN_KERNEL = 1 / 32
 _FEWEST_MOVES = 32
+_UNSURE_GAP = 2
 UNMEASURED_TOLERANCE = 1.0
 # In nats. The baseline's regret against itself is noise up to the first, and a bug from the second.
 _ALWAYS_NOISE, _NEVER_NOISE = 1.0, 5.0
@@ -59,7 +61,8 @@ class _Comparison(NamedTuple):
 
     move: float | None
     regret: float
-    other_kernels: bool  # whether the two computations have differed at all, here or earlier in the reply
+    other_kernels: bool  # whether any of the logprobs differs at all
+    unsure: bool
     parted: bool
 
 
@@ -123,23 +126,37 @@ class Noise:
         own_regret = max((each.regret for own in self.comparisons.values() for each in own), default=0)
         return max(self.bulk_tolerance, min(2 * end - start, _NEVER_NOISE), own_regret + self.resolution / 2)
 
-    def share_over(self, sizes: Sequence[float]) -> NDArray[np.float64]:
+    def share_over(self, sizes: ArrayLike) -> NDArray[np.float64]:
         """The share of a healthy speculative server's moves that would reach each size."""
-        reach = self._reach
-        return np.asarray(1 - np.searchsorted(reach, np.asarray(sizes) - self.resolution / 16) / len(reach))
+        least = np.asarray(sizes) - self.resolution / 16
+        return np.asarray(np.max([1 - np.searchsorted(each, least) / len(each) for each in self._reaches], axis=0))
 
     @cached_property
-    def _reach(self) -> NDArray[np.float64]:
+    def _reaches(self) -> list[NDArray[np.float64]]:
         """Small moves are doubled. The jumps in the tail are the model's, whichever kernel sets them off."""
-        reach = np.minimum(_SLACK * self.moves, self.moves + self.quantile(0.99) / 2)
-        return np.maximum(reach, self.resolution)
+        # Tokens flip where the model is unsure, and logits may move further there than where it copies.
+        every = (each for own in self.comparisons.values() for each in own)
+        unsure = np.sort([each.move for each in every if each.move is not None and each.other_kernels and each.unsure])
+        samples = self.moves, *([unsure] if len(unsure) >= _FEWEST_MOVES else [])
+        jump = self.quantile(0.99) / 2
+        return [np.maximum(np.minimum(_SLACK * moves, moves + jump), self.resolution) for moves in samples]
 
-    def flips_allowed(self, gaps: Sequence[float], unforeseen: float, false_alarms: float) -> int:
+    def flips_allowed(self, gaps: ArrayLike, unforeseen: float, false_alarms: float) -> int:
         """A token flips when its move is larger than its gap and points the wrong way."""
         return poisson_limit(unforeseen + float(self.share_over(gaps).sum()) / 2, false_alarms)
 
 
+_recent: deque[tuple[Scores, Noise]] = deque(maxlen=4)  # evidence is not hashable
+
+
 def measure(scores: Scores) -> Noise:
+    """Five checks of each case ask for the noise in the same scores."""
+    noise = next((noise for known, noise in _recent if known is scores), None) or _measure(scores)
+    _recent.append((scores, noise))
+    return noise
+
+
+def _measure(scores: Scores) -> Noise:
     comparisons: dict[str, list[_Comparison]] = {}
     for repeat in scores.repeats:
         comparisons.setdefault(repeat.prompt_id, []).extend(_compare(scores.reference[repeat.prompt_id], repeat))
@@ -164,17 +181,16 @@ def widest(*scores: Scores | None) -> Noise | None:
 
 
 def _compare(reference: Scored, repeat: Scored) -> Iterator[_Comparison]:
-    other_kernels = False
-    for index, again in enumerate(repeat.positions[: len(reference.positions) - repeat.start], start=repeat.start):
-        first, listed = reference.positions[index], dict(again.top)
-        other_kernels |= first.top[:2] != again.top[:2]
-        move = None
-        if len(first.top) > 1 and all(token in listed for token, _ in first.top[:2]):
+    own = zip(reference.tokens[repeat.start :], reference.positions[repeat.start :], strict=False)
+    for (token, first), other, again in zip(own, repeat.tokens[repeat.start :], repeat.positions, strict=False):
+        move, listed = None, dict(again.top)
+        if len(first.top) > 1:
             (best, best_logprob), (second, second_logprob) = first.top[:2]
-            move = abs((best_logprob - second_logprob) - (listed[best] - listed[second]))
-        parted = repeat.tokens[index] != reference.tokens[index]
-        own_regret = regret(position_of(repeat.tokens[index], first) if parted else again)
-        yield _Comparison(move, own_regret, other_kernels, parted)
+            if best in listed and second in listed:
+                move = abs((best_logprob - second_logprob) - (listed[best] - listed[second]))
+        parted = other != token
+        own_regret = regret(position_of(other, first) if parted else again)
+        yield _Comparison(move, own_regret, first.top != again.top, (gap(first) or 0) < _UNSURE_GAP, parted)
         if parted:
             return  # from here on, the prefixes differ
 

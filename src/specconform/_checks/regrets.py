@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from specconform._checks import noise as noises
 from specconform._checks.flaws import baseline_excuses
 from specconform._checks.noise import Noise
@@ -106,9 +108,11 @@ def level_of_excess(
 ) -> float | None:
     """The highest regret that more flips reach than the noise explains, if there is one."""
     regrets = sorted((regret for output in outputs for regret in output.distinct_regrets), reverse=True)
-    gaps = [lead for output in outputs for lead in output.gaps] if regrets else []
+    if len(regrets) < 2:
+        return None
+    gaps = np.array([lead for output in outputs for lead in output.gaps])
     for count, level in _counts_by_level(regrets):
-        reachable = [lead for lead in gaps if lead >= level - noise.resolution / 16]
+        reachable = gaps[gaps >= level - noise.resolution / 16]
         if level > noise.resolution and count > noise.flips_allowed(reachable, *allowance):
             return level
     return None
