@@ -185,3 +185,8 @@ def test_wear_fails_a_soak(lab):
         assert (result["verdict"], trend in result["figures"]["faults"]) == ("fail", True)
     # Speed on a busy machine proves nothing; a pass is shown on made-up rounds.
     assert run.result("good", "soak")["figures"]["faults"] in ("", "speed")
+
+
+def test_a_soak_with_no_trend_to_explain_boots_no_baseline(lab):
+    run = lab.run(matrix=matrix({"good": ("", ["soak"])}, "[checks.soak]\nseconds = 0.01", env=""))
+    assert (run.result("good", "soak")["figures"]["rounds"] < 12, run.verdict["boots"]) == (True, 1)

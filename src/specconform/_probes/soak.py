@@ -27,9 +27,7 @@ def record(session: Session, job: Job) -> Iterator[Soak]:
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Soak]]) -> Iterator[Soak]:
-    """Only where there is a trend to explain: a soak is dear."""
-    doubtful = [len(soak.rounds) for _, soak in earlier if needs_baseline(soak)]
-    return _soak(session, earlier[0][0], iter(range(max(doubtful, default=0))))
+    return _soak(session, earlier[0][0], iter(range(max(len(soak.rounds) for _, soak in earlier))))
 
 
 def _soak(session: Session, job: Job, numbers: Iterator[int]) -> Iterator[Soak]:
@@ -83,4 +81,5 @@ def _requests(session: Session, job: Job, number: int) -> list[Generation]:
     return requests
 
 
-PROBE = Probe("soak", Soak, record, Soak, repeat)
+# The baseline soaks only where there is a trend to explain: a soak is dear.
+PROBE = Probe("soak", Soak, record, Soak, repeat, needs_baseline=needs_baseline)
