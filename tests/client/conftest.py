@@ -5,7 +5,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from specconform._base.progress import Ticker
+from specconform._base.secrets import Redactor
+from specconform._client.control import Control
 from specconform._client.load import Endpoint
+from specconform._engines.llamacpp.wire import LlamaCppWire
+from specconform._launch.attached import AttachedServer
+from specconform._launch.memory import Meter, Watch
+from specconform._launch.server import Log
+from specconform._matrix.schema import Timeouts, Watchdog
+from specconform._probes import session
+from specconform._probes.session import Session
 
 
 class Scripted(ThreadingHTTPServer):
@@ -40,6 +50,10 @@ class Handler(BaseHTTPRequestHandler):
         except ConnectionError:
             self.server.dropped.set()
 
+    def do_GET(self):
+        page = b'{"data": [{"id": "m"}]}' if self.path == "/v1/models" else b""
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(page), page))
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append((self.path, self.headers))
@@ -64,3 +78,27 @@ def serve():
             return server
 
         yield start
+
+
+@pytest.fixture
+def session_on(serve, tmp_path):
+    """A session with a scripted server, as a probe gets it."""
+    with contextlib.ExitStack() as cleanup:
+
+        def start(script, wire=LlamaCppWire, **timeouts):
+            url, limits = serve(script).url, Timeouts(**timeouts)
+            server = AttachedServer(url)
+            return Session(
+                server=server,
+                wire=wire(cleanup.enter_context(contextlib.closing(Control(url, None, 60))), 3),
+                endpoint=Endpoint(url, None, False, limits.request, limits.stall),
+                log=Log(tmp_path / "log", Redactor()),
+                watch=cleanup.enter_context(contextlib.closing(Watch(server, Meter([]), Watchdog()))),
+                ticker=Ticker(print),
+                launched=0,
+                chat=True,
+            )
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(session, "_DEATH_SECONDS", 0)
+            yield start

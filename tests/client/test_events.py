@@ -61,3 +61,37 @@ def test_packed_chunks_come_back_whole_from_a_fraction_of_the_memory():
     tracemalloc.stop()
     assert list(packed) == chunks
     assert held < sum(len(data) for _, data in chunks) / 5
+
+
+TOKEN = b'data: {"tokens": [1]}\n\n'
+
+
+@pytest.mark.parametrize(
+    ("body", "streamed", "status"),
+    [
+        (b'data: {"error": {"message": "why", "code": 400}}\n\ndata: [DONE]\n\n', True, 400),
+        (b'data: {"error": {"message": "why", "status_code": "422"}}\n\n', True, 422),
+        (b'data: {"error": {"message": "why", "code": "bad_value", "type": "invalid_request_error"}}\n\n', True, 400),
+        (b'data: {"object": "error", "message": "why", "code": 404}\n\n', True, 404),
+        (b'data: {"error": "why", "code": 400}\n\n', True, 400),
+        (b'error: {"message": "why", "code": 400}\n\n', True, 400),
+        (b'{"error": {"message": "why", "code": 400}}', True, 400),
+        (b'{"error": {"message": "why", "code": 400}}', False, 400),
+        (b'data: {"choices": []}\n\ndata: {"error": {"message": "why", "code": 400}}\n\n', True, 400),
+        (b'data: {"error": {"message": "why", "code": 503, "type": "BadRequestError"}}\n\n', True, 503),
+        (b'data: {"error": {"message": "why", "code": 7}}\n\n', True, None),
+        (3 * TOKEN + b'data: {"error": {"message": "why", "code": 400}}\n\n', True, None),
+    ],
+)
+def test_an_error_inside_a_200_has_the_status_and_the_message_that_it_names(body, streamed, status):
+    with pytest.raises(BadReply, match="why") as raised:
+        messages(exchange(body), streamed)
+    assert raised.value.status == status
+
+
+def test_a_refusal_counts_although_the_connection_then_breaks():
+    cut = exchange(b'data: {"error": {"message": "why", "code": 400}}\n\n')
+    cut.error = "the connection broke"
+    with pytest.raises(BadReply) as raised:
+        messages(cut, streamed=True)
+    assert raised.value.status == 400

@@ -36,7 +36,10 @@ def read(wire, name, cut=None, **options):
     generation = Generation("p", (1,), 12, **options)
     body = b"".join((CAPTURED / name).read_bytes().splitlines(keepends=True)[:cut])
     exchange = Exchange(started=0, status=200, chunks=[(1, body)])
-    return wire(None, 3).completion(generation, messages(exchange, generation.stream))
+    events = messages(exchange, generation.stream)
+    completion = wire(None, 3).completion(generation, events)
+    assert wire(None, 3).violation(generation, [message for _, message in events]) is None
+    return completion
 
 
 @captured

@@ -7,6 +7,8 @@ from typing import Any
 
 import httpx
 
+from specconform._client import events
+
 Metrics = dict[str, list[tuple[dict[str, str], float]]]
 
 _MAX_PAGE_BYTES = 2**27
@@ -52,9 +54,13 @@ class Control:
         """GET, or POST if there is a body."""
         page = self._request(path, body)
         try:
-            return json.loads(page)
+            answer = json.loads(page)
         except (ValueError, RecursionError) as error:
             raise ControlError(f"{path} did not answer in JSON: {page[:200]!r}") from error
+        said = events.error_in(answer) if isinstance(answer, dict) else None
+        if said and (failure := events.error_inside(said)).status:
+            raise ControlError(f"{path} answered with {failure}", failure.status)
+        return answer
 
     def _request(self, path: str, body: dict[str, Any] | None) -> str:
         # httpx's timeout is for each read, so it never ends an answer that keeps coming.

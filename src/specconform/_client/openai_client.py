@@ -1,11 +1,14 @@
 """The `openai` client, set up so that it hides nothing."""
 
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from specconform._client.load import Endpoint
 
 if TYPE_CHECKING:
     import openai
+
+_HEAD_BYTES = 2**16
 
 
 def blocking(endpoint: Endpoint) -> "openai.OpenAI":
@@ -18,6 +21,19 @@ def asynchronous(endpoint: Endpoint) -> "openai.AsyncOpenAI":
     import openai
 
     return openai.AsyncOpenAI(**_options(endpoint), http_client=openai.DefaultAsyncHttpxClient(trust_env=False))
+
+
+def keep_head(response: Any) -> bytearray:
+    """Fills with the start of a stream as it is read. The client drops all that is not a `data:` line."""
+    head, read = bytearray(), response.aiter_bytes
+
+    async def copying() -> AsyncIterator[bytes]:
+        async for data in read():
+            head.extend(data[: _HEAD_BYTES - len(head)])
+            yield data
+
+    response.aiter_bytes = copying
+    return head
 
 
 def _options(endpoint: Endpoint) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 from specconform._base.errors import SetupError
 from specconform._client.control import ControlError, parse_metrics
-from specconform._client.events import Event
+from specconform._client.events import Event, error_inside
 from specconform._client.load import Request
 from specconform._engines import wire
+from specconform._engines.formats import sglang as formats
 from specconform._engines.recipe import Recipe, Speculation
 from specconform._engines.wire import Completion, Counters, Generation, Wire
 from specconform._evidence.run import Settings
@@ -103,7 +104,10 @@ class SglangWire(Wire):
     def completion(self, generation: Generation, events: list[Event]) -> Completion:
         last = events[-1][1]
         meta = last["meta_info"]
-        finish = wire.finish_of((meta.get("finish_reason") or {}).get("type"), {"stop": "stop", "length": "length"})
+        reason = meta.get("finish_reason") or {}
+        if reason.get("type") == "abort":  # a stream's only way to refuse, as its HTTP status has been sent
+            raise error_inside(reason, len(events) - 1)
+        finish = wire.finish_of(reason.get("type"), {"stop": "stop", "length": "length"})
         totals = [0, *(message["meta_info"]["completion_tokens"] for _, message in events)]
         # Without --incremental-streaming-output, each message repeats all that came before it.
         parts = [last] if len(last["output_ids"]) >= totals[-1] else [message for _, message in events]
@@ -125,6 +129,17 @@ class SglangWire(Wire):
             logprobs=tuple(wire.logprob(value) for value, *_ in own),
             cached=meta.get("cached_tokens"),
         )
+
+    def violation(self, generation: Generation, messages: Sequence[dict[str, Any]]) -> str | None:
+        if (found := formats.Message.violation(messages)) or not (count := generation.score_last):
+            return found
+        meta = messages[-1]["meta_info"]
+        return formats.MetaWithScores.violation([meta]) or formats.Scores.violation(
+            [{key: meta[key][-count:] for key in formats.Scores.model_fields}]
+        )
+
+    def openai_violation(self, messages: Sequence[dict[str, Any]]) -> str | None:
+        return super().openai_violation(messages) or formats.OpenAiCounts.violation(messages)
 
     def openai_options(self, path: str, streamed: bool) -> dict[str, Any]:
         # Before 1.0 only a whole chat reply can carry the counts.

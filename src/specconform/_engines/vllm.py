@@ -10,6 +10,7 @@ from specconform._client.control import parse_metrics
 from specconform._client.events import Event
 from specconform._client.load import Request
 from specconform._engines import wire
+from specconform._engines.formats import vllm as formats
 from specconform._engines.recipe import Recipe, Refusal, Speculation
 from specconform._engines.wire import Completion, Counters, Generation, Top, Wire
 from specconform._evidence.run import Settings
@@ -95,7 +96,7 @@ class VllmWire(Wire):
 
     def completion(self, generation: Generation, events: list[Event]) -> Completion:
         choices = [(stamp, message["choices"][0]) for stamp, message in events if message["choices"]]
-        last = choices[-1][1]
+        last = choices[-1][1] if choices else {}
         finish = wire.finish_of(last.get("finish_reason"), {"stop": "stop", "length": "length"})
         tops: list[Top] = []
         own: list[float | None] = []
@@ -116,6 +117,15 @@ class VllmWire(Wire):
             tops=tuple(tops),
             logprobs=tuple(own),
         )
+
+    def violation(self, generation: Generation, messages: Sequence[dict[str, Any]]) -> str | None:
+        if found := formats.Message.violation(messages) or formats.LastMessage.violation(messages[-1:]):
+            return found
+        choices = [message["choices"][0] for message in messages if message["choices"]]
+        if count := generation.score_last:
+            scores = ({"prompt_logprobs": choice["prompt_logprobs"][-count:]} for choice in choices[-1:])
+            return formats.ChoiceWithScores.violation(choices[-1:]) or formats.Scores.violation(scores)
+        return formats.ChoiceWithLogprobs.violation(choices) if generation.logprobs else None
 
     def counters(self) -> Counters:
         metrics = parse_metrics(self.control.text("/metrics"), (*_DRAFT_COUNTERS, _PREEMPTIONS, _CACHE_HITS))

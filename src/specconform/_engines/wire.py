@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 from specconform._client.control import Control, Metrics
 from specconform._client.events import BadReply, Event
 from specconform._client.load import Request
+from specconform._engines.formats.openai import OpenAiMessage
 from specconform._evidence.drafting import Shape
 from specconform._evidence.run import Settings
 from specconform._evidence.traffic import Drafts
@@ -87,6 +88,10 @@ class Wire(ABC):
         """The counts in such a reply, if it has any."""
         return None
 
+    def openai_violation(self, messages: Sequence[dict[str, Any]]) -> str | None:
+        """How such a reply departs from the OpenAI format, or its counts from the engine's."""
+        return OpenAiMessage.violation(messages)
+
     @abstractmethod
     def settings(self, log: str) -> Settings: ...
 
@@ -105,6 +110,10 @@ class Wire(ABC):
     @abstractmethod
     def completion(self, generation: Generation, events: list[Event]) -> Completion:
         """Raises BadReply, or the error of a missing field, for a reply that is not whole."""
+
+    @abstractmethod
+    def violation(self, generation: Generation, messages: Sequence[dict[str, Any]]) -> str | None:
+        """How a reply departs from the engine's format. If it does not, an error of `completion` is our own bug."""
 
     @abstractmethod
     def counters(self) -> Counters: ...

@@ -96,6 +96,7 @@ class Fault(Stored):
     message: str
     log_tail: str = ""
     request: str = ""  # the one that failed first, as a curl command
+    traceback: str = ""  # of an exception in our own code
 
 
 class Recording(Stored, Generic[E]):

@@ -2,25 +2,27 @@
 
 import asyncio
 import contextlib
+import json
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from specconform._client import openai_client
+from specconform._client import events, openai_client
 from specconform._client.curl import curl
 from specconform._client.load import Request
 from specconform._evidence.chat import Answer, Question, ToolCall
 from specconform._evidence.traffic import Drafts, total
 from specconform._probes.probe import Job
-from specconform._probes.session import MALFORMED, Interrupted, Session
+from specconform._probes.session import Interrupted, Session
 
 if TYPE_CHECKING:
     import openai
 
 _GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
-_REFUSALS = (400, 404, 405, 422, 501)
+_REFUSALS_INSIDE = (400, 404, 405, 422)  # inside an HTTP 200, any 5xx is a failure
+_REFUSALS = (*_REFUSALS_INSIDE, 501)
 _WATCH_SECONDS = 0.1
 _ERROR_SHOWN = 300
 # For drafts, and because the other prompts of a topic may be a little longer than its first.
@@ -93,27 +95,69 @@ class Chat:
         return [Answer(error="cut off") if task.cancelled() else task.result() for task in tasks], stall
 
     async def _answer(self, question: Question, stream: bool) -> Answer:
+        messages: list[dict[str, Any]] = []
+        wire = self._session.wire
+        try:
+            await self._receive(question, stream, messages)
+            return _joined(messages, wire.openai_drafts(messages))
+        except events.BadReply as error:
+            return Answer(error=str(error), refused=error.status in _REFUSALS_INSIDE)
+        except _HttpError as error:
+            return Answer(error=str(error)[:_ERROR_SHOWN], refused=error.status in _REFUSALS)
+        except Exception as error:
+            if violation := wire.openai_violation(messages):
+                return Answer(error=f"the reply is not in the OpenAI format ({violation})")
+            raise Interrupted(self._session.parser_bug(error, self.command(question, stream=stream))) from error
+
+    async def _receive(self, question: Question, stream: bool, messages: list[dict[str, Any]]) -> None:
         import httpx
         import openai
 
         _, body, options = self._parts(question, stream)
         route: Any = self._client.chat.completions if "messages" in body else self._client.completions
-        messages = []
         try:
             reply = await route.create(**body, extra_body=options, timeout=None)
-            if stream:
-                async for chunk in reply:
-                    self._last_progress = time.perf_counter()
-                    messages.append(chunk.to_dict(warnings=False))
-            else:
-                messages.append(reply.to_dict(warnings=False))
-            return _joined(messages, self._session.wire.openai_drafts(messages))
+            if not stream:
+                messages.append(_message_of(reply, 0))
+                return
+            head = openai_client.keep_head(reply.response)
+            async for chunk in reply:
+                self._last_progress = time.perf_counter()
+                messages.append(_message_of(chunk, len(messages)))
+            if not messages:
+                raise events.without_messages(bytes(head))
         except openai.APIStatusError as error:
-            return Answer(error=error.message[:_ERROR_SHOWN], refused=error.status_code in _REFUSALS)
+            raise _HttpError(error.message, error.status_code) from error
         except (openai.APIError, httpx.HTTPError) as error:
-            return Answer(error=str(error)[:_ERROR_SHOWN] or type(error).__name__)
-        except MALFORMED as error:
-            return Answer(error=f"the reply is not in the OpenAI format ({repr(error)[:_ERROR_SHOWN]})")
+            if said := getattr(error, "body", None):
+                raise events.error_inside(said, len(messages)) from error
+            raise _HttpError(str(error) or type(error).__name__) from error
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise events.BadReply(f"the reply is not in the OpenAI format ({repr(error)[:_ERROR_SHOWN]})") from error
+
+
+class _HttpError(Exception):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _message_of(parsed: Any, earlier_messages: int) -> dict[str, Any]:
+    """The client hands on whatever it cannot make a model of, and most errors inside an HTTP 200."""
+    if not hasattr(parsed, "to_dict"):
+        raise events.BadReply(f"the reply is not in the OpenAI format ({repr(parsed)[:_ERROR_SHOWN]})")
+    message: dict[str, Any] = parsed.to_dict(warnings=False)
+    if error := events.error_in(message) or _abort_in(message):
+        raise events.error_inside(error, earlier_messages)
+    return message
+
+
+def _abort_in(message: dict[str, Any]) -> object | None:
+    """An engine may pass on its native finish reason, which holds a status and a message."""
+    match message:
+        case {"choices": [{"finish_reason": dict() as reason}, *_]} if reason.get("type") == "abort":
+            return reason
+    return None
 
 
 @contextlib.contextmanager

@@ -2,8 +2,10 @@
 
 import contextlib
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from specconform._base.progress import Ticker
 from specconform._checks.serving import gap_counts
@@ -19,6 +21,7 @@ from specconform._launch.server import Log, Server
 
 # A connection breaks a moment before the exit status of the process behind it can be read.
 _DEATH_SECONDS = 3
+_ERROR_SHOWN = 300
 # The errors of reading a message that lacks a field, or has one of the wrong type.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 
@@ -35,6 +38,13 @@ class Sent:
     completions: list[Completion]  # of the requests that succeeded, less those on which we hung up
     fault: Fault | None
     cached: int | None  # prompt tokens that the prefix cache served, by the server's own counter
+
+
+@dataclass(frozen=True)
+class _Failure:
+    generation: Generation
+    error: str
+    kind: FaultKind
 
 
 @dataclass(frozen=True)
@@ -120,15 +130,14 @@ class Session:
         self.last_counters = None
         requests = [replace(self.wire.request(each), hang_up_after=each.hang_up_after) for each in generations]
         done = self._load(requests, concurrency, seconds)
-        replies, completions = [], []
+        replies, completions, failures = [], [], []
         with undisturbed():  # parsing makes no cycles, and collecting would only slow it
             for generation, exchange in zip(generations, done.exchanges, strict=False):
-                reply, completion = self._read(generation, exchange)
+                reply, completion, status = self._read(generation, exchange)
                 replies.append(reply)
                 completions += [completion] if completion else []
-        fault = self._fault_of(done, replies)
-        if fault and (failed := [request for request, reply in zip(requests, replies, strict=False) if reply.error]):
-            fault = fault.model_copy(update={"request": curl(failed[0])})
+                failures += [_Failure(generation, reply.error, _blame(status))] if reply.error else []
+        fault = self._fault_of(done, failures)
         after = Counters()
         try:
             after = self.counters() if counted and self.usable else after
@@ -158,7 +167,8 @@ class Session:
 
         return load.send(self.endpoint, requests, min(concurrency, len(requests)), keep_going, seconds=seconds)
 
-    def _read(self, generation: Generation, exchange: load.Exchange) -> tuple[Reply, Completion | None]:
+    def _read(self, generation: Generation, exchange: load.Exchange) -> tuple[Reply, Completion | None, int | None]:
+        """The last is the status of a request that failed. Raises Interrupted if our own parser is at fault."""
         reply = Reply(
             prompt_id=generation.prompt_id,
             prompt_tokens=len(generation.prompt),
@@ -167,9 +177,11 @@ class Session:
             seconds=round(exchange.ended - exchange.started, 6),
         )
         if exchange.hung_up:
-            return reply, None
+            return reply, None, None
+        received: list[events.Event] = []
         try:
-            completion = self.wire.completion(generation, events.messages(exchange, generation.stream))
+            received = events.messages(exchange, generation.stream)
+            completion = self.wire.completion(generation, received)
             fields = {
                 "tokens": () if generation.stream else completion.tokens,
                 "count": completion.count,
@@ -183,23 +195,40 @@ class Session:
                     "first_count": arrivals[0][1],
                     "chunks": len(arrivals),
                 }
-            return Reply.model_validate(dict(reply) | fields), completion
+            return Reply.model_validate(dict(reply) | fields), completion, None
         except events.BadReply as error:
-            return reply.model_copy(update={"error": str(error)}), None
-        except MALFORMED as error:
-            return reply.model_copy(update={"error": f"the reply is not in the engine's format ({error!r})"}), None
+            return reply.model_copy(update={"error": str(error)}), None, error.status
+        except Exception as error:
+            if violation := received and self.wire.violation(generation, [message for _, message in received]):
+                malformed = f"the reply is not in the engine's format ({violation})"
+                return reply.model_copy(update={"error": malformed}), None, None
+            raise Interrupted(self.parser_bug(error, curl(self.wire.request(generation)))) from error
 
-    def _fault_of(self, done: load.Load, replies: list[Reply]) -> Fault | None:
-        failed = [(reply, exchange) for reply, exchange in zip(replies, done.exchanges, strict=True) if reply.error]
+    def _fault_of(self, done: load.Load, failures: list[_Failure]) -> Fault | None:
+        # A refusal must not hide a request that the server took and then failed.
+        worst = min(failures, key=lambda failure: failure.kind == "error", default=None)
         if done.stall and self.usable:
-            return self.hung(done.stall)
-        if death := self.death(wait=any(_blame(exchange.status) == "request" for _, exchange in failed)):
-            return death
-        if not failed:
-            return None
-        reply, exchange = failed[0]
-        message = f"{len(failed)} of {len(replies)} requests failed; {reply.prompt_id}: {reply.error}"
-        return self.fault(_blame(exchange.status), message)
+            fault: Fault | None = self.hung(done.stall)
+        else:
+            fault = self.death(wait=bool(worst and worst.kind == "request"))
+        if worst is None:
+            return fault
+        message = (
+            f"{len(failures)} of {len(done.exchanges)} requests failed; {worst.generation.prompt_id}: {worst.error}"
+        )
+        fault = fault or self.fault(worst.kind, message)
+        return fault.model_copy(update={"request": curl(self.wire.request(worst.generation))})
+
+    def parser_bug(self, error: Exception, request: str) -> Fault:
+        fault = self.unexpected(error, "specconform could not read a well-formed reply, which is a bug of its own")
+        return fault.model_copy(update={"request": request})
+
+    def unexpected(self, error: Exception, what: str) -> Fault:
+        """For an exception in our own code, which says nothing against the engine."""
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{repr(error)[:_ERROR_SHOWN]} at {Path(place.filename).name}, line {place.lineno}"
+        fault = self.fault("error", f"{what} ({cause}); the probe's file in the run folder has the traceback")
+        return fault.model_copy(update={"traceback": "".join(traceback.format_exception(error))})
 
     def hung(self, what: str) -> Fault:
         self.stalled = True

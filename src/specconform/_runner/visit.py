@@ -11,7 +11,7 @@ from specconform._client.control import ControlError
 from specconform._engines.recipe import Recipe
 from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Stored
-from specconform._probes.session import MALFORMED, Interrupted, Session
+from specconform._probes.session import Interrupted, Session
 from specconform._runner.boot import Booter
 from specconform._runner.prefetch import Prefetch
 
@@ -93,9 +93,10 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step) -> Non
         fault = session.explain(error)
     except SpecconformError as error:
         fault = Fault(kind="error", message=str(error))
-    except MALFORMED as error:  # the other probes and cases still get their turn
-        message = f"an answer was not in the engine's format, or the probe has a bug ({error!r})"
-        fault = session.fault("error", message)
+    except OSError:
+        raise  # such as a full disk, which ends the run
+    except Exception as error:  # the other probes and cases still get their turn
+        fault = session.unexpected(error, "an answer was not in the engine's format, or the probe has a bug")
     if fault:
         booter.ticker(f"{server_id}: {fault.message}")
     strangers = session.watch.strangers_since(start)

@@ -10,6 +10,7 @@ from specconform._client.control import Control, ControlError, parse_metrics
 from specconform._client.events import Event
 from specconform._client.load import Request
 from specconform._engines import wire
+from specconform._engines.formats import llamacpp as formats
 from specconform._engines.wire import Completion, Counters, Generation, Top, Wire
 from specconform._evidence.run import Settings
 from specconform._evidence.traffic import Drafts
@@ -91,6 +92,12 @@ class LlamaCppWire(Wire):
             logprobs=tuple(wire.logprob(entry["logprob"]) if "logprob" in entry else None for entry in entries),
             cached=None if computed is None else max(0, len(generation.prompt) - computed),
         )
+
+    def violation(self, generation: Generation, messages: Sequence[dict[str, Any]]) -> str | None:
+        return formats.Message.violation(messages) or formats.LastMessage.violation(messages[-1:])
+
+    def openai_violation(self, messages: Sequence[dict[str, Any]]) -> str | None:
+        return super().openai_violation(messages) or formats.OpenAiCounts.violation(messages)
 
     def openai_options(self, path: str, streamed: bool) -> dict[str, Any]:
         return {"repeat_penalty": 1, "dry_multiplier": 0}
