@@ -15,6 +15,7 @@ from specconform._launch.memory import Meter, Watch
 from specconform._launch.server import Log
 from specconform._matrix.schema import Timeouts, Watchdog
 from specconform._probes import session
+from specconform._probes.deadlines import Deadlines
 from specconform._probes.session import Session
 
 
@@ -85,8 +86,9 @@ def session_on(serve, tmp_path):
     """A session with a scripted server, as a probe gets it."""
     with contextlib.ExitStack() as cleanup:
 
-        def start(script, wire=LlamaCppWire, **timeouts):
-            url, limits = serve(script).url, Timeouts(**timeouts)
+        def start(script, wire=LlamaCppWire, defaults=None, **timeouts):
+            """`defaults` stand in for the timeouts that a matrix leaves unset, which no test can wait for."""
+            url, limits = serve(script).url, Timeouts.model_construct(set(timeouts), **(defaults or {}) | timeouts)
             server = AttachedServer(url)
             return Session(
                 server=server,
@@ -97,6 +99,7 @@ def session_on(serve, tmp_path):
                 ticker=Ticker(print),
                 launched=0,
                 chat=True,
+                deadlines=Deadlines(limits),
             )
 
         with pytest.MonkeyPatch.context() as patch:

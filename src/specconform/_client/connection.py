@@ -8,6 +8,7 @@ from typing import cast
 import httptools
 
 from specconform._client.exchange import Exchange, PackedChunks
+from specconform._client.hang import Activity
 
 ENDLESS = "a reply went on past the size that any real one has"
 _MAX_REPLY_BYTES = 2**28
@@ -15,10 +16,9 @@ _MAX_PACKED_BYTES = 2**31
 
 
 @dataclass(slots=True)
-class Intake:
+class Intake(Activity):
     """Shared by the connections of one process."""
 
-    last_progress: float = 0
     packed_bytes: int = 0
 
 
@@ -30,10 +30,10 @@ class Connection(asyncio.Protocol):
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
 
-    async def exchange(self, message: bytes, hang_up_after: int | None, started: float) -> Exchange:
+    async def exchange(self, message: bytes, hang_up_after: int | None, allowance: int, started: float) -> Exchange:
         self._chunks = PackedChunks()
         self._exchange = Exchange(started, chunks=self._chunks)
-        self._hang_up_after = hang_up_after
+        self._hang_up_after, self._allowance = hang_up_after, allowance
         self._received = 0
         self._whole = self._has_length = self.reusable = False
         self._parser = httptools.HttpResponseParser(self)
@@ -72,7 +72,11 @@ class Connection(asyncio.Protocol):
             self._pieces.clear()
             self._intake.packed_bytes += self._chunks.add(now, body)
             if b"{" in body:  # a keep-alive comment is no sign of life
-                self._intake.last_progress = now
+                if self._allowance:
+                    self._allowance -= 1
+                    self._intake.last_progress = now
+                else:
+                    self._intake.last_excess = now
             if self._chunks.count == self._hang_up_after:
                 self._exchange.hung_up, self.reusable = True, False
                 return self._end(now)

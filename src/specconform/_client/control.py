@@ -1,17 +1,21 @@
 """Untimed requests: health, settings, counters, tokenizing."""
 
 import json
-import time
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import httpx
 
+from specconform._base import clock
 from specconform._client import events
 
 Metrics = dict[str, list[tuple[dict[str, str], float]]]
 
+T = TypeVar("T")
+
 _MAX_PAGE_BYTES = 2**27
+_STATUS_SECONDS = 5
 
 
 class ControlError(Exception):
@@ -41,9 +45,12 @@ class Control:
         self._http.close()
 
     def status(self, path: str) -> int | None:
-        try:
-            with self._http.stream("GET", path, timeout=5) as response:
+        def ask(seconds: float) -> int:
+            with self._http.stream("GET", path, timeout=seconds) as response:
                 return response.status_code
+
+        try:
+            return _within(_STATUS_SECONDS, ask)
         except httpx.HTTPError:
             return None
 
@@ -63,20 +70,35 @@ class Control:
         return answer
 
     def _request(self, path: str, body: dict[str, Any] | None) -> str:
-        # httpx's timeout is for each read, so it never ends an answer that keeps coming.
-        deadline, received = time.monotonic() + self._timeout, bytearray()
-        try:
-            with self._http.stream("GET" if body is None else "POST", path, json=body) as response:
+        def ask(seconds: float) -> tuple[int, str]:
+            # httpx's timeout is for each read, so it never ends an answer that keeps coming.
+            deadline, received = clock.now() + seconds, bytearray()
+            with self._http.stream("GET" if body is None else "POST", path, json=body, timeout=seconds) as response:
                 for data in response.iter_bytes():
                     received += data
-                    if len(received) > _MAX_PAGE_BYTES or time.monotonic() > deadline:
+                    if len(received) > _MAX_PAGE_BYTES or clock.now() > deadline:
                         raise ControlError(f"the answer to {path} did not end (timeouts.stall)")
+            return response.status_code, received.decode(errors="replace")
+
+        try:
+            status, page = _within(self._timeout, ask)
         except httpx.HTTPError as error:
             raise ControlError(f"{path} got no answer: {error or type(error).__name__}") from error
-        page = received.decode(errors="replace")
-        if response.status_code != httpx.codes.OK:
-            raise ControlError(f"{path} answered {response.status_code}: {page[:300]}", response.status_code)
+        if status != httpx.codes.OK:
+            raise ControlError(f"{path} answered {status}: {page[:300]}", status)
         return page
+
+
+def _within(seconds: float, ask: Callable[[float], T]) -> T:
+    """A socket's timeout runs on while we are suspended, and so does the server's. These requests can be repeated."""
+    deadline = clock.now() + seconds
+    while True:
+        suspended = clock.suspended()
+        try:
+            return ask(seconds)
+        except httpx.TransportError:
+            if clock.suspended() == suspended or (seconds := deadline - clock.now()) <= 0:
+                raise
 
 
 def parse_metrics(text: str, names: tuple[str, ...]) -> Metrics:

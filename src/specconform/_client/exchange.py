@@ -28,6 +28,7 @@ class Request:
     body: dict[str, Any]
     streamed: bool
     hang_up_after: int | None = None  # drop the connection after this many reads
+    max_tokens: int = 0  # bounds how long a stream counts as progress
 
 
 @dataclass(slots=True)

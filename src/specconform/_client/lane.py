@@ -22,6 +22,7 @@ _SWITCH_SECONDS = 0.0002
 @dataclass(frozen=True)
 class Vitals:
     last_progress: float
+    last_excess: float
     lag: float
     busy: float  # the share of the time since the last look that this process spent on a CPU
 
@@ -40,14 +41,15 @@ class Lane:
         with contextlib.suppress(OSError):  # the request that lacks a connection will say why
             self._idle.append(await self._connect())
 
-    async def exchange(self, message: bytes, hang_up_after: int | None) -> Exchange:
+    async def exchange(self, message: bytes, hang_up_after: int | None, allowance: int) -> Exchange:
         began = time.perf_counter()
         try:
             connection = self._idle_connection() or await self._connect()
         except OSError as error:
             return Exchange(began, time.perf_counter(), error=f"the connection broke: {error or type(error).__name__}")
         # Connecting counts as latency only where every request has to do it.
-        exchange = await connection.exchange(message, hang_up_after, time.perf_counter() if self._keep_alive else began)
+        started = time.perf_counter() if self._keep_alive else began
+        exchange = await connection.exchange(message, hang_up_after, allowance, started)
         if self._keep_alive and connection.reusable:
             self._idle.append(connection)
         else:
@@ -58,7 +60,8 @@ class Lane:
         cpu, wall = now = time.process_time(), time.perf_counter()
         busy = (cpu - self._previous[0]) / max(wall - self._previous[1], _TICK_SECONDS)
         self._previous = now
-        return Vitals(self._intake.last_progress, max(0, self._lateness / max(1, self._ticks)), busy)
+        lag = max(0, self._lateness / max(1, self._ticks))
+        return Vitals(self._intake.last_progress, self._intake.last_excess, lag, busy)
 
     def close(self) -> None:
         self._timer.cancel()

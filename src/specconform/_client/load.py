@@ -13,12 +13,15 @@ from asyncio import FIRST_COMPLETED
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
+from specconform._base import clock
 from specconform._base.errors import SetupError
 from specconform._client.connection import ENDLESS
 from specconform._client.control import authorization
 from specconform._client.exchange import Endpoint, Exchange, Request
+from specconform._client.hang import Activity, HangDetector, Limits, read_allowance
 from specconform._client.lane import WATCH_SECONDS, Lane, Vitals, undisturbed
 from specconform._client.remote import RemoteLane
 
@@ -49,33 +52,43 @@ def send(
     keep_going: Callable[[int], bool],
     *,
     seconds: float | None = None,
+    limits: Callable[[Sequence[Exchange]], Limits] | None = None,
 ) -> Load:
     """Keep `concurrency` requests in flight, and start none once `seconds` have passed.
 
-    `keep_going` gets the number finished, ten times a second.
+    `keep_going` gets the number finished, ten times a second. Once the server has been silent for long, `limits`
+    gets the exchanges so far, and its answer takes the place of the endpoint's timeouts.
     """
     import uvloop
 
     concurrency = min(concurrency, len(requests))
     _allow_connections(concurrency)
-    sender = _Sender(endpoint, requests, concurrency, keep_going)
+    sender = _Sender(endpoint, requests, concurrency, keep_going, limits)
     with undisturbed():
         return uvloop.run(sender.run(math.inf if seconds is None else seconds))
 
 
 class _Sender:
     def __init__(
-        self, endpoint: Endpoint, requests: Sequence[Request], concurrency: int, keep_going: Callable[[int], bool]
+        self,
+        endpoint: Endpoint,
+        requests: Sequence[Request],
+        concurrency: int,
+        keep_going: Callable[[int], bool],
+        limits: Callable[[Sequence[Exchange]], Limits] | None,
     ) -> None:
         self._endpoint = endpoint
         self._keep_going = keep_going
         self._delays = [slot * _START_GAP_SECONDS for slot in range(concurrency)]
-        self._queue = deque((_message(endpoint, request), request.hang_up_after) for request in requests)
-        # An unstreamed request is silent until it ends, so only its own deadline can tell that it hangs.
-        self._streamed = all(request.streamed for request in requests)
+        self._queue = deque(
+            (_message(endpoint, each), each.hang_up_after, read_allowance(each.max_tokens) if each.streamed else 0)
+            for each in requests
+        )
         self._load = Load()
+        # An unstreamed request is silent until it ends, so only its own deadline can tell that it hangs.
+        streamed = all(request.streamed for request in requests)
+        self._hang = HangDetector(endpoint, streamed, partial(limits, self._load.exchanges) if limits else None)
         self._finished = 0
-        self._last_finish = time.perf_counter()
         self._in_flight: dict[Lane | RemoteLane, int] = {}
         self._relays: list[asyncio.Task[None]] = []
 
@@ -98,12 +111,8 @@ class _Sender:
 
     def _watch(self, lanes: list[Vitals]) -> None:
         self._load.lag = max(lane.lag for lane in lanes)
-        # Any request's progress counts: one that waits its turn on a busy server has not stalled.
-        silence = time.perf_counter() - max(self._last_finish, *(lane.last_progress for lane in lanes))
-        if self._streamed and silence > self._endpoint.stall_seconds:
-            self._load.stall = f"no token came for {self._endpoint.stall_seconds:g} s (timeouts.stall)"
-        elif time.perf_counter() - self._last_finish > self._endpoint.request_seconds:
-            self._load.stall = f"a request took over {self._endpoint.request_seconds:g} s (timeouts.request)"
+        activity = Activity(max(lane.last_progress for lane in lanes), max(lane.last_excess for lane in lanes))
+        self._load.stall = self._load.stall or self._hang.check(self._finished, activity)
         starting = len(self._relays) >= len(lanes)
         could_help = self._queue and not starting and len(lanes) < min(len(self._delays), _most_processes())
         if could_help and all(lane.busy > _TOO_BUSY for lane in lanes):
@@ -115,7 +124,7 @@ class _Sender:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WARM_SECONDS):
                     await self._spread(lane.warm)
-        deadline = time.perf_counter() + seconds
+        deadline = clock.now() + seconds
         await self._spread(lambda: self._fill_slot(deadline))
 
     async def _spread(self, job: Callable[[], Awaitable[None]]) -> None:
@@ -131,7 +140,7 @@ class _Sender:
 
     async def _fill_slot(self, deadline: float) -> None:
         exchanges = self._load.exchanges
-        while self._queue and self._load.stall is None and time.perf_counter() < deadline:
+        while self._queue and self._load.stall is None and (deadline == math.inf or clock.now() < deadline):
             place, unfinished = len(exchanges), Exchange(time.perf_counter(), error="cut off")
             exchanges.append(unfinished)
             lane = min(self._in_flight, key=self._in_flight.__getitem__)
@@ -139,7 +148,7 @@ class _Sender:
             try:
                 exchanges[place] = await lane.exchange(*self._queue.popleft())
             finally:
-                unfinished.ended = self._last_finish = time.perf_counter()
+                unfinished.ended = time.perf_counter()
             self._in_flight[lane] -= 1
             self._finished += 1
             if exchanges[place].error == ENDLESS:

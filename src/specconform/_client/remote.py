@@ -46,10 +46,10 @@ class RemoteLane:
             process.kill()
             process.wait()
 
-    async def exchange(self, message: bytes, hang_up_after: int | None) -> Exchange:
+    async def exchange(self, message: bytes, hang_up_after: int | None, allowance: int) -> Exchange:
         number = next(self._numbers)
         self._waiting[number] = asyncio.get_running_loop().create_future()
-        _write(self._writer, (number, message, hang_up_after))
+        _write(self._writer, (number, message, hang_up_after, allowance))
         return await self._waiting[number]
 
     def vitals(self) -> Vitals:
@@ -70,8 +70,8 @@ async def _read(reader: asyncio.StreamReader) -> AsyncIterator[Any]:
 
 
 async def _serve() -> None:
-    async def answer(number: int, message: bytes, hang_up_after: int | None) -> None:
-        _write(writer, (number, await lane.exchange(message, hang_up_after)))
+    async def answer(number: int, message: bytes, hang_up_after: int | None, allowance: int) -> None:
+        _write(writer, (number, await lane.exchange(message, hang_up_after, allowance)))
 
     async def report() -> None:
         while True:

@@ -76,6 +76,7 @@ class Traffic(Stored):
     preemptions: int | None = None
     gaps: dict[int, int] = Field(default_factory=dict)  # n -> the gaps between chunks of about GAP_BASE**n seconds
     client_lag: float = 0  # the mean seconds by which the client read a chunk late
+    suspended: float = 0  # the seconds of it for which the run itself was stopped
 
     @property
     def failed(self) -> list[Reply]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping
 
+from specconform._base import clock
 from specconform._launch.keeper import GRACE_SECONDS, KILL
 from specconform._launch.server import Log
 
@@ -46,8 +47,10 @@ class Leash:
             raise
 
     def _wait(self) -> None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(_STOP_SECONDS)
+        deadline = clock.now() + _STOP_SECONDS
+        while self.process.poll() is None and (left := deadline - clock.now()) > 0:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(left)
 
     def _order(self, line: bytes) -> None:
         with contextlib.suppress(OSError, ValueError):  # it has ended already

@@ -157,9 +157,17 @@ class KnownIssue(Table):
 
 
 class Timeouts(Table):
+    """Unless the matrix sets them, `request` and `stall` grow with the work and the server's measured speed."""
+
     boot: Seconds = 1800
     request: Seconds = 600
     stall: Seconds = 120
+
+    def __eq__(self, other: object) -> bool:
+        # Setting a key to its default changes the deadline, so a resume must notice it.
+        return isinstance(other, Timeouts) and self.model_dump(exclude_unset=True) == other.model_dump(
+            exclude_unset=True
+        )
 
 
 class Watchdog(Table):

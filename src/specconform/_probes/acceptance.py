@@ -1,6 +1,7 @@
 """Counts drafts on each workload, until the answer is clear."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from specconform._checks.acceptance import judge_sample
@@ -38,7 +39,7 @@ def sample_until_clear(
         late = False
         for wave in send(range(len(waves), wanted)):
             waves.append(wave)
-            spent = sum(each.seconds for each in waves)
+            spent = sum(each.seconds - each.suspended for each in waves)
             if late := bool(workload.seconds and spent > workload.seconds and len(waves) >= _FEWEST_WAVES):
                 break
         sample = AcceptanceSample(workload=name, concurrency=concurrency, waves=tuple(waves))
@@ -57,7 +58,9 @@ def _waves(session: Session, job: Job, name: str, concurrency: int, numbers: ran
     length = job.supply.workload(name).output_tokens or job.sizes.output_tokens
     requests = encoding.of_workload(session, job.supply, name, prompts, length)
     for start in range(0, len(requests), concurrency):
-        yield session.send(requests[start : start + concurrency], concurrency).traffic
+        # Streamed, so that a long wave shows its progress.
+        wave = [replace(request, stream=True) for request in requests[start : start + concurrency]]
+        yield session.send(wave, concurrency).with_tokens
 
 
 PROBE = Probe("acceptance", Acceptance, record, Acceptance, None, workloads=lambda job: dict(job.loads("acceptance")))

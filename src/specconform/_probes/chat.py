@@ -9,11 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from specconform._base import clock
 from specconform._client import events, openai_client
 from specconform._client.curl import curl
+from specconform._client.hang import Activity, HangDetector, Limits, read_allowance
 from specconform._client.load import Request
 from specconform._evidence.chat import Answer, Question, ToolCall
 from specconform._evidence.traffic import Drafts, total
+from specconform._probes.deadlines import Work
 from specconform._probes.probe import Job
 from specconform._probes.session import Interrupted, Session
 
@@ -25,6 +28,7 @@ _REFUSALS_INSIDE = (400, 404, 405, 422)  # inside an HTTP 200, any 5xx is a fail
 _REFUSALS = (*_REFUSALS_INSIDE, 501)
 _WATCH_SECONDS = 0.1
 _ERROR_SHOWN = 300
+_CHARACTERS_PER_TOKEN = 2  # few, so that a deadline errs on the long side
 # For drafts, and because the other prompts of a topic may be a little longer than its first.
 _MARGIN = 96
 
@@ -35,7 +39,7 @@ class Chat:
     def __init__(self, session: Session, client: "openai.AsyncOpenAI", runner: asyncio.Runner) -> None:
         self._session, self._client, self._runner = session, client, runner
         self._model = session.wire.control.json("/v1/models")["data"][0]["id"]
-        self._last_progress = 0.0
+        self._activity = Activity()
 
     def command(self, question: Question, *, stream: bool = False) -> str:
         path, body, options = self._parts(question, stream)
@@ -48,15 +52,23 @@ class Chat:
         session = self._session
         session.ticker.detail = questions[0].topic
         before = session.counters()
+        start, suspended = clock.now(), clock.suspended()
         with session.serving():
             answers, stall = self._runner.run(self._watch(questions, stream))
+        seconds, suspended = clock.now() - start, clock.suspended() - suspended
         session.served += len(questions)
         failed = [question for question, answer in zip(questions, answers, strict=True) if answer.error]
-        broken = any(answer.error and not answer.refused for answer in answers)
-        if fault := (session.hung(stall) if stall else session.death(wait=broken)):
+        broken = [answer.error for answer in answers if answer.error and not answer.refused]
+        if fault := (session.hung(stall) if stall else session.death(wait=bool(broken))):
             request = self.command((failed or questions)[0], stream=stream)
             raise Interrupted(fault.model_copy(update={"request": request}))
+        if suspended and broken:
+            raise Interrupted(session.lost_while_suspended(suspended, f"a request failed: {broken[0]}"))
         drafts = session.drafts_since(before) or total(answer.drafts for answer in answers)
+        if not suspended and all(answer.count for answer in answers):
+            steps = session.steps_of(sum(answer.count or 0 for answer in answers), drafts)
+            longest = max(answer.prompt_tokens or 0 for answer in answers)
+            session.deadlines.note_steps(len(answers), seconds * len(answers), steps, longest)
         shares = [drafts, *[Drafts()] * (len(answers) - 1)]
         return [answer.model_copy(update={"drafts": share}) for answer, share in zip(answers, shares, strict=True)]
 
@@ -80,15 +92,15 @@ class Chat:
 
     async def _watch(self, questions: Sequence[Question], stream: bool) -> tuple[list[Answer], str | None]:
         """The client's own timeout starts anew with every byte, so keep-alive comments would defeat it."""
-        endpoint = self._session.endpoint
-        self._last_progress = started = time.perf_counter()
+
+        def limits() -> Limits:
+            return scaled([_work(question) for question, task in zip(questions, tasks, strict=True) if not task.done()])
+
+        self._activity, scaled = Activity(), self._session.limits_for_one_load()
+        detector, stall = HangDetector(self._session.endpoint, stream, limits), None
         tasks = [asyncio.create_task(self._answer(question, stream)) for question in questions]
-        stall = None
-        while (await asyncio.wait(tasks, timeout=_WATCH_SECONDS))[1] and self._session.usable and not stall:
-            if time.perf_counter() - started > endpoint.request_seconds:
-                stall = f"a request took over {endpoint.request_seconds:g} s (timeouts.request)"
-            elif stream and time.perf_counter() - self._last_progress > endpoint.stall_seconds:
-                stall = f"no token came for {endpoint.stall_seconds:g} s (timeouts.stall)"
+        while not stall and (await asyncio.wait(tasks, timeout=_WATCH_SECONDS))[1] and self._session.usable:
+            stall = detector.check(sum(task.done() for task in tasks), self._activity)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -120,9 +132,12 @@ class Chat:
             if not stream:
                 messages.append(_message_of(reply, 0))
                 return
-            head = openai_client.keep_head(reply.response)
+            head, allowance = openai_client.keep_head(reply.response), read_allowance(_work(question).max_tokens)
             async for chunk in reply:
-                self._last_progress = time.perf_counter()
+                if len(messages) < allowance:
+                    self._activity.last_progress = time.perf_counter()
+                else:
+                    self._activity.last_excess = time.perf_counter()
                 messages.append(_message_of(chunk, len(messages)))
             if not messages:
                 raise events.without_messages(bytes(head))
@@ -134,6 +149,10 @@ class Chat:
             raise _HttpError(str(error) or type(error).__name__) from error
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             raise events.BadReply(f"the reply is not in the OpenAI format ({repr(error)[:_ERROR_SHOWN]})") from error
+
+
+def _work(question: Question) -> Work:
+    return Work(len(json.dumps(question.body)) // _CHARACTERS_PER_TOKEN, question.body["max_tokens"])
 
 
 class _HttpError(Exception):

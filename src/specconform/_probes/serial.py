@@ -34,6 +34,5 @@ def one_by_one(session: Session, job: Job, name: str, indices: range) -> Iterato
             session.ticker.detail = f"{name}, request {index + 1}"
             sent = session.send([replace(next(requests), stream=True)], counted=counted)
             counted = sent.traffic.drafts is not None  # vLLM has no draft counters to read unless it speculates
-            reply = sent.traffic.replies[0].model_copy(update={"tokens": sent.completions[0].tokens})
-            session.shared[prompt.id] = sent.traffic.model_copy(update={"replies": (reply,)})
+            session.shared[prompt.id] = sent.with_tokens
         yield session.shared[prompt.id]

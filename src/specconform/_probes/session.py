@@ -3,21 +3,26 @@
 import contextlib
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from specconform._base import clock
 from specconform._base.progress import Ticker
 from specconform._checks.serving import gap_counts
 from specconform._client import events, load
 from specconform._client.control import ControlError
 from specconform._client.curl import curl
+from specconform._client.hang import Limits
 from specconform._client.lane import undisturbed
 from specconform._engines.wire import Completion, Counters, Generation, Wire
 from specconform._evidence.run import Fault, FaultKind, Settings
 from specconform._evidence.traffic import Drafts, Reply, Traffic, total
+from specconform._launch import compilers
 from specconform._launch.memory import Watch
 from specconform._launch.server import Log, Server
+from specconform._matrix.schema import Timeouts
+from specconform._probes.deadlines import Deadlines, Work
 
 # A connection breaks a moment before the exit status of the process behind it can be read.
 _DEATH_SECONDS = 3
@@ -38,6 +43,13 @@ class Sent:
     completions: list[Completion]  # of the requests that succeeded, less those on which we hung up
     fault: Fault | None
     cached: int | None  # prompt tokens that the prefix cache served, by the server's own counter
+
+    @property
+    def with_tokens(self) -> Traffic:
+        """For streams that all succeeded, whose tokens are otherwise not kept."""
+        pairs = zip(self.traffic.replies, self.completions, strict=True)
+        replies = tuple(reply.model_copy(update={"tokens": completion.tokens}) for reply, completion in pairs)
+        return self.traffic.model_copy(update={"replies": replies})
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,7 @@ class Session:
     launched: float
     chat: bool
     settings: Settings | None = None
+    deadlines: Deadlines = field(default_factory=lambda: Deadlines(Timeouts()))
     stalled: bool = False
     serving_seconds: float = 0
     served: int = 0  # requests so far
@@ -84,11 +97,11 @@ class Session:
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
         """Counts the time inside as time in which the server had work."""
-        start = time.perf_counter()
+        start = clock.now()
         try:
             yield
         finally:
-            self.serving_seconds += time.perf_counter() - start
+            self.serving_seconds += clock.now() - start
 
     def counters(self) -> Counters:
         """The reading after one load serves as that before the next: the GPU is idle while they are read."""
@@ -128,8 +141,9 @@ class Session:
         """No request starts after `seconds`. Unless it is `counted`, the server's counters are not read."""
         before = self.counters() if counted else Counters()
         self.last_counters = None
-        requests = [replace(self.wire.request(each), hang_up_after=each.hang_up_after) for each in generations]
-        done = self._load(requests, concurrency, seconds)
+        suspended = clock.suspended()
+        done = self._load(generations, concurrency, seconds)
+        suspended = clock.suspended() - suspended
         replies, completions, failures = [], [], []
         with undisturbed():  # parsing makes no cycles, and collecting would only slow it
             for generation, exchange in zip(generations, done.exchanges, strict=False):
@@ -138,6 +152,8 @@ class Session:
                 completions += [completion] if completion else []
                 failures += [_Failure(generation, reply.error, _blame(status))] if reply.error else []
         fault = self._fault_of(done, failures)
+        if suspended and fault and fault.kind in ("request", "error"):
+            raise Interrupted(self.lost_while_suspended(suspended, fault.message))
         after = Counters()
         try:
             after = self.counters() if counted and self.usable else after
@@ -154,18 +170,69 @@ class Session:
             preemptions=_rise(before.preemptions, after.preemptions),
             gaps=gap_counts([[stamp for stamp, _ in completion.arrivals] for completion in completions]),
             client_lag=round(done.lag, 6),
+            suspended=round(suspended, 3),
         )
+        cached = _rise(before.cached, after.cached)
+        if not suspended and not fault:
+            self._note_speed(replies, completions, concurrency, drafts, cached)
         self.served += len(replies)
-        self.serving_seconds += traffic.seconds
-        return Sent(traffic, completions, fault, _rise(before.cached, after.cached))
+        self.serving_seconds += max(0, traffic.seconds - suspended)
+        return Sent(traffic, completions, fault, cached)
 
-    def _load(self, requests: Sequence[load.Request], concurrency: int, seconds: float | None) -> load.Load:
+    def _load(self, generations: Sequence[Generation], concurrency: int, seconds: float | None) -> load.Load:
         def keep_going(finished: int) -> bool:
             if len(requests) > 1:
                 self.ticker.detail = f"{finished} of {len(requests)} requests done"
             return self.usable
 
-        return load.send(self.endpoint, requests, min(concurrency, len(requests)), keep_going, seconds=seconds)
+        def limits(exchanges: Sequence[load.Exchange]) -> Limits:
+            pairs = list(zip(generations, exchanges, strict=False))
+            if not self.deadlines.speed_known:  # the replies of this very load may be the first
+                replies = [self._read(*pair)[0] for pair in pairs if pair[1].ended]
+                self._note_speed(replies, [], concurrency, total(reply.drafts for reply in replies), None)
+            return scaled([Work(len(each.prompt), each.max_tokens) for each, exchange in pairs if not exchange.ended])
+
+        requests = [
+            replace(self.wire.request(each), hang_up_after=each.hang_up_after, max_tokens=each.max_tokens)
+            for each in generations
+        ]
+        scaled = self.limits_for_one_load()
+        return load.send(self.endpoint, requests, concurrency, keep_going, seconds=seconds, limits=limits)
+
+    def limits_for_one_load(self) -> Callable[[Sequence[Work]], Limits]:
+        """It remembers a compiler that it has seen: the reply comes some time after that has ended."""
+        compiled = False
+
+        def limits(in_flight: Sequence[Work]) -> Limits:
+            nonlocal compiled
+            compiled = compiled or compilers.any_among(self.server.pids())
+            return self.deadlines.limits(in_flight, compiling=compiled)
+
+        return limits
+
+    def steps_of(self, tokens: int, drafts: Drafts | None) -> float:
+        """The decode steps that made these tokens; without counts, the fewest that could have."""
+        return tokens - drafts.accepted if drafts else tokens / (self.wire.k + 1)
+
+    def _note_speed(
+        self,
+        replies: Sequence[Reply],
+        completions: Sequence[Completion],
+        concurrency: int,
+        drafts: Drafts | None,
+        cached: int | None,
+    ) -> None:
+        if not (ended := [reply for reply in replies if reply.finish]):
+            return
+        steps = max(len(ended), self.steps_of(sum(reply.count for reply in ended), drafts))
+        prompts = [reply.prompt_tokens for reply in ended]
+        width = min(concurrency, len(replies))
+        self.deadlines.note_steps(width, sum(reply.seconds for reply in ended), steps, max(prompts))
+        if cached is None and completions and all(each.cached is not None for each in completions):
+            cached = sum(each.cached or 0 for each in completions)
+        # A prompt that came from the prefix cache shows nothing of how long one takes to compute.
+        if width == 1 and cached is not None and cached < sum(prompts) and all(reply.first_token for reply in ended):
+            self.deadlines.note_prefill(sum(reply.first_token or 0 for reply in ended), sum(prompts) - cached)
 
     def _read(self, generation: Generation, exchange: load.Exchange) -> tuple[Reply, Completion | None, int | None]:
         """The last is the status of a request that failed. Raises Interrupted if our own parser is at fault."""
@@ -236,6 +303,10 @@ class Session:
         said = f"answers {health}" if health else "does not answer either"
         return self.fault("stall", f"the server hung: {what}, and {self.wire.health_path} {said}")
 
+    def lost_while_suspended(self, seconds: float, what: str) -> Fault:
+        """A server may drop a client that does not read, so such a failure is not held against it."""
+        return self.fault("error", f"the run was suspended for {seconds:.0f} s, and meanwhile {what}; use --resume")
+
     def explain(self, error: ControlError) -> Fault:
         if death := self.death(wait=True):
             return death
@@ -245,8 +316,8 @@ class Session:
         return self.fault(_blame(error.status), str(error))
 
     def death(self, *, wait: bool = False) -> Fault | None:
-        deadline = time.monotonic() + (_DEATH_SECONDS if wait or self.watch.tripped else 0)
-        while (ended := self.server.ended()) is None and time.monotonic() < deadline:
+        deadline = clock.now() + (_DEATH_SECONDS if wait or self.watch.tripped else 0)
+        while (ended := self.server.ended()) is None and clock.now() < deadline:
             time.sleep(0.05)
         if self.watch.tripped:
             return self.fault("watchdog", f"the watchdog killed the server: {self.watch.tripped}")

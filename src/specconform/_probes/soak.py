@@ -8,6 +8,7 @@ from statistics import median_low
 
 import psutil
 
+from specconform._base import clock
 from specconform._base.errors import SetupError
 from specconform._checks.soak import needs_baseline
 from specconform._engines.wire import Generation
@@ -22,8 +23,8 @@ _FEWEST_REQUESTS = 6
 
 
 def record(session: Session, job: Job) -> Iterator[Soak]:
-    deadline = time.monotonic() + job.case.checks.soak.seconds
-    return _soak(session, job, itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()))
+    deadline = clock.now() + job.case.checks.soak.seconds
+    return _soak(session, job, itertools.takewhile(lambda _: clock.now() < deadline, itertools.count()))
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Soak]]) -> Iterator[Soak]:

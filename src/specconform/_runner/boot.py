@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from specconform._base import clock
 from specconform._base.errors import SetupError
 from specconform._base.folders import cache
 from specconform._base.progress import Ticker
@@ -27,6 +28,7 @@ from specconform._launch.memory import Meter, Watch
 from specconform._launch.process import ProcessServer
 from specconform._launch.server import Log, Server, free_port
 from specconform._matrix.schema import Timeouts, Watchdog
+from specconform._probes.deadlines import Deadlines
 from specconform._probes.session import MALFORMED, Encoded, Interrupted, Session
 from specconform._runner.folder import RunFolder
 from specconform._runner.plan import command_line
@@ -83,7 +85,7 @@ class Booter:
         with contextlib.ExitStack() as cleanup:
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="specconform-")))
             cleanup.callback(meter.wait_for_release)
-            launched = time.perf_counter()
+            launched, boot_start = time.perf_counter(), clock.now()
             port = free_port()
             server, boot = self._launch(recipe, port, log, scratch if cold else None)
             cleanup.callback(server.stop)
@@ -101,14 +103,23 @@ class Booter:
                 server.url, recipe.api_key(), wire.keep_alive, self.timeouts.request, self.timeouts.stall
             )
             session = Session(
-                server, wire, endpoint, log, watch, self.ticker, launched, self.chat, encoded=self.encoded
+                server,
+                wire,
+                endpoint,
+                log,
+                watch,
+                self.ticker,
+                launched,
+                self.chat,
+                deadlines=Deadlines(self.timeouts),
+                encoded=self.encoded,
             )
             cleanup.callback(lambda: server.kill() if session.stalled else None)
-            self._wait_until_ready(session, attached)
+            self._wait_until_ready(session, attached, boot_start)
             if isinstance(server, ProcessServer) and (stranger := network.stranger_on(port, server.pids())):
                 raise _PortTaken(f"port {port} was taken by {stranger}, which this run did not start")
             if boot:
-                ready = boot.model_copy(update={"seconds": round(time.perf_counter() - launched, 2)})
+                ready = boot.model_copy(update={"seconds": round(clock.now() - boot_start, 2)})
                 self.folder.update_server(server_id, boots=(*boots, ready))
                 cleanup.callback(self._note_serving, server_id, session)
             self._read_settings(server_id, recipe, session)
@@ -162,7 +173,7 @@ class Booter:
             "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.index) for gpu in self.gpus),
         }
 
-    def _wait_until_ready(self, session: Session, attached: bool) -> None:
+    def _wait_until_ready(self, session: Session, attached: bool, start: float) -> None:
         patience = min(self.timeouts.boot, _ATTACH_SECONDS) if attached else self.timeouts.boot
         path, unloaded = session.wire.health_path, list(_SLOW_IMPORTS)
         while (status := session.wire.control.status(path)) != 200:
@@ -170,7 +181,7 @@ class Booter:
                 _blame_the_machine(death)
                 kind = "boot" if death.kind == "crash" else death.kind
                 raise Interrupted(death.model_copy(update={"kind": kind, "message": f"while booting, {death.message}"}))
-            if time.perf_counter() - session.launched > patience:
+            if clock.now() - start > patience:
                 said = f"answers {status}" if status else "does not answer"
                 if attached:
                     raise SetupError(f"{session.server.url}{path} {said}; is the server running there?")

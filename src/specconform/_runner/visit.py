@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from specconform._base import clock
 from specconform._base.errors import SpecconformError
 from specconform._client.control import ControlError
 from specconform._engines.recipe import Recipe
@@ -37,7 +38,7 @@ Live = Generator[Session | Fault, None, None]
 
 def visit(booter: Booter, server_id: str, recipe: Recipe, steps: list[Step | Pause], prefetch: Prefetch) -> Live:
     """Yields only during a Pause: the session, or why there is none."""
-    pending = list(steps)
+    pending, patient = list(steps), True
     while pending:
         first = pending[0]
         if isinstance(first, Pause) and not first.wanted():
@@ -49,7 +50,10 @@ def visit(booter: Booter, server_id: str, recipe: Recipe, steps: list[Step | Pau
                     session = up.enter_context(
                         booter.boot(server_id, recipe, cold=isinstance(first, Step) and first.cold)
                     )
+                session.deadlines.patient = patient
                 yield from _work_through(booter, server_id, session, pending)
+                # A server that has hung on its very first request is not waited for so long again.
+                patient &= session.deadlines.speed_known or not session.stalled
             continue
         except Interrupted as failed:
             fault = failed.fault
@@ -81,7 +85,7 @@ def _work_through(booter: Booter, server_id: str, session: Session, pending: lis
 
 def _record(booter: Booter, server_id: str, session: Session, step: Step) -> None:
     booter.ticker(f"{server_id}: {step.name}")
-    start = time.perf_counter()
+    start, began = time.perf_counter(), clock.now()
     evidence, fault = None, None
     session.last_counters = None  # a user's own test may have run in between
     try:
@@ -105,6 +109,4 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step) -> Non
     )
     booter.folder.write_recording(server_id, step.name, recording)
     spent, check = booter.folder.server(server_id).seconds, step.name.partition(".")[0]
-    booter.folder.update_server(
-        server_id, seconds=spent | {check: round(spent.get(check, 0) + time.perf_counter() - start, 2)}
-    )
+    booter.folder.update_server(server_id, seconds=spent | {check: round(spent.get(check, 0) + clock.now() - began, 2)})

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from specconform._base import clock
 from specconform._base.folders import Progress
 from specconform._engines.llamacpp import weights
 from specconform._engines.llamacpp.wire import LlamaCppWire
@@ -37,10 +38,13 @@ class _Dialect:
 
 @functools.cache
 def _help_of(command: tuple[str, ...]) -> str:
+    suspended = clock.suspended()
     try:
         done = subprocess.run([*command, "--help"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError:
         return ""
+    except subprocess.TimeoutExpired:
+        return "" if clock.suspended() == suspended else _help_of(command)
     return (done.stdout + done.stderr).decode(errors="replace")
 
 
