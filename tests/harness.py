@@ -96,7 +96,8 @@ class Lab:
         self.folder = folder
         self.matrix = folder / "specconform.toml"
         (folder / "toy.gguf").touch()
-        self.env = {"SPECCONFORM_LOCKS": str(folder / "locks"), "PYTHONPATH": str(FAKES / "nvml"), "LAB": str(folder)}
+        machine = os.pathsep.join(str(FAKES / name) for name in ("nvml", "host"))
+        self.env = {"SPECCONFORM_LOCKS": str(folder / "locks"), "PYTHONPATH": machine, "LAB": str(folder)}
         if "PYTEST_XDIST_WORKER" in os.environ:
             self.env["OMP_THREAD_LIMIT"] = "1"  # llama.cpp's threads spin while they wait for one that has no core
 

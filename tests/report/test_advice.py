@@ -32,6 +32,15 @@ def test_the_best_choice_changes_with_load_and_none_is_a_choice():
     ]
 
 
+def test_disturbed_clocks_give_no_advice():
+    busy = {"min_ratio": 1.0, "contention": "cpu"}
+    untimed = result("b", "speedup", "inconclusive", workload="code", concurrency=1, figures=busy)
+    ladder = {"ladder": [1, 8], "ladder_tokens_per_s": [50.0, 50.0], "tainted_concurrency": None}
+    assert advised(speed("a", 0.5), untimed) == []
+    assert len(advised(result("a", "memory", figures=ladder))) == 1
+    assert advised(result("a", "memory", figures=ladder | busy)) == []
+
+
 def test_a_gain_within_its_own_doubt_is_too_close_to_call():
     assert "too close to call between a-k3 and no speculation" in advised(speed("a", 1.03))[0]
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
+from specconform._checks.contention import CONTENTION, crowded
 from specconform._checks.finding import (
     Finding,
     after_a_slow_boot,
-    crowded,
     cut_short,
     draft_figures,
     no_baseline,
@@ -95,15 +95,18 @@ def is_clear(evidence: ColdStart, limits: ColdStartLimits) -> bool:
 def needs_second_boot(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> bool:
     """One boot says nothing of the next, so a slow one is tried again before it turns the gate red."""
     figures = (finding := _judge_boot(arms.speculative, arms.baseline, limits)).figures
-    slow = finding.verdict != "pass" and "ratio" in figures and "strangers" not in figures
+    slow = finding.verdict != "pass" and "ratio" in figures
     return slow and bool(figures["proposed"]) and arms.baseline.finished
 
 
 def warms_up_quickly(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> Finding:
-    first = _judge_boot(arms.speculative, arms.baseline, limits)
-    if first.verdict == "pass" or arms.second_boot is None:
-        return first
-    return after_a_slow_boot(_judge_boot(arms.second_boot, arms.baseline, limits), first.figures["ratio"])
+    finding = _judge_boot(arms.speculative, arms.baseline, limits)
+    if finding.verdict != "pass" and arms.second_boot and "ratio" in finding.figures:
+        finding = after_a_slow_boot(_judge_boot(arms.second_boot, arms.baseline, limits), finding.figures["ratio"])
+    # A server on the CPU competes with any other work, and has no kernels to compile or graphs to capture.
+    on_cpu = not any(boot.gpus for boot in arms.server.boots)
+    only_warns = on_cpu and finding.figures.get(CONTENTION) == "cpu" and not limits.model_fields_set
+    return replace(finding, advisory=only_warns)
 
 
 def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart], limits: ColdStartLimits) -> Finding:
@@ -111,10 +114,10 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
         return cut_short(recording)
     ours, theirs = _Timings.of(evidence), _Timings.of(baseline.whole) if baseline.whole else None
     drafts = total(traffic.drafts for traffic in (evidence.cold, *evidence.warm))
-    figures = ours.figures() | (theirs.figures("baseline_") if theirs else {}) | draft_figures(drafts)
-    figures["min_ratio"] = limits.min_ratio
-    if shared := crowded(recording, baseline):
-        return replace(shared, figures=figures | shared.figures)
+    figures = draft_figures(drafts) | {"min_ratio": limits.min_ratio}
+    if disturbed := crowded(recording, baseline):  # with no ratio, nothing can chart it or compare it
+        return replace(disturbed, figures=figures | disturbed.figures)
+    figures = ours.figures() | (theirs.figures("baseline_") if theirs else {}) | figures
     if reason := untested(drafts):
         return Finding("inconclusive", reason, figures)
     summary = (

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from specconform._checks import serving
 from specconform._checks.acceptance import LOOPING_SHARE
+from specconform._checks.contention import CONTENTION, crowded
 from specconform._checks.finding import (
     Finding,
     after_a_slow_boot,
-    crowded,
     cut_short,
     draft_figures,
     no_baseline,
     untested,
 )
 from specconform._checks.statistics import SLOWER_BOOT, Estimate, loops, ratio_of_rates, ratio_of_sums
-from specconform._evidence.run import Arms, Recording
+from specconform._evidence.run import Arms, Recording, load_name
 from specconform._evidence.speedup import Speeds, SpeedSample
 from specconform._evidence.traffic import Reply, total
 from specconform._evidence.verdict import Figures
@@ -63,9 +63,12 @@ def to_confirm(arms: Arms[Speeds, Speeds], case: Case, loads: Sequence[tuple[str
 
 def pays_off(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency: int) -> Finding:
     first = _judge(arms, arms.speculative, case, workload, concurrency)
-    if first.verdict != "fail" or not arms.second_boot or not _sample(arms.second_boot, workload, concurrency):
+    if not arms.second_boot or not _sample(arms.second_boot, workload, concurrency):
         return first
     second = _judge(arms, arms.second_boot, case, workload, concurrency)
+    if first.verdict != "fail":
+        # That boot was to confirm a drop since the approved run, and `regression` reads its clocks.
+        return second if CONTENTION in second.figures else first
     return after_a_slow_boot(second, first.figures.get("versus_ratio", first.figures["speedup"]))
 
 
@@ -113,7 +116,8 @@ def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: Spe
         return Finding("inconclusive", summary, figures)
     theirs = theirs.model_copy(update={"rounds": theirs.rounds[: len(ours.rounds)]})
     figures |= {f"baseline_{name}": value for name, value in _own_figures(theirs).items()}
-    if doubt := crowded(recording, arms.baseline, arms.rival or recording) or _unsound(ours, theirs, rival or theirs):
+    disturbed = crowded(recording, arms.baseline, arms.rival or recording, load=load_name(*load))
+    if doubt := disturbed or _unsound(ours, theirs, rival or theirs):
         return replace(doubt, figures=figures | doubt.figures)
     if (reason := untested(drafts)) and not (drafts and case.looks_up):
         return Finding("inconclusive", reason, figures)

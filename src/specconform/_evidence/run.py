@@ -99,12 +99,55 @@ class Fault(Stored):
     traceback: str = ""  # of an exception in our own code
 
 
+class CpuUse(Stored):
+    """How the cores that a server may use were spent while it was timed. All but `cores` are sums of seconds."""
+
+    seconds: float = 0  # of wall time
+    cores: float = 0  # by affinity, or by the cgroup's quota
+    foreign: float = 0  # on processes that are neither the run nor its server
+    idle: float = 0
+    waited: float = 0  # by the busy threads of the server and the client, for a core
+    stolen: float = 0  # from them, by the hypervisor
+    processes: tuple[str, ...] = ()  # a few of the foreign ones
+
+    def __add__(self, other: "CpuUse") -> "CpuUse":
+        sums = ("seconds", "foreign", "idle", "waited", "stolen")
+        return CpuUse(
+            cores=max(self.cores, other.cores),
+            processes=self.processes or other.processes,
+            **{name: round(getattr(self, name) + getattr(other, name), 4) for name in sums},
+        )
+
+
+class Interference(Stored):
+    """What else went on while requests were timed."""
+
+    suspended: float = 0  # the seconds for which the run itself was stopped
+    foreign_gpu_pids: tuple[str, ...] = ()
+    gpu_error: str = ""  # why the GPU could not be watched
+    cpu: CpuUse = Field(default_factory=CpuUse)
+
+    def __add__(self, other: "Interference") -> "Interference":
+        return Interference(
+            suspended=round(self.suspended + other.suspended, 3),
+            foreign_gpu_pids=tuple(sorted({*self.foreign_gpu_pids, *other.foreign_gpu_pids})),
+            gpu_error=self.gpu_error or other.gpu_error,
+            cpu=self.cpu + other.cpu,
+        )
+
+
+def load_name(workload: str, concurrency: int) -> str:
+    return f"{workload} at {concurrency}"
+
+
 class Recording(Stored, Generic[E]):
     evidence: E | None = None
     fault: Fault | None = None
     finished: bool = False
     covers: tuple[str, ...] = ()  # the workloads that were sent; on a baseline, the cases that it repeated
     strangers: tuple[str, ...] = ()  # other processes on the GPU meanwhile
+    # By load, such as "chat at 8". It covers the requests whose clocks were kept, whichever probe sent them.
+    interference: dict[str, Interference] = Field(default_factory=dict)
 
     @property
     def whole(self) -> E | None:

@@ -9,6 +9,10 @@ from specconform._base.errors import SetupError
 from specconform._evidence.run import Gpu
 
 
+class GpuError(SetupError):
+    """NVML gave no answer about a card, such as one that has fallen off the bus."""
+
+
 @dataclass(frozen=True)
 class GpuReading:
     used: int | None  # None on a machine with unified memory
@@ -47,12 +51,23 @@ def visible_gpus() -> list[Gpu]:
 
 
 def driver_version() -> str:
-    return str(_nvml().nvmlSystemGetDriverVersion())
+    nvml = _nvml()
+    try:
+        return str(nvml.nvmlSystemGetDriverVersion())
+    except nvml.NVMLError as error:
+        raise GpuError(f"NVML could not read the driver's version ({error})") from error
 
 
 def read(gpu: Gpu) -> GpuReading:
     nvml = _nvml()
-    handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+    try:
+        return _read(nvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+    except nvml.NVMLError as error:
+        raise GpuError(f"NVML could not read GPU {gpu.index} ({error}); check nvidia-smi and dmesg") from error
+
+
+def _read(handle: Any) -> GpuReading:
+    nvml = _nvml()
     processes = {}
     with contextlib.suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_NoPermission):
         processes = {entry.pid: entry.usedGpuMemory for entry in nvml.nvmlDeviceGetComputeRunningProcesses(handle)}

@@ -27,7 +27,8 @@ def describe() -> Hardware:
             cpu = name[1]
     hardware = Hardware(cpu=cpu, cores=psutil.cpu_count() or 1, memory=psutil.virtual_memory().total)
     with contextlib.suppress(SetupError):
-        return hardware.model_copy(update={"gpus": tuple(gpus.visible_gpus()), "driver": gpus.driver_version()})
+        hardware = hardware.model_copy(update={"gpus": tuple(gpus.visible_gpus())})
+        hardware = hardware.model_copy(update={"driver": gpus.driver_version()})
     return hardware
 
 
@@ -63,7 +64,10 @@ def lease(gpu_count: int, progress: Progress) -> Iterator[list[Gpu]]:
 
 
 def _in_use(gpu: Gpu | None) -> bool:
-    return gpu is not None and bool(gpus.read(gpu).processes)
+    try:
+        return gpu is not None and bool(gpus.read(gpu).processes)
+    except gpus.GpuError:
+        return True  # so that any other card is taken first
 
 
 def _lock(name: str) -> FileLock:

@@ -50,7 +50,7 @@ def _send(session: Session, job: Job, indices: range) -> Traffic:
     length = job.case.checks.cold_start.output_tokens or job.supply.workload(name).output_tokens
     prompts = job.supply.numbered("cold_start", name, indices)
     requests = encoding.of_workload(session, job.supply, name, prompts, length or job.sizes.timed_tokens, timed=True)
-    return session.send(requests).traffic
+    return session.send(requests, timed_as="warm" if indices.start else "cold").traffic
 
 
 def _workload(job: Job) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from specconform._base.errors import SetupError
 from specconform._evidence.probes import Ladder, Rung
+from specconform._evidence.run import load_name
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding
 from specconform._probes.probe import Job, Probe
@@ -36,12 +37,16 @@ def _climb(session: Session, jobs: Mapping[int, Job]) -> Iterator[Ladder]:
         length = limits.output_tokens or workload.output_tokens or job.sizes.timed_tokens
         requests = encoding.of_workload(session, job.supply, name, prompts, length, timed=True)
         start = time.perf_counter()
-        sent = session.attempt(requests, concurrency, seconds=limits.seconds)
-        if session.watch.broken and not sent.fault:
-            raise SetupError(session.watch.broken)
+        sent = session.attempt(requests, concurrency, seconds=limits.seconds, timed_as=load_name(name, concurrency))
         if sent.fault and sent.fault.kind == "error":
             raise Interrupted(sent.fault)
-        readings = session.watch.since(start)
+        try:
+            readings = session.watch.since(start)
+        except SetupError:
+            if not sent.fault:
+                raise
+            # A server that takes its GPU down with it has still failed at this concurrency.
+            readings = session.watch.taken_since(start) or session.watch.readings[-1:]
         fatal = sent.fault if sent.fault and (sent.fault.kind != "request" or not sent.traffic.failed) else None
         rungs.append(
             Rung(
@@ -63,7 +68,7 @@ def _climb(session: Session, jobs: Mapping[int, Job]) -> Iterator[Ladder]:
 
 def _timeline(session: Session) -> tuple[tuple[float, int], ...]:
     """Thinned to the highest reading of each stretch, so that no peak is lost."""
-    readings = session.watch.since(0)
+    readings = session.watch.taken_since(0)
     step = -(-len(readings) // _TIMELINE_POINTS)
     peaks = (max(readings[at : at + step], key=lambda reading: reading.used) for at in range(0, len(readings), step))
     return tuple((round(peak.time - session.launched, 2), peak.used) for peak in peaks)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from specconform._evidence.run import load_name
 from specconform._evidence.traffic import Traffic
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import encoding
@@ -28,11 +29,13 @@ def one_by_one(session: Session, job: Job, name: str, indices: range) -> Iterato
     length = job.supply.workload(name).output_tokens or job.sizes.output_tokens
     unsent = [prompt for prompt in prompts if prompt.id not in session.shared]
     requests = iter(encoding.of_workload(session, job.supply, name, unsent, length))
-    counted = True
+    counted, load = True, load_name(name, 1)
     for index, prompt in zip(indices, prompts, strict=True):
         if prompt.id not in session.shared:
             session.ticker.detail = f"{name}, request {index + 1}"
-            sent = session.send([replace(next(requests), stream=True)], counted=counted)
+            sent = session.send([replace(next(requests), stream=True)], counted=counted, timed_as=load)
             counted = sent.traffic.drafts is not None  # vLLM has no draft counters to read unless it speculates
-            session.shared[prompt.id] = sent.with_tokens
-        yield session.shared[prompt.id]
+            session.shared[prompt.id] = sent.with_tokens, sent.interference
+        else:  # its clocks were read during another probe, beside whatever ran then
+            session.note_interference(load, session.shared[prompt.id][1])
+        yield session.shared[prompt.id][0]

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from specconform._base import clock
@@ -16,9 +17,10 @@ from specconform._client.curl import curl
 from specconform._client.hang import Limits
 from specconform._client.lane import undisturbed
 from specconform._engines.wire import Completion, Counters, Generation, Wire
-from specconform._evidence.run import Fault, FaultKind, Settings
+from specconform._evidence.run import CpuUse, Fault, FaultKind, Interference, Settings
 from specconform._evidence.traffic import Drafts, Reply, Traffic, total
 from specconform._launch import compilers
+from specconform._launch.cpu import CpuMeter
 from specconform._launch.memory import Watch
 from specconform._launch.server import Log, Server
 from specconform._matrix.schema import Timeouts
@@ -43,6 +45,7 @@ class Sent:
     completions: list[Completion]  # of the requests that succeeded, less those on which we hung up
     fault: Fault | None
     cached: int | None  # prompt tokens that the prefix cache served, by the server's own counter
+    interference: Interference
 
     @property
     def with_tokens(self) -> Traffic:
@@ -86,7 +89,8 @@ class Session:
     stalled: bool = False
     serving_seconds: float = 0
     served: int = 0  # requests so far
-    shared: dict[str, Traffic] = field(default_factory=dict)  # by prompt: requests that serve two checks
+    shared: dict[str, tuple[Traffic, Interference]] = field(default_factory=dict)  # by prompt: sent for two checks
+    interference: dict[str, Interference] = field(default_factory=dict)  # by load, in the current probe
     encoded: Encoded = field(default_factory=Encoded)
     last_counters: Counters | None = None  # None once anything may have been sent since they were read
 
@@ -128,22 +132,33 @@ class Session:
         *,
         seconds: float | None = None,
         counted: bool = True,
+        timed_as: str | None = None,
     ) -> Sent:
         """Raises Interrupted unless every request succeeds."""
-        sent = self.attempt(generations, concurrency, seconds=seconds, counted=counted)
+        sent = self.attempt(generations, concurrency, seconds=seconds, counted=counted, timed_as=timed_as)
         if sent.fault:
             raise Interrupted(sent.fault)
         return sent
 
     def attempt(
-        self, generations: Sequence[Generation], concurrency: int, *, seconds: float | None = None, counted: bool = True
+        self,
+        generations: Sequence[Generation],
+        concurrency: int,
+        *,
+        seconds: float | None = None,
+        counted: bool = True,
+        timed_as: str | None = None,
     ) -> Sent:
-        """No request starts after `seconds`. Unless it is `counted`, the server's counters are not read."""
+        """No request starts after `seconds`. Unless it is `counted`, the server's counters are not read.
+
+        Where clocks will be judged, `timed_as` names the load under which other work on the machine is noted.
+        """
         before = self.counters() if counted else Counters()
         self.last_counters = None
-        suspended = clock.suspended()
-        done = self._load(generations, concurrency, seconds)
-        suspended = clock.suspended() - suspended
+        done, interference = self._observed_load(generations, concurrency, seconds, timed=timed_as is not None)
+        if timed_as is not None:
+            self.note_interference(timed_as, interference)
+        suspended = interference.suspended
         replies, completions, failures = [], [], []
         with undisturbed():  # parsing makes no cycles, and collecting would only slow it
             for generation, exchange in zip(generations, done.exchanges, strict=False):
@@ -170,14 +185,35 @@ class Session:
             preemptions=_rise(before.preemptions, after.preemptions),
             gaps=gap_counts([[stamp for stamp, _ in completion.arrivals] for completion in completions]),
             client_lag=round(done.lag, 6),
-            suspended=round(suspended, 3),
+            suspended=suspended,
         )
         cached = _rise(before.cached, after.cached)
         if not suspended and not fault:
             self._note_speed(replies, completions, concurrency, drafts, cached)
         self.served += len(replies)
         self.serving_seconds += max(0, traffic.seconds - suspended)
-        return Sent(traffic, completions, fault, cached)
+        return Sent(traffic, completions, fault, cached, interference)
+
+    def note_interference(self, load_name: str, more: Interference) -> None:
+        self.interference[load_name] = self.interference.get(load_name, Interference()) + more
+
+    @cached_property
+    def _cpu(self) -> CpuMeter:
+        return CpuMeter(self.server)
+
+    def _observed_load(
+        self, generations: Sequence[Generation], concurrency: int, seconds: float | None, *, timed: bool
+    ) -> tuple[load.Load, Interference]:
+        start, suspended = time.perf_counter(), clock.suspended()
+        with self._cpu.measuring() if timed else contextlib.nullcontext(CpuUse) as cpu_use:
+            done = self._load(generations, concurrency, seconds)
+            cpu = cpu_use()
+        return done, Interference(
+            suspended=round(clock.suspended() - suspended, 3),
+            foreign_gpu_pids=self.watch.strangers_since(start),
+            gpu_error=(timed and self.watch.blind_since(start)) or "",
+            cpu=cpu,
+        )
 
     def _load(self, generations: Sequence[Generation], concurrency: int, seconds: float | None) -> load.Load:
         def keep_going(finished: int) -> bool:

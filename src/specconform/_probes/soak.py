@@ -9,7 +9,6 @@ from statistics import median_low
 import psutil
 
 from specconform._base import clock
-from specconform._base.errors import SetupError
 from specconform._checks.soak import needs_baseline
 from specconform._engines.wire import Generation
 from specconform._evidence.soak import Round, Soak
@@ -19,6 +18,7 @@ from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 
 _SAVE_SECONDS = 10
+_STRETCH_SECONDS = 300  # other work is judged stretch by stretch, or a long soak would dilute it
 _FEWEST_REQUESTS = 6
 
 
@@ -33,12 +33,11 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Soak]]) -> Iterator[So
 
 def _soak(session: Session, job: Job, numbers: Iterator[int]) -> Iterator[Soak]:
     rounds: list[Round] = []
-    saved = time.monotonic()
+    began, saved = clock.now(), time.monotonic()
     for number in numbers:
         requests, start = _requests(session, job, number), time.perf_counter()
-        traffic = session.send(requests, job.sizes.identity_concurrency).traffic
-        if session.watch.broken:
-            raise SetupError(session.watch.broken)
+        stretch = f"from second {(clock.now() - began) // _STRETCH_SECONDS * _STRETCH_SECONDS:.0f}"
+        traffic = session.send(requests, job.sizes.identity_concurrency, timed_as=stretch).traffic
         rounds.append(
             Round(
                 requests=len(requests),

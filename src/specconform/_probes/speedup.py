@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from specconform._checks.speedup import own_doubt
+from specconform._evidence.run import load_name
 from specconform._evidence.speedup import Speeds, SpeedSample
 from specconform._evidence.traffic import Traffic
 from specconform._probes import encoding, serial
@@ -76,7 +77,7 @@ def _rounds(
     length = workload.output_tokens or job.sizes.output_tokens
     requests = encoding.of_workload(session, job.supply, name, prompts, length, timed=True)
     requests = [replace(request, ignore_eos=workload.shaped) for request in requests]
-    sent = session.send(requests, concurrency, seconds=seconds)
+    sent = session.send(requests, concurrency, seconds=seconds, timed_as=load_name(name, concurrency))
     replies = sent.traffic.replies
     if workload.shaped and not workload.random:
         tails = (completion.tokens[-_TAIL:] for completion in sent.completions)

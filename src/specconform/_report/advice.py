@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from specconform._checks.contention import CONTENTION
 from specconform._evidence.verdict import Result
 from specconform._report.speeds import NONE, Contender, Field, Load, estimate, fields, number
 from specconform._report.whole import WholeRun
@@ -33,9 +34,15 @@ def choice(best: list[str]) -> str:
     return best[0] if len(best) == 1 else f"too close to call: {', '.join(best)}"
 
 
+def _comparable(field: Field) -> list[Load]:
+    """No choice is made where a draft's clocks were disturbed: it may have been the best."""
+    disturbed = {load for each in field.contenders for load in each.measured("speedup", CONTENTION)}
+    return [load for load in field.loads if load not in disturbed]
+
+
 def _choices(field: Field) -> Iterator[str]:
     loads: dict[tuple[str, ...], list[Load]] = {}
-    for load in field.loads:
+    for load in _comparable(field):
         loads.setdefault(tuple(sorted(field.best(load))), []).append(load)
     for best, where in loads.items():
         names = ["no speculation" if name == NONE else name for name in best]
@@ -48,7 +55,11 @@ def _left_out(field: Field) -> Iterator[str]:
         if not all(each.is_safe(concurrency) for _, concurrency in each.speeds):
             checks = ", ".join(dict.fromkeys(result.check for result in each.objections))
             yield f"{each.name} is left out where it does not pass {checks}"
-        elif untimed := [load for load in each.measured("speedup", "min_ratio") if load not in each.speeds]:
+        elif untimed := [
+            load
+            for load, result in each.measured("speedup", "min_ratio").items()
+            if load not in each.speeds and CONTENTION not in result.figures
+        ]:
             yield f"{each.name} is left out of {_listed(untimed)}, where its timings could not be compared"
 
 
@@ -92,6 +103,8 @@ def _break_even(contender: Contender) -> Iterator[str]:
 def _ladder(contender: Contender) -> list[_Rung]:
     """From the memory check, which climbs the highest."""
     for result in contender.measured("memory", "ladder").values():
+        if CONTENTION in result.figures:
+            continue
         steps, rates = result.figures["ladder"], result.figures["ladder_tokens_per_s"]
         assert isinstance(steps, list) and isinstance(rates, list)
         tainted = result.figures["tainted_concurrency"]
@@ -122,7 +135,8 @@ def _under_most_load(field: Field) -> Iterator[str]:
     top = max((rung.concurrency for _, rung in rungs), default=0)
     rungs = sorted(((each, rung) for each, rung in rungs if rung.concurrency == top), key=lambda pair: -pair[1].rate)
     safe = [(each, rung) for each, rung in rungs if each.is_safe(top) and not rung.tainted]
-    if len(rungs) > 1 and safe and all(top > concurrency for _, concurrency in field.loads):
+    disturbed = any(each.measured("memory", CONTENTION) for each in field.contenders)
+    if len(rungs) > 1 and safe and not disturbed and all(top > concurrency for _, concurrency in field.loads):
         close = len(safe) > 1 and safe[0][1].rate < _LEVEL * safe[1][1].rate
         rates = ", ".join(
             f"{each.name} {_rate(rung)}{'' if (each, rung) in safe else ' (unsafe)'}" for each, rung in rungs

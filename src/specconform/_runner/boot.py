@@ -179,6 +179,7 @@ class Booter:
         while (status := session.wire.control.status(path)) != 200:
             if death := session.death():
                 _blame_the_machine(death)
+                _require_readable_gpu(session)
                 kind = "boot" if death.kind == "crash" else death.kind
                 raise Interrupted(death.model_copy(update={"kind": kind, "message": f"while booting, {death.message}"}))
             if clock.now() - start > patience:
@@ -186,6 +187,7 @@ class Booter:
                 if attached:
                     raise SetupError(f"{session.server.url}{path} {said}; is the server running there?")
                 session.stalled = True
+                _require_readable_gpu(session)
                 raise Interrupted(
                     session.fault("boot", f"not ready after {patience:g} s (timeouts.boot): {path} {said}")
                 )
@@ -215,6 +217,12 @@ class Booter:
                 raise SetupError(
                     f"cannot resume {server.id}: it ran on version {server.settings.version}, and this is {version}"
                 )
+
+
+def _require_readable_gpu(session: Session) -> None:
+    """A server cannot boot on a GPU that is lost."""
+    if cause := session.watch.blind_since(time.perf_counter()):
+        raise SetupError(f"the server did not boot, and {cause}")
 
 
 def _blame_the_machine(death: Fault) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from specconform._base.errors import SetupError, SpecconformError
 from specconform._base.progress import Ticker
+from specconform._checks import contention
 from specconform._engines.recipe import Recipe, Weights
 from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Stored
@@ -130,7 +131,11 @@ class Group:
     def _done(self, server_id: str, name: str, evidence: Any, covers: tuple[str, ...] = ()) -> bool:
         recording = self._folder.recording(server_id, name, evidence)
         if recording and recording.finished:
-            return set(covers) <= set(recording.covers)
+            # Timings go in pairs, so all are taken again if those of the baseline or a second boot were disturbed.
+            baseline = self._folder.server(server_id).baseline or server_id
+            places = (server_id, name), (server_id, name + SECOND_BOOT), (baseline, name)
+            timed = (self._folder.recording(*place, Stored) for place in places if name in contention.TIMED_PROBES)
+            return set(covers) <= set(recording.covers) and not contention.crowded(*filter(None, timed))
         return bool(recording and recording.fault and recording.fault.kind != "error")
 
     def _speculative(self, booter: Booter, order: Order) -> Live:

@@ -88,9 +88,15 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step) -> Non
     start, began = time.perf_counter(), clock.now()
     evidence, fault = None, None
     session.last_counters = None  # a user's own test may have run in between
+    session.interference.clear()
+
+    def recording_of(evidence: Stored | None) -> Recording[Any]:
+        strangers = session.watch.strangers_since(start)
+        return Recording[Any](evidence=evidence, strangers=strangers, interference=session.interference)
+
     try:
         for evidence in step.run(session, step.given):
-            booter.folder.write_recording(server_id, step.name, Recording[Any](evidence=evidence))
+            booter.folder.write_recording(server_id, step.name, recording_of(evidence))
     except Interrupted as interrupted:
         fault = interrupted.fault
     except ControlError as error:
@@ -103,10 +109,7 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step) -> Non
         fault = session.unexpected(error, "an answer was not in the engine's format, or the probe has a bug")
     if fault:
         booter.ticker(f"{server_id}: {fault.message}")
-    strangers = session.watch.strangers_since(start)
-    recording = Recording[Any](
-        evidence=evidence, fault=fault, finished=fault is None, strangers=strangers, covers=step.covers
-    )
-    booter.folder.write_recording(server_id, step.name, recording)
+    ending = {"fault": fault, "finished": fault is None, "covers": step.covers}
+    booter.folder.write_recording(server_id, step.name, recording_of(evidence).model_copy(update=ending))
     spent, check = booter.folder.server(server_id).seconds, step.name.partition(".")[0]
     booter.folder.update_server(server_id, seconds=spent | {check: round(spent.get(check, 0) + clock.now() - began, 2)})

@@ -2,6 +2,7 @@
 
 FAKE_GPUS is their number; FAKE_UNIFIED makes them share the host's memory; FAKE_STRANGER puts a pid on each.
 FAKE_UNIFIED may be the host's size in bytes: what a simulated server notes in the file `memory` is then taken from it.
+While the file that FAKE_LOST names exists, no card can be read.
 """
 
 import contextlib
@@ -56,6 +57,8 @@ def nvmlDeviceGetHandleByIndex(index):
 
 
 def nvmlDeviceGetHandleByUUID(uuid):
+    if "FAKE_LOST" in os.environ and Path(os.environ["FAKE_LOST"]).exists():
+        raise NVMLError("GPU is lost")
     return int(uuid.removeprefix("GPU-fake-"))
 
 

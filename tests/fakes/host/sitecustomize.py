@@ -1,0 +1,40 @@
+"""A made-up load on the CPU, for every run that has this folder on its PYTHONPATH: tests share their cores.
+
+The host is quiet, except during the timed loads that FAKE_BUSY numbers, such as "0:4". With "real", nothing is made up.
+"""
+
+import contextlib
+import itertools
+import os
+import sys
+from importlib.machinery import PathFinder
+
+BUSY = os.environ.get("FAKE_BUSY", "0:0")
+
+
+def make_up_readings(module):
+    numbers, busy = itertools.count(), range(*map(int, BUSY.split(":")))
+
+    def reading():
+        if next(numbers) in busy:
+            return module.CpuUse(seconds=1, cores=2, foreign=1, waited=1, processes=("make pid 7",))
+        return module.CpuUse(seconds=1, cores=2, idle=1)
+
+    module.CpuMeter.measuring = lambda _: contextlib.nullcontext(reading)
+
+
+class Finder:
+    """Waits for the import, since the toy servers start with this file too and should start quickly."""
+
+    @staticmethod
+    def find_spec(name, path, target=None):
+        if name != "specconform._launch.cpu":
+            return None
+        spec = PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (execute(module), make_up_readings(module))
+        return spec
+
+
+if BUSY != "real":
+    sys.meta_path.insert(0, Finder)
