@@ -16,7 +16,8 @@ from specconform._client.hang import Activity, HangDetector, Limits, read_allowa
 from specconform._client.load import Request
 from specconform._evidence.chat import Answer, Question, ToolCall
 from specconform._evidence.traffic import Drafts, total
-from specconform._probes.deadlines import Work
+from specconform._probes import faults
+from specconform._probes.deadlines import Work, decode_steps
 from specconform._probes.probe import Job
 from specconform._probes.session import Interrupted, Session
 
@@ -63,10 +64,10 @@ class Chat:
             request = self.command((failed or questions)[0], stream=stream)
             raise Interrupted(fault.model_copy(update={"request": request}))
         if suspended and broken:
-            raise Interrupted(session.lost_while_suspended(suspended, f"a request failed: {broken[0]}"))
+            raise faults.lost_while_suspended(suspended, f"a request failed: {broken[0]}")
         drafts = session.drafts_since(before) or total(answer.drafts for answer in answers)
         if not suspended and all(answer.count for answer in answers):
-            steps = session.steps_of(sum(answer.count or 0 for answer in answers), drafts)
+            steps = decode_steps(sum(answer.count or 0 for answer in answers), drafts, session.wire.k)
             longest = max(answer.prompt_tokens or 0 for answer in answers)
             session.deadlines.note_steps(len(answers), seconds * len(answers), steps, longest)
         shares = [drafts, *[Drafts()] * (len(answers) - 1)]
@@ -119,7 +120,7 @@ class Chat:
         except Exception as error:
             if violation := wire.openai_violation(messages):
                 return Answer(error=f"the reply is not in the OpenAI format ({violation})")
-            raise Interrupted(self._session.parser_bug(error, self.command(question, stream=stream))) from error
+            raise faults.parser_bug(error, self.command(question, stream=stream)) from error
 
     async def _receive(self, question: Question, stream: bool, messages: list[dict[str, Any]]) -> None:
         import httpx

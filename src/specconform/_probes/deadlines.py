@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from specconform._client.hang import Limits
+from specconform._evidence.traffic import Drafts, Traffic
 from specconform._matrix.schema import Timeouts
 
 _MARGIN = 4  # times as slow as measured
@@ -21,6 +22,11 @@ _LONG_PROMPT = 2048
 class Work(NamedTuple):
     prompt_tokens: int
     max_tokens: int
+
+
+def decode_steps(tokens: int, drafts: Drafts | None, k: int) -> float:
+    """The steps that made these tokens; without counts, the fewest that could have."""
+    return tokens - drafts.accepted if drafts else tokens / (k + 1)
 
 
 @dataclass
@@ -50,6 +56,17 @@ class Deadlines:
     @property
     def speed_known(self) -> bool:
         return bool(self._steps)
+
+    def note_load(self, traffic: Traffic, k: int, cached: int | None) -> None:
+        """`cached` are the prompt tokens that came from the prefix cache, which show nothing of a prompt's cost."""
+        if not (ended := [reply for reply in traffic.replies if reply.finish]):
+            return
+        steps = max(len(ended), decode_steps(sum(reply.count for reply in ended), traffic.drafts, k))
+        prompts = [reply.prompt_tokens for reply in ended]
+        width = min(traffic.concurrency, len(traffic.replies))
+        self.note_steps(width, sum(reply.seconds for reply in ended), steps, max(prompts))
+        if width == 1 and cached is not None and cached < sum(prompts) and all(reply.first_token for reply in ended):
+            self.note_prefill(sum(reply.first_token or 0 for reply in ended), sum(prompts) - cached)
 
     def note_steps(self, concurrency: int, seconds: float, steps: float, longest_prompt: int) -> None:
         """Decode steps and not tokens, since the next request may have none of its drafts accepted."""

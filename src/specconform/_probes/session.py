@@ -2,41 +2,35 @@
 
 import contextlib
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 from specconform._base import clock
 from specconform._base.progress import Ticker
 from specconform._checks.serving import gap_counts
-from specconform._client import events, load
+from specconform._client import load
 from specconform._client.control import ControlError
 from specconform._client.curl import curl
 from specconform._client.hang import Limits
 from specconform._client.lane import undisturbed
 from specconform._engines.wire import Completion, Counters, Generation, Wire
 from specconform._evidence.run import CpuUse, Fault, FaultKind, Interference, Settings
-from specconform._evidence.traffic import Drafts, Reply, Traffic, total
+from specconform._evidence.traffic import Drafts, Traffic, total
 from specconform._launch import compilers
 from specconform._launch.cpu import CpuMeter
 from specconform._launch.memory import Watch
 from specconform._launch.server import Log, Server
 from specconform._matrix.schema import Timeouts
+from specconform._probes import faults
 from specconform._probes.deadlines import Deadlines, Work
+from specconform._probes.faults import Interrupted as Interrupted
+from specconform._probes.replies import read
 
 # A connection breaks a moment before the exit status of the process behind it can be read.
 _DEATH_SECONDS = 3
-_ERROR_SHOWN = 300
 # The errors of reading a message that lacks a field, or has one of the wrong type.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
-
-
-class Interrupted(Exception):
-    def __init__(self, fault: Fault) -> None:
-        super().__init__(fault.message)
-        self.fault = fault
 
 
 @dataclass(frozen=True)
@@ -162,13 +156,13 @@ class Session:
         replies, completions, failures = [], [], []
         with undisturbed():  # parsing makes no cycles, and collecting would only slow it
             for generation, exchange in zip(generations, done.exchanges, strict=False):
-                reply, completion, status = self._read(generation, exchange)
+                reply, completion, status = read(self.wire, generation, exchange, self.launched)
                 replies.append(reply)
                 completions += [completion] if completion else []
-                failures += [_Failure(generation, reply.error, _blame(status))] if reply.error else []
+                failures += [_Failure(generation, reply.error, faults.blame(status))] if reply.error else []
         fault = self._fault_of(done, failures)
         if suspended and fault and fault.kind in ("request", "error"):
-            raise Interrupted(self.lost_while_suspended(suspended, fault.message))
+            raise faults.lost_while_suspended(suspended, fault.message)
         after = Counters()
         try:
             after = self.counters() if counted and self.usable else after
@@ -189,7 +183,7 @@ class Session:
         )
         cached = _rise(before.cached, after.cached)
         if not suspended and not fault:
-            self._note_speed(replies, completions, concurrency, drafts, cached)
+            self.deadlines.note_load(traffic, self.wire.k, _cached_in(completions) if cached is None else cached)
         self.served += len(replies)
         self.serving_seconds += max(0, traffic.seconds - suspended)
         return Sent(traffic, completions, fault, cached, interference)
@@ -224,8 +218,8 @@ class Session:
         def limits(exchanges: Sequence[load.Exchange]) -> Limits:
             pairs = list(zip(generations, exchanges, strict=False))
             if not self.deadlines.speed_known:  # the replies of this very load may be the first
-                replies = [self._read(*pair)[0] for pair in pairs if pair[1].ended]
-                self._note_speed(replies, [], concurrency, total(reply.drafts for reply in replies), None)
+                replies = tuple(read(self.wire, *pair, self.launched).reply for pair in pairs if pair[1].ended)
+                self.deadlines.note_load(Traffic(concurrency=concurrency, replies=replies), self.wire.k, None)
             return scaled([Work(len(each.prompt), each.max_tokens) for each, exchange in pairs if not exchange.ended])
 
         requests = [
@@ -246,67 +240,6 @@ class Session:
 
         return limits
 
-    def steps_of(self, tokens: int, drafts: Drafts | None) -> float:
-        """The decode steps that made these tokens; without counts, the fewest that could have."""
-        return tokens - drafts.accepted if drafts else tokens / (self.wire.k + 1)
-
-    def _note_speed(
-        self,
-        replies: Sequence[Reply],
-        completions: Sequence[Completion],
-        concurrency: int,
-        drafts: Drafts | None,
-        cached: int | None,
-    ) -> None:
-        if not (ended := [reply for reply in replies if reply.finish]):
-            return
-        steps = max(len(ended), self.steps_of(sum(reply.count for reply in ended), drafts))
-        prompts = [reply.prompt_tokens for reply in ended]
-        width = min(concurrency, len(replies))
-        self.deadlines.note_steps(width, sum(reply.seconds for reply in ended), steps, max(prompts))
-        if cached is None and completions and all(each.cached is not None for each in completions):
-            cached = sum(each.cached or 0 for each in completions)
-        # A prompt that came from the prefix cache shows nothing of how long one takes to compute.
-        if width == 1 and cached is not None and cached < sum(prompts) and all(reply.first_token for reply in ended):
-            self.deadlines.note_prefill(sum(reply.first_token or 0 for reply in ended), sum(prompts) - cached)
-
-    def _read(self, generation: Generation, exchange: load.Exchange) -> tuple[Reply, Completion | None, int | None]:
-        """The last is the status of a request that failed. Raises Interrupted if our own parser is at fault."""
-        reply = Reply(
-            prompt_id=generation.prompt_id,
-            prompt_tokens=len(generation.prompt),
-            max_tokens=generation.max_tokens,
-            started=round(exchange.started - self.launched, 6),
-            seconds=round(exchange.ended - exchange.started, 6),
-        )
-        if exchange.hung_up:
-            return reply, None, None
-        received: list[events.Event] = []
-        try:
-            received = events.messages(exchange, generation.stream)
-            completion = self.wire.completion(generation, received)
-            fields = {
-                "tokens": () if generation.stream else completion.tokens,
-                "count": completion.count,
-                "finish": completion.finish,
-                "drafts": completion.drafts,
-            }
-            if generation.stream and (arrivals := completion.arrivals):
-                fields |= {
-                    "first_token": round(arrivals[0][0] - exchange.started, 6),
-                    "last_token": round(arrivals[-1][0] - exchange.started, 6),
-                    "first_count": arrivals[0][1],
-                    "chunks": len(arrivals),
-                }
-            return Reply.model_validate(dict(reply) | fields), completion, None
-        except events.BadReply as error:
-            return reply.model_copy(update={"error": str(error)}), None, error.status
-        except Exception as error:
-            if violation := received and self.wire.violation(generation, [message for _, message in received]):
-                malformed = f"the reply is not in the engine's format ({violation})"
-                return reply.model_copy(update={"error": malformed}), None, None
-            raise Interrupted(self.parser_bug(error, curl(self.wire.request(generation)))) from error
-
     def _fault_of(self, done: load.Load, failures: list[_Failure]) -> Fault | None:
         # A refusal must not hide a request that the server took and then failed.
         worst = min(failures, key=lambda failure: failure.kind == "error", default=None)
@@ -322,26 +255,11 @@ class Session:
         fault = fault or self.fault(worst.kind, message)
         return fault.model_copy(update={"request": curl(self.wire.request(worst.generation))})
 
-    def parser_bug(self, error: Exception, request: str) -> Fault:
-        fault = self.unexpected(error, "specconform could not read a well-formed reply, which is a bug of its own")
-        return fault.model_copy(update={"request": request})
-
-    def unexpected(self, error: Exception, what: str) -> Fault:
-        """For an exception in our own code, which says nothing against the engine."""
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{repr(error)[:_ERROR_SHOWN]} at {Path(place.filename).name}, line {place.lineno}"
-        fault = self.fault("error", f"{what} ({cause}); the probe's file in the run folder has the traceback")
-        return fault.model_copy(update={"traceback": "".join(traceback.format_exception(error))})
-
     def hung(self, what: str) -> Fault:
         self.stalled = True
         health = self.wire.control.status(self.wire.health_path)
         said = f"answers {health}" if health else "does not answer either"
         return self.fault("stall", f"the server hung: {what}, and {self.wire.health_path} {said}")
-
-    def lost_while_suspended(self, seconds: float, what: str) -> Fault:
-        """A server may drop a client that does not read, so such a failure is not held against it."""
-        return self.fault("error", f"the run was suspended for {seconds:.0f} s, and meanwhile {what}; use --resume")
 
     def explain(self, error: ControlError) -> Fault:
         if death := self.death(wait=True):
@@ -349,7 +267,7 @@ class Session:
         if error.status is None:
             self.stalled = True
             return self.fault("stall", f"the server stopped answering: {error}")
-        return self.fault(_blame(error.status), str(error))
+        return self.fault(faults.blame(error.status), str(error))
 
     def death(self, *, wait: bool = False) -> Fault | None:
         deadline = clock.now() + (_DEATH_SECONDS if wait or self.watch.tripped else 0)
@@ -363,10 +281,10 @@ class Session:
         return Fault(kind=kind, message=message, log_tail=self.log.tail())
 
 
+def _cached_in(completions: Sequence[Completion]) -> int | None:
+    counts = [completion.cached for completion in completions]
+    return None if None in counts else sum(filter(None, counts))
+
+
 def _rise(before: int | None, after: int | None) -> int | None:
     return None if before is None or after is None else after - before
-
-
-def _blame(status: int | None) -> FaultKind:
-    """A request that the server refuses as wrong is our mistake, or the matrix's; "too many" is overload."""
-    return "error" if status and 400 <= status < 500 and status != 429 else "request"

@@ -12,6 +12,7 @@ from specconform._client.control import ControlError
 from specconform._engines.recipe import Recipe
 from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Stored
+from specconform._probes import faults
 from specconform._probes.session import Interrupted, Session
 from specconform._runner.boot import Booter
 from specconform._runner.prefetch import Prefetch
@@ -106,7 +107,7 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step) -> Non
     except OSError:
         raise  # such as a full disk, which ends the run
     except Exception as error:  # the other probes and cases still get their turn
-        fault = session.unexpected(error, "an answer was not in the engine's format, or the probe has a bug")
+        fault = faults.unexpected(error, "an answer was not in the engine's format, or the probe has a bug")
     if fault:
         booter.ticker(f"{server_id}: {fault.message}")
     ending = {"fault": fault, "finished": fault is None, "covers": step.covers}
