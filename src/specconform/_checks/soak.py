@@ -7,8 +7,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from specconform._checks.contention import crowded
 from specconform._checks.flaws import Flaw, conclude
-from specconform._checks.judgement import Judgement, crowded, cut_short, no_baseline
+from specconform._checks.judgement import Judgement, cut_short, no_baseline
 from specconform._checks.statistics import DETECTION
 from specconform._evidence.run import Arms
 from specconform._evidence.soak import Soak

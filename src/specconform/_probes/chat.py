@@ -2,27 +2,34 @@
 
 import asyncio
 import contextlib
+import json
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from specconform._client import openai_client
+from specconform._base import clock
+from specconform._client import events, openai_client
 from specconform._client.curl import curl
+from specconform._client.hang import Activity, HangDetector, Limits, read_allowance
 from specconform._client.load import Request
 from specconform._evidence.chat import Answer, Question, ToolCall
 from specconform._evidence.traffic import Drafts, total
+from specconform._probes import faults
+from specconform._probes.deadlines import Work, decode_steps
 from specconform._probes.probe import Job
-from specconform._probes.session import MALFORMED, Interrupted, Session
+from specconform._probes.session import Interrupted, Session
 
 if TYPE_CHECKING:
     import openai
 
 _GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
-_REFUSALS = (400, 404, 405, 422, 501)
+_REFUSALS_INSIDE = (400, 404, 405, 422)  # inside an HTTP 200, any 5xx is a failure
+_REFUSALS = (*_REFUSALS_INSIDE, 501)
 _WATCH_SECONDS = 0.1
 _ERROR_SHOWN = 300
+_CHARACTERS_PER_TOKEN = 2  # few, so that a deadline errs on the long side
 # For drafts, and because the other prompts of a topic may be a little longer than its first.
 _MARGIN = 96
 
@@ -33,7 +40,7 @@ class Chat:
     def __init__(self, session: Session, client: "openai.AsyncOpenAI", runner: asyncio.Runner) -> None:
         self._session, self._client, self._runner = session, client, runner
         self._model = session.wire.control.json("/v1/models")["data"][0]["id"]
-        self._last_progress = 0.0
+        self._activity = Activity()
 
     def command(self, question: Question, *, stream: bool = False) -> str:
         path, body, options = self._parts(question, stream)
@@ -46,15 +53,23 @@ class Chat:
         session = self._session
         session.ticker.detail = questions[0].topic
         before = session.counters()
+        start, suspended = clock.now(), clock.suspended()
         with session.serving():
             answers, stall = self._runner.run(self._watch(questions, stream))
+        seconds, suspended = clock.now() - start, clock.suspended() - suspended
         session.served += len(questions)
         failed = [question for question, answer in zip(questions, answers, strict=True) if answer.error]
-        broken = any(answer.error and not answer.refused for answer in answers)
-        if fault := (session.hung(stall) if stall else session.death(wait=broken)):
+        broken = [answer.error for answer in answers if answer.error and not answer.refused]
+        if fault := (session.hung(stall) if stall else session.death(wait=bool(broken))):
             request = self.command((failed or questions)[0], stream=stream)
             raise Interrupted(fault.model_copy(update={"request": request}))
+        if suspended and broken:
+            raise faults.lost_while_suspended(suspended, f"a request failed: {broken[0]}")
         drafts = session.drafts_since(before) or total(answer.drafts for answer in answers)
+        if not suspended and all(answer.count for answer in answers):
+            steps = decode_steps(sum(answer.count or 0 for answer in answers), drafts, session.wire.k)
+            longest = max(answer.prompt_tokens or 0 for answer in answers)
+            session.deadlines.note_steps(len(answers), seconds * len(answers), steps, longest)
         shares = [drafts, *[Drafts()] * (len(answers) - 1)]
         return [answer.model_copy(update={"drafts": share}) for answer, share in zip(answers, shares, strict=True)]
 
@@ -78,42 +93,91 @@ class Chat:
 
     async def _watch(self, questions: Sequence[Question], stream: bool) -> tuple[list[Answer], str | None]:
         """The client's own timeout starts anew with every byte, so keep-alive comments would defeat it."""
-        endpoint = self._session.endpoint
-        self._last_progress = started = time.perf_counter()
+
+        def limits() -> Limits:
+            return scaled([_work(question) for question, task in zip(questions, tasks, strict=True) if not task.done()])
+
+        self._activity, scaled = Activity(), self._session.limits_for_one_load()
+        detector, stall = HangDetector(self._session.endpoint, stream, limits), None
         tasks = [asyncio.create_task(self._answer(question, stream)) for question in questions]
-        stall = None
-        while (await asyncio.wait(tasks, timeout=_WATCH_SECONDS))[1] and self._session.usable and not stall:
-            if time.perf_counter() - started > endpoint.request_seconds:
-                stall = f"a request took over {endpoint.request_seconds:g} s (timeouts.request)"
-            elif stream and time.perf_counter() - self._last_progress > endpoint.stall_seconds:
-                stall = f"no token came for {endpoint.stall_seconds:g} s (timeouts.stall)"
+        while not stall and (await asyncio.wait(tasks, timeout=_WATCH_SECONDS))[1] and self._session.usable:
+            stall = detector.check(sum(task.done() for task in tasks), self._activity)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
         return [Answer(error="cut off") if task.cancelled() else task.result() for task in tasks], stall
 
     async def _answer(self, question: Question, stream: bool) -> Answer:
+        messages: list[dict[str, Any]] = []
+        wire = self._session.wire
+        try:
+            await self._receive(question, stream, messages)
+            return _joined(messages, wire.openai_drafts(messages))
+        except events.BadReply as error:
+            return Answer(error=str(error), refused=error.status in _REFUSALS_INSIDE)
+        except _HttpError as error:
+            return Answer(error=str(error)[:_ERROR_SHOWN], refused=error.status in _REFUSALS)
+        except Exception as error:
+            if violation := wire.openai_violation(messages):
+                return Answer(error=f"the reply is not in the OpenAI format ({violation})")
+            raise faults.parser_bug(error, self.command(question, stream=stream)) from error
+
+    async def _receive(self, question: Question, stream: bool, messages: list[dict[str, Any]]) -> None:
         import httpx
         import openai
 
         _, body, options = self._parts(question, stream)
         route: Any = self._client.chat.completions if "messages" in body else self._client.completions
-        messages = []
         try:
             reply = await route.create(**body, extra_body=options, timeout=None)
-            if stream:
-                async for chunk in reply:
-                    self._last_progress = time.perf_counter()
-                    messages.append(chunk.to_dict(warnings=False))
-            else:
-                messages.append(reply.to_dict(warnings=False))
-            return _joined(messages, self._session.wire.openai_drafts(messages))
+            if not stream:
+                messages.append(_message_of(reply, 0))
+                return
+            head, allowance = openai_client.keep_head(reply.response), read_allowance(_work(question).max_tokens)
+            async for chunk in reply:
+                if len(messages) < allowance:
+                    self._activity.last_progress = time.perf_counter()
+                else:
+                    self._activity.last_excess = time.perf_counter()
+                messages.append(_message_of(chunk, len(messages)))
+            if not messages:
+                raise events.without_messages(bytes(head))
         except openai.APIStatusError as error:
-            return Answer(error=error.message[:_ERROR_SHOWN], refused=error.status_code in _REFUSALS)
+            raise _HttpError(error.message, error.status_code) from error
         except (openai.APIError, httpx.HTTPError) as error:
-            return Answer(error=str(error)[:_ERROR_SHOWN] or type(error).__name__)
-        except MALFORMED as error:
-            return Answer(error=f"the reply is not in the OpenAI format ({repr(error)[:_ERROR_SHOWN]})")
+            if said := getattr(error, "body", None):
+                raise events.error_inside(said, len(messages)) from error
+            raise _HttpError(str(error) or type(error).__name__) from error
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise events.BadReply(f"the reply is not in the OpenAI format ({repr(error)[:_ERROR_SHOWN]})") from error
+
+
+def _work(question: Question) -> Work:
+    return Work(len(json.dumps(question.body)) // _CHARACTERS_PER_TOKEN, question.body["max_tokens"])
+
+
+class _HttpError(Exception):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _message_of(parsed: Any, earlier_messages: int) -> dict[str, Any]:
+    """The client hands on whatever it cannot make a model of, and most errors inside an HTTP 200."""
+    if not hasattr(parsed, "to_dict"):
+        raise events.BadReply(f"the reply is not in the OpenAI format ({repr(parsed)[:_ERROR_SHOWN]})")
+    message: dict[str, Any] = parsed.to_dict(warnings=False)
+    if error := events.error_in(message) or _abort_in(message):
+        raise events.error_inside(error, earlier_messages)
+    return message
+
+
+def _abort_in(message: dict[str, Any]) -> object | None:
+    """An engine may pass on its native finish reason, which holds a status and a message."""
+    match message:
+        case {"choices": [{"finish_reason": dict() as reason}, *_]} if reason.get("type") == "abort":
+            return reason
+    return None
 
 
 @contextlib.contextmanager

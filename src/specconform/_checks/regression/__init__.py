@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from specconform._base.wording import plural
+from specconform._checks.contention import crowded
 from specconform._checks.flaws import Flaw
 from specconform._checks.judgement import Judgement, failure, warning
 from specconform._checks.regression import changes, findings, measures, outputs
@@ -45,6 +46,7 @@ def no_worse(runs: BothRuns) -> Judgement:
     both = [test for test in then if test in new.results and test not in missing]
     explained = {test for test, now in new.results.items() if findings.compare(notes, then.get(test), now, old, new)}
     compare(notes, both, old, new, limits, explained)
+    notes.doubts += _unconfirmed(new)
     if missing:
         summary = f"no longer judged: {listed(list(map(name_of, missing)))}"
         notes.flaws.append(Flaw("missing_test", summary, count=len(missing)))
@@ -113,6 +115,12 @@ def _compare_outputs(notes: Notes, old: Side, new: Side, figures: Figures) -> It
     elif moved and not moved.tokens and not flaws:
         summary = "the model's outputs were not compared: the runs share no prompt, and this one scored no other's"
         notes.warnings.append(warning("not_compared.outputs", summary))
+
+
+def _unconfirmed(new: Side) -> Iterator[str]:
+    second_boot = new.arms["speedup"].second_boot if "speedup" in new.arms else None
+    if second_boot and (disturbed := crowded(second_boot)):
+        yield f"the first boot was slow, and on the second {disturbed.summary}"
 
 
 def _caveats(old: Side, new: Side) -> Iterator[Finding]:
