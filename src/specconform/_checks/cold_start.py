@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
+from specconform._checks.contention import CONTENTION, crowded
 from specconform._checks.judgement import (
     Judgement,
     after_a_slow_boot,
-    crowded,
     cut_short,
     draft_figures,
     no_baseline,
@@ -96,15 +96,18 @@ def is_clear(evidence: ColdStart, limits: ColdStartLimits) -> bool:
 def needs_second_boot(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> bool:
     """One boot says nothing of the next, so a slow one is tried again before it turns the gate red."""
     figures = (judgement := _judge_boot(arms.speculative, arms.baseline, limits)).figures
-    slow = judgement.verdict != "pass" and "ratio" in figures and "strangers" not in figures
+    slow = judgement.verdict != "pass" and "ratio" in figures
     return slow and bool(figures["proposed"]) and arms.baseline.finished
 
 
 def warms_up_quickly(arms: Arms[ColdStart, ColdStart], limits: ColdStartLimits) -> Judgement:
-    first = _judge_boot(arms.speculative, arms.baseline, limits)
-    if first.verdict == "pass" or arms.second_boot is None:
-        return first
-    return after_a_slow_boot(_judge_boot(arms.second_boot, arms.baseline, limits), first.figures["ratio"])
+    judgement = _judge_boot(arms.speculative, arms.baseline, limits)
+    if judgement.verdict != "pass" and arms.second_boot and "ratio" in judgement.figures:
+        judgement = after_a_slow_boot(_judge_boot(arms.second_boot, arms.baseline, limits), judgement.figures["ratio"])
+    # A server on the CPU competes with any other work, and has no kernels to compile or graphs to capture.
+    on_cpu = not any(boot.gpus for boot in arms.server.boots)
+    only_warns = on_cpu and judgement.figures.get(CONTENTION) == "cpu" and not limits.model_fields_set
+    return replace(judgement, advisory=only_warns)
 
 
 def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart], limits: ColdStartLimits) -> Judgement:
@@ -112,10 +115,10 @@ def _judge_boot(recording: Recording[ColdStart], baseline: Recording[ColdStart],
         return cut_short(recording)
     ours, theirs = _Timings.of(evidence), _Timings.of(baseline.whole) if baseline.whole else None
     drafts = total(traffic.drafts for traffic in (evidence.cold, *evidence.warm))
-    figures = ours.figures() | (theirs.figures("baseline_") if theirs else {}) | draft_figures(drafts)
-    figures["min_ratio"] = limits.min_ratio
-    if shared := crowded(recording, baseline):
-        return replace(shared, figures=figures | shared.figures)
+    figures = draft_figures(drafts) | {"min_ratio": limits.min_ratio}
+    if disturbed := crowded(recording, baseline):  # with no ratio, nothing can chart it or compare it
+        return replace(disturbed, figures=figures | disturbed.figures)
+    figures = ours.figures() | (theirs.figures("baseline_") if theirs else {}) | figures
     if reason := untested(drafts):
         return Judgement("inconclusive", reason, figures)
     summary = (

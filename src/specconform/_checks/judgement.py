@@ -78,14 +78,6 @@ def after_a_slow_boot(second: Judgement, first_ratio: Figure) -> Judgement:
     return replace(second, summary=f"{second.summary}; this is a second boot, and the first gave {first_ratio}x")
 
 
-def crowded(*recordings: Recording[Any]) -> Judgement | None:
-    """For clocks that were read while something else used the GPU."""
-    if strangers := ", ".join(sorted({name for recording in recordings for name in recording.strangers})):
-        summary = f"another process was on the GPU ({strangers}), so these timings mean nothing; free the GPU"
-        return Judgement("inconclusive", summary, {"strangers": strangers})
-    return None
-
-
 def untested(drafts: Drafts | None) -> str | None:
     """Why traffic with these counts says nothing about speculation, if so."""
     if drafts is None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from specconform._base.wording import size
+from specconform._checks.contention import contention_figures
 from specconform._checks.judgement import (
     FAULT_CODES,
     Judgement,
@@ -124,6 +125,7 @@ def _figures(arms: Arms[Ladder, Ladder], ladder: Ladder, baseline: dict[int, Run
         "ladder_planned": [rung.planned for rung in rungs],
         "tainted_concurrency": top.traffic.concurrency if top.tainted else None,
         **draft_figures(total(rung.traffic.drafts for rung in rungs if not rung.tainted)),
+        **contention_figures(arms.speculative),
     }
 
 

@@ -8,7 +8,7 @@ from statistics import median_low
 
 import psutil
 
-from specconform._base.errors import SetupError
+from specconform._base import clock
 from specconform._checks.soak import needs_baseline
 from specconform._engines.wire import Generation
 from specconform._evidence.soak import Round, Soak
@@ -18,28 +18,26 @@ from specconform._probes.probe import Job, Probe
 from specconform._probes.session import Session
 
 _SAVE_SECONDS = 10
+_STRETCH_SECONDS = 300  # other work is judged stretch by stretch, or a long soak would dilute it
 _FEWEST_REQUESTS = 6
 
 
 def record(session: Session, job: Job) -> Iterator[Soak]:
-    deadline = time.monotonic() + job.case.checks.soak.seconds
-    return _soak(session, job, itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()))
+    deadline = clock.now() + job.case.checks.soak.seconds
+    return _soak(session, job, itertools.takewhile(lambda _: clock.now() < deadline, itertools.count()))
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Soak]]) -> Iterator[Soak]:
-    """Only where there is a trend to explain: a soak is dear."""
-    doubtful = [len(soak.rounds) for _, soak in earlier if needs_baseline(soak)]
-    return _soak(session, earlier[0][0], iter(range(max(doubtful, default=0))))
+    return _soak(session, earlier[0][0], iter(range(max(len(soak.rounds) for _, soak in earlier))))
 
 
 def _soak(session: Session, job: Job, numbers: Iterator[int]) -> Iterator[Soak]:
     rounds: list[Round] = []
-    saved = time.monotonic()
+    began, saved = clock.now(), time.monotonic()
     for number in numbers:
         requests, start = _requests(session, job, number), time.perf_counter()
-        traffic = session.send(requests, job.sizes.identity_concurrency).traffic
-        if session.watch.broken:
-            raise SetupError(session.watch.broken)
+        stretch = f"from second {(clock.now() - began) // _STRETCH_SECONDS * _STRETCH_SECONDS:.0f}"
+        traffic = session.send(requests, job.sizes.identity_concurrency, timed_as=stretch).traffic
         rounds.append(
             Round(
                 requests=len(requests),
@@ -83,4 +81,5 @@ def _requests(session: Session, job: Job, number: int) -> list[Generation]:
     return requests
 
 
-PROBE = Probe("soak", Soak, record, Soak, repeat)
+# The baseline soaks only where there is a trend to explain: a soak is dear.
+PROBE = Probe("soak", Soak, record, Soak, repeat, needs_baseline=needs_baseline)

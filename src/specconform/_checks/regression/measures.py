@@ -201,7 +201,7 @@ def over_all_loads(loads: Sequence[Measure]) -> Measure:
 def _cold_start(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
     then, now = (side.results[test].figures for side in (old, new))
     match then.get("ratio"), now.get("ratio"), then.get("ratio_interval"), now.get("ratio_interval"):
-        case float(before), float(after), [low, _], [_, high] if before and "strangers" not in then | now:
+        case float(before), float(after), [low, _], [_, high] if before:
             slow = any(finding.code == "slow_start" for finding in new.results[test].findings)
             yield Measure("cold_ratio", before, after, slow, sure=high < low, least_drop=_LEAST_DROP_IN_COLD_RATIO)
 
