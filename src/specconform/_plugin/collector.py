@@ -11,6 +11,7 @@ from specconform._checks.regression.side import REGRESSION
 from specconform._evidence.run import LIVE, Selected
 from specconform._matrix.limits import CHECK_NAMES
 from specconform._matrix.matrix import Case, Matrix
+from specconform._matrix.references import reference_of
 from specconform._plugin.items import TEST, function_of, name_of, selected
 from specconform._plugin.live import LiveServer
 from specconform._probes import PROBES
@@ -93,7 +94,14 @@ class Collector:
             getattr(pytest.mark, self.matrix.file.device),
             pytest.mark.timeout(min(max(backstop, 3600), 30 * 86400)),
         )
-        return {case.group: [*shared, pytest.mark.xdist_group(case.group)] for case in self.cases.values()}
+        groups = {case.group for case in self.cases.values()}
+        return {group: [*shared, pytest.mark.xdist_group(self._references.get(group, group))] for group in groups}
+
+    @functools.cached_property
+    def _references(self) -> dict[str, str]:
+        """A quant's group needs its reference model's, so it runs after that one, and on the same worker."""
+        cases = self.matrix.cases.values()
+        return {case.group: reference.group for case in cases if (reference := reference_of(self.matrix, case))}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
@@ -141,7 +149,8 @@ class Collector:
             if (test := selected(item)) is None:
                 return (-1,)
             # Live tests first: every other test needs the whole group to have been recorded, and stopped.
-            return groups[self.cases[test.case].group], (LIVE, *CHECK_NAMES).index(test.check), cases[test.case]
+            group = self.cases[test.case].group
+            return group in self._references, groups[group], (LIVE, *CHECK_NAMES).index(test.check), cases[test.case]
 
         items.sort(key=place)
 
