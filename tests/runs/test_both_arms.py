@@ -83,9 +83,14 @@ def qualities(run):
 def test_quants_are_scored_against_their_reference_at_no_extra_boot(lab):
     (lab.folder / "test_mine.py").write_text("def test_it(live):\n    assert live.model\n")
     run = lab.run("-n", "2", "test_mine.py", matrix=matrix(QUANTS))
-    wanted = {"m": "pass", "broken": ["low_quality"], "retemplated": ["changed_template"], "reference": "skipped"}
+    wanted = {"m": "pass", "broken": ["low_quality"], "retemplated": ["changed_template"]}
     assert (qualities(run), run.verdict["boots"]) == (wanted, 8)
     assert {result["verdict"] for result in run.results(check="live")} == {"pass"}
+
+
+def test_quality_alone_boots_only_the_baselines(lab):
+    run = lab.run("-k", "quality", matrix=matrix(QUANTS[QUANTS.index("[models.reference]") :]))
+    assert (run.status, run.verdict["boots"], qualities(run)) == (0, 2, {"m": "pass"})
 
 
 def test_a_shard_boots_the_reference_itself_and_its_result_survives_a_merge(lab):
@@ -93,7 +98,7 @@ def test_a_shard_boots_the_reference_itself_and_its_result_survives_a_merge(lab)
     shards = [lab.run(f"--shard=toy-{name}", matrix=text, out=name) for name in ("m", "reference")]
     assert [shard.verdict["boots"] for shard in shards] == [3, 2]
     merged = lab.run("m", "reference", command=(*SPECCONFORM, "merge"))
-    assert (merged.status, qualities(merged)) == (0, {"m": "pass", "reference": "skipped"})
+    assert (merged.status, qualities(merged)) == (0, {"m": "pass"})
 
 
 @pytest.mark.parametrize("table", ["", 'reference = "n"'])

@@ -18,8 +18,6 @@ _FEWEST_OUTPUTS = 4
 
 def agrees_with_reference(arms: Arms[Quality, Quality], case: Case) -> Judgement:
     limits, evidence = case.checks.quality, arms.baseline.whole
-    if limits.reference == case.model_name:
-        return Judgement("skipped", "this is the reference model")
     if evidence is None:
         return cut_short(arms.speculative) if arms.speculative.fault else no_baseline(arms.baseline)
     # For each output, each token as the reference and the quant see it.

@@ -155,6 +155,8 @@ class Matrix:
                 for pattern, settings in file.cases.items():
                     if fnmatchcase(f"{engine}-{model}-{draft}-k{k}", pattern.lower()):
                         checks = checks.overlaid(settings.checks)
+                if checks.quality.reference == model:  # a reference is not scored against itself
+                    checks = Checks.model_validate(checks.model_dump(exclude_unset=True, exclude={"quality"}))
                 yield Case(
                     engine,
                     model,

@@ -5,9 +5,9 @@ from specconform._matrix.matrix import Case, Matrix
 
 
 def reference_of(matrix: Matrix, case: Case) -> Case | None:
-    """A case of that model, on the same engine if it runs there. None for the reference model itself."""
+    """A case of that model, on the same engine if it runs there."""
     limits = case.checks.quality
-    if limits.level == "off" or limits.reference in (None, case.model_name):
+    if limits.level == "off":
         return None
     cases = [other for other in matrix.cases.values() if other.model_name == limits.reference]
     return min(cases, key=lambda other: other.engine_name != case.engine_name, default=None)
