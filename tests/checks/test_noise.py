@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from evidence import arms, found, reply, traffic
+from evidence import arms, found, reply, traffic, warned
 
 from specconform._checks.flaws import Flaw, attribute
 from specconform._checks.identity import matches_baseline
@@ -13,8 +13,8 @@ from specconform._matrix.limits import IdentityLimits
 PROMPTS, LENGTH, OTHER = 60, 100, 10_000
 
 
-def position(index, gap, flipped=False):
-    return Position(top=((index, -0.1), (index + OTHER, -0.1 - gap)), logprob=-0.1 - gap * flipped)
+def position(index, gap, flipped=False, best=-0.1):
+    return Position(top=((index, best), (index + OTHER, best - gap)), logprob=best - gap * flipped)
 
 
 def jumpy(luck):
@@ -22,7 +22,7 @@ def jumpy(luck):
     return luck.choice((-1, 1)) * 0.15 * (luck.paretovariate(5) - 1)
 
 
-def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, **limits):
+def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, scale=1, unsure=False, **limits):
     """`wrong` maps a prompt and an index to a regret in the speculative output, and `own_wrong` in the baseline's."""
     luck, wrong, own_wrong = random.Random(seed), dict(wrong), dict(own_wrong)
     own, reference, repeats, outputs = tuple(range(LENGTH)), {}, [], []
@@ -30,13 +30,14 @@ def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, **limits):
     def scored(name, gaps, flips):
         tokens = tuple(index + OTHER * (index in flips) for index in own)
         views = (position(index, flips.get(index, gaps[index]), index in flips) for index in own)
-        return Scored(prompt_id=name, tokens=tokens, positions=tuple(views))
+        rechecks = {index: (position(index, 1, best=-0.7),) for index in flips if unsure}
+        return Scored(prompt_id=name, tokens=tokens, positions=tuple(views), rechecks=rechecks)
 
     for number in range(PROMPTS):
         name, gaps = f"p{number}", [luck.uniform(0, 8) for _ in own]
         reference[name] = scored(name, gaps, {})
         for _ in range(2):
-            moved = gaps if luck.random() < same_kernels else [abs(gap + jumpy(luck)) for gap in gaps]
+            moved = gaps if luck.random() < same_kernels else [abs(gap + scale * jumpy(luck)) for gap in gaps]
             again = scored(name, moved, {index: size for (at, index), size in own_wrong.items() if at == number})
             repeats.append(again.model_copy(update={"tokens": own}))
         flips = {index: gap for index, gap in enumerate(gaps) if jumpy(luck) > gap}
@@ -70,6 +71,15 @@ def test_regrets_that_would_each_pass_fail_when_they_are_many_or_crowd_in_one_ou
 def test_small_regrets_in_every_output_are_an_excess():
     places = [(number, index) for number in range(PROMPTS) for index in (20, 70)]
     assert list(found(judge(wrong=dict.fromkeys(places, 0.1)))) == ["excess_flips"]
+
+
+def test_a_lone_token_warns_only_where_a_chaotic_baseline_is_unsure_too():
+    one, two = {(3, 50): 7.0}, {(3, 50): 7.0, (9, 20): 7.0}
+    jump = judge(wrong=one, scale=3, unsure=True)
+    assert (jump.verdict, warned(jump)) == ("pass", ["lone_wrong_token"])
+    assert judge(wrong=one, scale=3, unsure=True, max_tolerance=5).verdict == "inconclusive"
+    failing = judge(wrong=two, scale=3, unsure=True), judge(wrong=one, scale=3), judge(wrong=one, unsure=True)
+    assert [found(each) for each in failing] == [{"wrong_token.alone": count} for count in (2, 1, 1)]
 
 
 def test_no_pass_rests_on_a_regret_over_the_matrixs_cap():

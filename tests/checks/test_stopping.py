@@ -8,8 +8,8 @@ from specconform._evidence.stopping import Ask, Ending, Endings, Trial, Trials
 from specconform._evidence.traffic import Drafts
 from specconform._probes import endings
 
-END = 0
-PIECES = {END: "<|end|>"} | {number: f" w{number:02}" for number in range(1, 50)}
+END, THOUGHT = 0, 50
+PIECES = {END: "<|end|>", THOUGHT: "</think>"} | {number: f" w{number:02}" for number in range(1, 50)}
 
 
 def script(k):
@@ -64,6 +64,7 @@ def test_the_search_shrinks_each_kind_and_repeats_itself(monkeypatch, tmp_path):
         (ask(2), ending((1, END), " w01", "length")),  # so do the limit and the end token
         (ask(9, "02", "w0 ", "1 w"), ending((1, 2), " w01 w", "stop")),  # one token completes two stop strings
         (ask(9, "end"), ending((1, END), " w01", "stop")),  # the end token's name is not text
+        (ask(9, "/th"), ending((1, THOUGHT), " w01<", "stop")),  # but that of another marker is
         (ask(2), ending((1, 2), " w01\ufffd", "length")),  # the limit falls inside a character
     ],
 )

@@ -150,6 +150,12 @@ def test_a_low_limit_on_open_files_is_raised_or_named(serve, monkeypatch):
         send(endpoint, count=20, concurrency=20)
 
 
+def test_a_connection_that_carried_an_error_is_not_used_again(serve):
+    server = serve(lambda _: [b"HTTP/1.1 400 Bad Request\r\nContent-Length: 2\r\n\r\n{}"])
+    assert [exchange.status for exchange in send(server.endpoint(), count=3).exchanges] == [400] * 3
+    assert server.connections == 3
+
+
 def test_without_keep_alive_each_request_has_its_own_connection(serve):
     server = serve(echo)
     send(server.endpoint(keep_alive=False), count=3)

@@ -1,5 +1,6 @@
 """Each fault of a decoder turns its check red, and what is harmless leaves all of them green."""
 
+import json
 import sys
 
 import pytest
@@ -161,6 +162,13 @@ def test_wrong_tokens_are_told_once_though_they_fail_another_check(lab):
     causes = {each["caused_by"] for each in run.result("bad", "state")["findings"]}
     assert (run.status, causes) == (1, {"wrong_token.alone"})
     assert "state: [" not in run.output.partition("= specconform =")[2]
+
+
+def test_a_chaotic_baseline_computes_the_place_of_a_rare_wrong_token_again(lab):
+    run = lab.run(matrix=matrix({"bad": ("garbage_late", ["identity"])}, env="TOY_NOISE = 1"))
+    scores = json.loads((run.folder / "servers/toy-m-baseline/identity.json").read_text())["evidence"]
+    (rechecks,) = (output["rechecks"] for output in scores["outputs"] if output["rechecks"])
+    assert (list(rechecks), len(rechecks["80"]) > 1) == (["80"], True)
 
 
 @pytest.mark.slow

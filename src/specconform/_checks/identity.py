@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from specconform._base.wording import plural
@@ -16,7 +16,7 @@ from specconform._checks.statistics import rarest
 from specconform._evidence.probes import LONG_REPLY, SHORT_PROMPT, Outputs, Scores
 from specconform._evidence.run import Arms
 from specconform._evidence.traffic import Reply, total
-from specconform._evidence.verdict import Figures
+from specconform._evidence.verdict import Figures, Finding
 from specconform._matrix.limits import IdentityLimits
 
 _PROMPT_SHOWN = 600
@@ -60,6 +60,7 @@ class _Tokens(NamedTuple):
     passed: str
     smallest_fault: str
     doubt: str | None = None
+    warnings: tuple[Finding, ...] = ()
 
 
 def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Judgement:
@@ -94,7 +95,7 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Jud
     judgement = decide("identity", [*flaws, *tokens.flaws, *cut], tokens.passed, figures, tokens.smallest_fault, doubt)
     if judgement.verdict == "pass":
         figures["match"] = "within noise" if flips else "exact"
-    return judgement
+    return replace(judgement, warnings=tokens.warnings)
 
 
 def _equal(sent: Sequence[_Sent], scores: Scores, figures: Figures, limits: IdentityLimits) -> _Tokens:
@@ -117,6 +118,10 @@ def _differing(sent: Sequence[_Sent], scores: Scores, figures: Figures, limits: 
         wrong |= {each: flips for each, flips in tail.items() if flips}
         rest = [each for each in rest if each not in wrong]
     wrong = {each: flips for each, flips in wrong.items() if not each.output.is_excused(flips, noise)}
+    # The few tokens of the short prompts are no place to meet a rare jump.
+    ordinary = {each.output: flips for each, flips in wrong.items() if each.trigger() != "short_prompt"}
+    jumps = ordinary if limits.mode != "exact" and regrets.is_a_lone_jump(ordinary, scores, measured) else {}
+    wrong = {each: flips for each, flips in wrong.items() if each.output not in jumps}
     stated = min(tolerance, max(cap, noise.bulk_tolerance)) if cap and measured else tolerance
     figures |= {"noise_samples": noise.samples, "resolution": noise.resolution, "tolerance": round(stated, 4)}
     figures |= {"wrong_tokens": sum(map(len, wrong.values()))} if wrong else {}
@@ -136,8 +141,9 @@ def _differing(sent: Sequence[_Sent], scores: Scores, figures: Figures, limits: 
     )
     if stated > _WIDE_TOLERANCE:
         passed += "; the baseline's own noise is wide, so a single wrong token under that would go unseen"
-    doubt = regrets.unreliable_baseline(scores, noise) or regrets.over_the_cap(cap, noise, _distinct(rest))
-    return _Tokens(flaws, passed, regrets.smallest_wrong(stated, tokens), doubt)
+    doubt = regrets.unreliable_baseline(scores, noise) or regrets.over_the_cap(cap, noise, [*_distinct(rest), *jumps])
+    warnings = (regrets.lone_jump_warning(jumps, tolerance),) if jumps else ()
+    return _Tokens(flaws, passed, regrets.smallest_wrong(stated, tokens, noise), doubt, warnings)
 
 
 def _distinct(sent: Sequence[_Sent]) -> list[Output]:

@@ -67,7 +67,8 @@ def _log_odds(logprob: float) -> float:
 
 class _Limits(NamedTuple):
     usual: float  # most errors stay under this
-    far_out: float  # and every one under this
+    far_out: float  # and all under this,
+    jumps: int  # but at this many places
 
 
 def are_real(arms: Arms[Logprobs, Logprobs]) -> Judgement:
@@ -109,7 +110,7 @@ def are_real(arms: Arms[Logprobs, Logprobs]) -> Judgement:
     # Values that are not real, or missing, leave none to compare, and are a finding already.
     few = len(sound) < _FEWEST_COMPARED and all(each.in_baseline for each in flaws)
     doubt = f"only {len(sound)} logprobs could be compared with the baseline's" if few else None
-    smallest = f"an error of {limits.far_out:.2g} nats in {rarest(len(sound))} logprobs"
+    smallest = f"an error of {limits.far_out:.2g} nats in {rarest(len(sound) // (1 + limits.jumps))} logprobs"
     return conclude("logprobs", flaws, drafts, passed, figures, smallest, doubt=doubt, warnings=warnings)
 
 
@@ -120,7 +121,8 @@ def _limits(own: Noise | None, of_identity: Noise | None, *, narrow: bool) -> _L
     shown = [noise for noise in (own, of_identity) if noise and not noise.silent]
     tail = max((_TAIL_SLACK * noise.tolerance for noise in shown), default=_FAR_OUT * noises.UNMEASURED_TOLERANCE)
     far_out = max(_FAR_OUT * usual, _FAR_OUT_AT_LEAST, tail)
-    return _Limits(max([usual, *(_TAIL_SLACK * noise.quantile(1 - _MOST_OFF) for noise in shown)]), far_out)
+    jumps = int(any(noise.chaotic for noise in shown))
+    return _Limits(max([usual, *(_TAIL_SLACK * noise.quantile(1 - _MOST_OFF) for noise in shown)]), far_out, jumps)
 
 
 def _wanted(answer: Answer) -> int:
@@ -188,7 +190,8 @@ def _off(pairs: Sequence[_Pair], limits: _Limits) -> Iterator[Flaw]:
 def _is_off(pairs: Sequence[_Pair], limits: _Limits) -> bool:
     # The kinds of request share their prompts, so that strays come in company.
     strays = max(poisson_limit(1 + _STRAYS * len(pairs), _FALSE_ALARMS), _MOST_OFF * len(pairs))
-    return any(pair.error > limits.far_out for pair in pairs) or sum(p.error > limits.usual for p in pairs) > strays
+    far_out = {(pair.answer.asked.prompt_id, pair.index) for pair in pairs if pair.error > limits.far_out}
+    return len(far_out) > limits.jumps or sum(pair.error > limits.usual for pair in pairs) > strays
 
 
 def _flaw(code: str, kind: str, what: str, pair: _Pair, got: str) -> Flaw:

@@ -113,18 +113,26 @@ class Noise:
         return _SLACK * max(self.p99, self.resolution)
 
     @cached_property
-    def tolerance(self) -> float:
-        """The highest regret of a single token that noise explains: the tail that was seen, and as much again."""
-        start = self.quantile(0.99)
-        outlier = max(_OUTLIER_TIMES * start, _OUTLIER_NATS)
+    def _end_of_tail(self) -> float:
+        """The largest move on the second noisiest prompt, so that one prompt alone cannot widen the tolerance."""
+        outlier = max(_OUTLIER_TIMES * self.quantile(0.99), _OUTLIER_NATS)
         highest = sorted(
             max((each.move for each in own if each.move is not None and each.move <= outlier), default=0)
             for own in self.comparisons.values()
         )
-        # The tail ends at the second highest prompt, so that one prompt alone cannot widen it.
-        end = highest[-2:][0] if highest else 0
+        return highest[-2:][0] if highest else 0
+
+    @cached_property
+    def tolerance(self) -> float:
+        """The highest regret of a single token that noise explains: the tail that was seen, and as much again."""
+        tail = min(2 * self._end_of_tail - self.quantile(0.99), _NEVER_NOISE)
         own_regret = max((each.regret for own in self.comparisons.values() for each in own), default=0)
-        return max(self.bulk_tolerance, min(2 * end - start, _NEVER_NOISE), own_regret + self.resolution / 2)
+        return max(self.bulk_tolerance, tail, own_regret + self.resolution / 2)
+
+    @property
+    def chaotic(self) -> bool:
+        """Whether rounding moves logits by whole nats. Such a model has rare places where it moves them by ten."""
+        return self._end_of_tail >= _ALWAYS_NOISE
 
     def share_over(self, sizes: ArrayLike) -> NDArray[np.float64]:
         """The share of a healthy speculative server's moves that would reach each size."""

@@ -1,7 +1,7 @@
 """Which tokens of a greedy output are wrong: those that the baseline would not pick, and its noise does not explain."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,14 +9,18 @@ import numpy as np
 
 from specconform._checks import noise as noises
 from specconform._checks.flaws import baseline_excuses
+from specconform._checks.judgement import warning
 from specconform._checks.noise import Noise
 from specconform._checks.statistics import rarest
 from specconform._evidence.probes import Position, Scored, Scores
+from specconform._evidence.verdict import Finding
 
 # The flips that are expected beyond those that the noise foresees, and the chance of a false alarm.
 _IN_ONE_OUTPUT = 0.05, 1e-6
 _IN_ALL_OUTPUTS = 0.25, 5e-4
 _OF_ANY_SIZE = 1, 1e-4
+_SURE = 0.9
+_TWO_FOR_ONE = 1.44  # times as many tokens show a fault twice as show it once, 99 times in 100
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,36 @@ def _counts_by_level(descending: Sequence[float]) -> Iterator[tuple[int, float]]
         yield count, descending[count - 1]
 
 
+def is_a_lone_jump(wrong: Mapping[Output, Sequence[Flip]], scores: Scores, noise: Noise | None) -> bool:
+    """Whether these are all one token, at a place where a chaotic baseline is unsure in some computation of its own."""
+    places = {
+        (output, output.tokens[max(0, f.index - 1) : f.index + 1]): f for output, own in wrong.items() for f in own
+    }
+    if len(places) != 1 or noise is None or not noise.chaotic:
+        return False
+    (((output, _), flip),) = places.items()
+    scored, index = output.scored, flip.index
+    views = [flip.position, *scored.rechecks.get(index, ())]
+    views += (
+        repeat.positions[index - repeat.start]
+        for repeat in scores.repeats
+        if repeat.prompt_id == scored.prompt_id
+        and repeat.start <= index < len(repeat.tokens)
+        and repeat.tokens[:index] == scored.tokens[:index]
+    )
+    best = flip.position.top[0][0]
+    return any(noises.position_of(best, view).logprob < math.log(_SURE) for view in views)
+
+
+def lone_jump_warning(wrong: Mapping[Output, Sequence[Flip]], tolerance: float) -> Finding:
+    ((output, (flip, *_)),) = wrong.items()
+    summary = (
+        f"one token of prompt {output.scored.prompt_id} has a regret of {flip.regret:.3g} nats against a tolerance of "
+        f"{tolerance:.3g}; the baseline is unsteady there too, so it counts as noise unless another seed shows more"
+    )
+    return warning("lone_wrong_token", summary)
+
+
 def flips_allowed(outputs: Sequence[Output], noise: Noise) -> int:
     return noise.flips_allowed([lead for output in outputs for lead in output.gaps], *_OF_ANY_SIZE)
 
@@ -138,8 +172,9 @@ def over_the_cap(cap: float | None, noise: Noise | None, outputs: Sequence[Outpu
     return f"the baseline is too noisy: it needs a tolerance of {needed:.3g} nats, and max_tolerance is {cap:g}"
 
 
-def smallest_wrong(tolerance: float, tokens: int) -> str:
-    return f"a regret over {tolerance:.2g} nats in {rarest(tokens)} tokens"
+def smallest_wrong(tolerance: float, tokens: int, noise: Noise | None) -> str:
+    chances = round(tokens / _TWO_FOR_ONE) if noise and noise.chaotic else tokens
+    return f"a regret over {tolerance:.2g} nats in {rarest(chances)} tokens"
 
 
 def unfit_baseline(scores: Scores) -> str | None:

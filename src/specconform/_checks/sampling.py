@@ -165,7 +165,8 @@ def _flaws(
 def _is_noise(escapes: Sequence[_Escape], tokens: int, noise: Noise) -> bool:
     """A token seems to escape by some nats only if its logit has moved by as many, and the wrong way."""
     expected = tokens * float(noise.share_over([escapes[0].margin])[0]) / 2
-    within = all(escape.nats <= noise.tolerance for escape in escapes)
+    beyond = [escape.nats for escape in escapes if escape.nats > noise.tolerance]
+    within = len(beyond) <= noise.chaotic and math.inf not in beyond
     return within and len(escapes) <= poisson_limit(1 + expected, _FALSE_ALARMS)
 
 

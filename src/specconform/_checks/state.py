@@ -57,18 +57,23 @@ def is_independent(arms: Arms[Series, Replayed], case: Case) -> Judgement:
     tokens, cached, due = sum(len(answer.tokens) for answer in answers), _reused(ours), _reused(theirs)
     figures: Figures = {"requests": len(answers), "tokens": tokens, "cached_tokens": cached}
     figures |= {"baseline_cached_tokens": due, "tolerance": round(stated, 4) if scores.outputs else None}
+    every = regrets.outputs_in(scores)
+    outputs = [every[answer.asked.prompt_id, answer.tokens] for answer in answers]
+    beyond = {output: flips for output in outputs if (flips := output.wrong_tokens(noise, tolerance))}
+    jumps = beyond if regrets.is_a_lone_jump(beyond, scores, noise) else {}
     wrong = _wrong_replies(ours, theirs, scores, own, noise, tolerance, case.k)
+    wrong = [each for each in wrong if not (jumps and each.code.startswith("wrong_token"))]
     passed = f"{len(answers)} replies do not depend on what came before them; "
     if cached is None or not due:
         passed += "reuse was not tested, since the baseline shows no hits in its prefix cache"
     else:
         passed += f"the prefix cache served {cached:,} tokens, and {due:,} without speculation"
-    outputs = regrets.outputs_in(scores)
-    ties = [outputs[answer.asked.prompt_id, answer.tokens] for answer in answers]
-    ties = [output for output in ties if not output.wrong_tokens(noise, tolerance)]
+    ties = [output for output in outputs if output in jumps or output not in beyond]
     doubt = regrets.unreliable_baseline(scores, own) or regrets.over_the_cap(cap, own if own.measured else None, ties)
     flaws = [*wrong, *_drafting_depends(ours), *_reuse_lost(ours, theirs)]
-    return conclude("state", flaws, drafts, passed, figures, regrets.smallest_wrong(stated, tokens), doubt=doubt)
+    smallest = regrets.smallest_wrong(stated, tokens, noise)
+    warnings = [regrets.lone_jump_warning(jumps, tolerance)] if jumps else []
+    return conclude("state", flaws, drafts, passed, figures, smallest, doubt=doubt, warnings=warnings)
 
 
 def _wrong_replies(

@@ -130,6 +130,8 @@ def _text_faults(ask: Ask, ending: Ending, stop_at: int | None, end_token: int |
         right = [said, *(["".join(ending.pieces[:-1])] if ended else [])]
     # The text of a token that is part of a character cannot be known by itself.
     text, allowed = _ascii(ending.text), [_ascii(each) for each in right]
+    if not stop_at and _ends_unseen(ending):  # a marker such as </think> is text after all, and may hold a stop string
+        allowed += [_ascii(said[: said.index(stop)]) for stop in ask.stop if stop in said]
     if text not in allowed:
         if stop_at and text.startswith(allowed[0]):
             yield "missed_stop", f"text goes on past a stop string: {quoted(ending.text)}, not {quoted(right[0])}"

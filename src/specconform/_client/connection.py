@@ -112,4 +112,5 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._exchange.status:
-            self._whole, self.reusable = True, self._parser.should_keep_alive()
+            # After an error, uvicorn may close a connection that it has promised to keep.
+            self._whole, self.reusable = True, self._parser.should_keep_alive() and self._exchange.status < 400

@@ -46,6 +46,7 @@ class Scored(Stored):
     positions: tuple[Position, ...]
     start: int = 0  # the index in `tokens` of the first position
     excerpts: dict[int, Excerpt] = Field(default_factory=dict)
+    rechecks: dict[int, tuple[Position, ...]] = Field(default_factory=dict)  # a position again, computed in other ways
 
 
 class Scores(Stored):

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from specconform._checks.noise import regret
+from specconform._checks.noise import measure, regret
 from specconform._checks.regrets import shared_prefix
 from specconform._engines.wire import Completion, Generation
 from specconform._evidence.probes import Excerpt, Position, Scored, Scores
@@ -14,6 +14,8 @@ from specconform._probes.session import Session
 
 _EXCERPT_TOKENS = 8
 _WIDEST_BATCH = 512
+_MOST_RECHECKED = 4
+_TOKENS_DECODED_AGAIN = (0, 1, 2, 4, 8, 16, 32, 64)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,33 @@ def compare(
     for name, tokens in differing:
         session.ticker.detail = f"scoring output {len(scored) + 1} of {len(differing)}"
         scored.append(_score(session, requests[name], own[name], tokens))
-    yield scores.model_copy(update={"outputs": tuple(scored)})
+    yield scores.model_copy(update={"outputs": tuple(_rechecked(session, requests, scored, scores))})
+
+
+def _rechecked(
+    session: Session, requests: Mapping[str, Generation], outputs: list[Scored], scores: Scores
+) -> list[Scored]:
+    """On a chaotic model, whether a lone wrong token lies where the baseline is unsteady too."""
+    noise = measure(scores)
+    beyond = [[i for i, view in enumerate(each.positions) if regret(view) > noise.bulk_tolerance] for each in outputs]
+    if not noise.chaotic or sum(map(bool, beyond)) > _MOST_RECHECKED:
+        return outputs
+    rechecked = []
+    for output, indices in zip(outputs, beyond, strict=True):
+        request = requests[output.prompt_id]
+        views = {index: tuple(_views(session, request, output.tokens[: index + 1])) for index in indices[-1:]}
+        rechecked.append(output.model_copy(update={"rechecks": views}))
+    return rechecked
+
+
+def _views(session: Session, request: Generation, tokens: tuple[int, ...]) -> Iterator[Position]:
+    """Of the last token. Each split between prompt and decoding rounds differently."""
+    for decoded in (count for count in _TOKENS_DECODED_AGAIN if count < len(tokens)):
+        start = len(tokens) - 1 - decoded
+        again = replace(request, prompt=request.prompt + tokens[:start], max_tokens=decoded + 1, recompute=True)
+        went = session.send([again], counted=False).completions[0]
+        if went.tokens[:decoded] == tokens[start:-1] and len(went.tops) > decoded and went.tops[decoded]:
+            yield from scoring.positions(tokens[-1:], went.tops[-1:])
 
 
 def with_noise(session: Session, scores: Scores, requests: Mapping[str, Generation], batch: Batch) -> Scores:

@@ -45,13 +45,18 @@ class Contender:
         return [
             result
             for result in self.results
-            if (result.check == "identity" and result.troubled)
+            if (result.check == "identity" and result.troubled and not _is_beside_the_point(result))
             or (result.blocks and result.verdict == "fail" and result.check not in _OF_SPEED)
         ]
 
     def is_safe(self, concurrency: int) -> bool:
         """A memory failure counts from its own concurrency up."""
         return all(each.check == "memory" and (each.concurrency or 1) > concurrency for each in self.objections)
+
+
+def _is_beside_the_point(result: Result) -> bool:
+    """No timed request has a prompt of a few tokens."""
+    return result.excused and {each.code for each in result.findings if each.is_red} == {"wrong_token.short_prompt"}
 
 
 @dataclass(frozen=True)
