@@ -55,6 +55,18 @@ def test_an_entry_holds_for_its_versions(version, wanted):
     assert outcome([SHORT], issue(finding=SHORT, version="0.2[3-6].*"), version=version) == wanted
 
 
+@pytest.mark.parametrize(
+    ("check", "named", "wanted"),
+    [
+        ("identity", "crash", (True, [])),
+        ("identity", None, (False, ["broad_known_issue"])),
+        ("sampling", "crash", (False, ["unfinished_check"])),
+    ],
+)
+def test_an_excused_fault_that_ended_its_check_leaves_the_rest_unjudged(check, named, wanted):
+    assert outcome(["crash"], issue(check, finding=named), check=check, unfinished=True) == wanted
+
+
 def test_a_broad_entry_still_excuses_a_crash_and_prints_the_entry_that_would_replace_it():
     own, warning = results(["crash"], issue())
     assert (own.excused, warning.findings[0].code, "crash" in warning.summary) == (True, "broad_known_issue", True)

@@ -7,6 +7,8 @@ from evidence import arms, found, reply, traffic, warned
 
 from specconform._checks.flaws import Flaw, attribute
 from specconform._checks.identity import matches_baseline
+from specconform._checks.noise import measure
+from specconform._checks.regrets import Output, level_of_excess
 from specconform._evidence.probes import IdentityPrompt, Outputs, Position, Scored, Scores
 from specconform._matrix.limits import IdentityLimits
 
@@ -22,7 +24,7 @@ def jumpy(luck):
     return luck.choice((-1, 1)) * 0.15 * (luck.paretovariate(5) - 1)
 
 
-def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, scale=1, unsure=False, **limits):
+def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, scale=1, unsure=False, parts=False, **limits):
     """`wrong` maps a prompt and an index to a regret in the speculative output, and `own_wrong` in the baseline's."""
     luck, wrong, own_wrong = random.Random(seed), dict(wrong), dict(own_wrong)
     own, reference, repeats, outputs = tuple(range(LENGTH)), {}, [], []
@@ -39,7 +41,7 @@ def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, scale=1, unsure=False,
         for _ in range(2):
             moved = gaps if luck.random() < same_kernels else [abs(gap + scale * jumpy(luck)) for gap in gaps]
             again = scored(name, moved, {index: size for (at, index), size in own_wrong.items() if at == number})
-            repeats.append(again.model_copy(update={"tokens": own}))
+            repeats.append(again if parts else again.model_copy(update={"tokens": own}))
         flips = {index: gap for index, gap in enumerate(gaps) if jumpy(luck) > gap}
         outputs.append(scored(name, gaps, flips | {index: size for (at, index), size in wrong.items() if at == number}))
     sent = traffic([reply(each.prompt_id, tokens=each.tokens, max_tokens=LENGTH) for each in outputs])
@@ -80,6 +82,7 @@ def test_a_lone_token_warns_only_where_a_chaotic_baseline_is_unsure_too():
     assert judge(wrong=one, scale=3, unsure=True, max_tolerance=5).verdict == "inconclusive"
     failing = judge(wrong=two, scale=3, unsure=True), judge(wrong=one, scale=3), judge(wrong=one, unsure=True)
     assert [found(each) for each in failing] == [{"wrong_token.alone": count} for count in (2, 1, 1)]
+    assert judge(wrong={(3, 50): 25.0}, scale=3, unsure=True).verdict == "fail"
 
 
 def test_no_pass_rests_on_a_regret_over_the_matrixs_cap():
@@ -94,6 +97,32 @@ def test_the_baselines_own_bug_is_a_finding_that_excuses_its_prompt_and_widens_n
     assert shared.figures["tolerance"] == pytest.approx(healthy.figures["tolerance"], rel=0.1)
     assert found(judge(wrong={(4, 50): 4.0}, own_wrong=bug)) == {"wrong_token.alone": 1}
     assert found(judge(wrong={(3, index): 6.0 for index in range(40)}, own_wrong=bug)) == {"wrong_token.alone": 1}
+
+
+def test_a_baseline_that_parts_from_itself_at_once_does_not_excuse_a_reply_of_garbage():
+    garbage = {(3, index): 6.0 for index in range(LENGTH)}
+    assert found(judge(wrong=garbage, own_wrong={(3, 1): 6.0}, parts=True)) == {"wrong_token.alone": 1}
+
+
+def test_flips_to_a_third_choice_are_foreseen_by_its_gap():
+    def scored(shift, third=False):
+        views = [
+            Position(top=((n, -1.0), (n + OTHER, -1.01 - shift), (n + 2 * OTHER, -1.4)), logprob=-1.0)
+            for n in range(LENGTH)
+        ]
+        flipped = range(0, LENGTH, 5) if third else ()
+        positions = [
+            view.model_copy(update={"logprob": -1.4}) if n in flipped else view for n, view in enumerate(views)
+        ]
+        tokens = tuple(n + 2 * OTHER * (n in flipped) for n in range(LENGTH))
+        return Scored(prompt_id="p", tokens=tokens, positions=tuple(positions))
+
+    outputs = [Output(scored(0), scored(0, third=True))]
+    levels = [
+        level_of_excess(outputs, measure(Scores(reference={"p": scored(0)}, repeats=(scored(move),), outputs=())))
+        for move in (0.35, 0.05)
+    ]
+    assert levels == [None, pytest.approx(0.4)]
 
 
 def test_a_baseline_that_is_wrong_on_most_prompts_passes_nothing():

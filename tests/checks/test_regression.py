@@ -7,7 +7,7 @@ import pytest
 from evidence import arms, found, reply, server, traffic, warned
 from harness import toy_matrix
 
-from specconform._checks.regression import BothRuns, no_worse, to_confirm
+from specconform._checks.regression import BothRuns, OtherCases, no_worse, to_confirm
 from specconform._checks.regression.measures import Measure, over_all_loads
 from specconform._checks.regression.side import Side, by_test
 from specconform._evidence.probes import Acceptance, AcceptanceSample, Outputs
@@ -266,6 +266,29 @@ def test_a_finding_fails_once_it_is_clearly_larger(then, now, grown):
     assert found(compare(old, new)) == ({"grown_finding": 1} if grown else {})
 
 
+@pytest.mark.parametrize(("then", "now", "grown"), [(1, 2, False), (1, 3, True), (2, 3, False), (2, 4, True)])
+def test_short_prompts_are_no_sample_so_two_more_lengths_are_growth(then, now, grown):
+    old, new = (failing(finding("wrong_token.short_prompt", count, 6)) for count in (then, now))
+    assert found(compare(old, new)) == ({"grown_finding": 1} if grown else {})
+
+
+@pytest.mark.parametrize(
+    ("code", "wrong", "grown"), [("alone", 25, False), ("alone", 170, True), ("short_prompt", 170, False)]
+)
+def test_as_many_outputs_with_far_more_wrong_tokens_are_growth(code, wrong, grown):
+    same = finding(f"wrong_token.{code}", 4, 14)
+    old, new = (failing(same, figures={"wrong_tokens": count, "tokens": 600}) for count in (4, wrong))
+    assert found(compare(old, new)) == ({"grown_finding": 1} if grown else {})
+
+
+@pytest.mark.parametrize(("speed", "verdict"), [(90.0, "pass"), (25.0, "inconclusive")])
+def test_a_slow_server_on_a_busy_host_is_no_pass(speed, verdict):
+    quiet = result("speedup", figures={"speedup": 2.0, "output_tokens_per_s": 100.0})
+    busy = result("speedup", "inconclusive", level="warn", figures={"contention": "cpu", "output_tokens_per_s": speed})
+    old, new = (side(result("state"), each, speedup=arms(Speeds(samples=()))) for each in (quiet, busy))
+    assert compare(old, new).verdict == verdict
+
+
 def test_a_finding_in_both_arms_fails_only_when_it_is_new():
     shared = side(result("identity", findings=(finding("wrong_token.alone", arm="both"),)))
     assert (found(compare(side(result("identity")), shared)), found(compare(shared, shared))) == (
@@ -297,7 +320,17 @@ def test_a_partial_or_red_approved_run_is_said_and_is_no_precedent():
     assert found(compare(old, side(result("state"), result("identity", "fail", known_issue="any")))) == {
         "new_finding": 1
     }
-    assert warned(no_worse(BothRuns(None, old, RegressionLimits(), planned=True))) == ["partial_approved_run"]
+
+
+@pytest.mark.parametrize(
+    ("code", "count", "wanted"),
+    [("wrong_token.alone", 2, {}), ("wrong_token.alone", 60, {"grown_finding": 1}), ("crash", 1, {"new_finding": 1})],
+)
+def test_a_case_that_the_approved_run_did_not_judge_is_held_to_its_other_cases(code, count, wanted):
+    others = OtherCases("monday", [result("identity", "fail", findings=(finding("wrong_token.alone"),))], planned=True)
+    new = failing(finding(code, count), known_issue="any")
+    judgement = no_worse(BothRuns(None, new, RegressionLimits(), others=others))
+    assert (found(judgement), warned(judgement)) == (wanted, ["partial_approved_run"])
 
 
 def test_memory_and_cold_start_warn_but_a_lower_safe_concurrency_fails():

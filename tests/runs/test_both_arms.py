@@ -39,6 +39,11 @@ def test_other_weights_are_red_live_and_in_a_replay_until_they_are_accepted(lab,
     assert again.status == 0
 
 
+def test_scores_from_a_later_boot_do_not_hide_what_the_run_recorded(lab, approved):
+    lab.run(matrix=matrix(), env={"TOY_WEIGHTS": "1"})
+    assert regression(lab.run("--resume=run", f"--against={approved}")) == (1, ["changed_output"])
+
+
 def test_the_same_model_on_other_prompts_is_scored_on_the_approved_ones(lab, approved):
     run = lab.run(f"--against={approved}", matrix="seed = 5\n" + matrix())
     assert regression(run) == (0, [])
@@ -56,9 +61,10 @@ def test_a_changed_template_is_red_also_against_a_run_that_stored_only_ids(lab, 
     assert regression(run) == (1, ["changed_template"])
 
 
-def test_a_template_that_drops_the_users_words_is_red_by_itself_and_under_any_known_issue(lab):
+@pytest.mark.parametrize("template", ["last_turn_only", "cut_off", "first_line_only", "system_replaces_first_turn"])
+def test_a_template_that_drops_the_users_words_is_red_by_itself_and_under_any_known_issue(lab, template):
     issue = '[[known_issues]]\ncase = "*"\ncheck = "identity"\nreason = "anything"'
-    run = lab.run(matrix=matrix(issue), env={"TOY_TEMPLATE": "last_turn_only"})
+    run = lab.run(matrix=matrix(issue), env={"TOY_TEMPLATE": template})
     assert (run.status, codes(run.result("good", "identity"), "both")) == (1, ["template_drops_input"])
 
 

@@ -69,7 +69,7 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Jud
         return cut_short(arms.speculative)
     if scores is None:
         return no_baseline(arms.baseline)
-    flaws = list(template.dropped_input(written.conversations, scores.conversations))
+    flaws = [*template.dropped_input(written.conversations, scores.conversations), *_failed_requests(written)]
     if problem := regrets.unfit_baseline(scores):
         return decide("identity", flaws, "", {}, "", problem)
     outputs = regrets.outputs_in(scores)
@@ -96,6 +96,19 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentityLimits) -> Jud
     if judgement.verdict == "pass":
         figures["match"] = "within noise" if flips else "exact"
     return replace(judgement, warnings=tokens.warnings)
+
+
+def _failed_requests(written: Outputs) -> Iterator[Flaw]:
+    def code_of(reply: Reply) -> str:
+        return "request_failed.short_prompt" if reply.prompt_id.startswith(SHORT_PROMPT) else "request_failed"
+
+    failed = Counter(map(code_of, written.failed))
+    sent = failed + Counter(code_of(reply) for phase in written.phases for reply in phase.replies)
+    for reply in written.failed:
+        code = code_of(reply)
+        summary = f"{failed[code]} of {sent[code]} requests failed; {reply.prompt_id}: {reply.error}"
+        command = written.failed_request if reply is written.failed[0] else ""
+        yield Flaw(code, summary, command=command, of=sent[code])
 
 
 def _equal(sent: Sequence[_Sent], scores: Scores, figures: Figures, limits: IdentityLimits) -> _Tokens:
@@ -139,6 +152,8 @@ def _differing(sent: Sequence[_Sent], scores: Scores, figures: Figures, limits: 
         f"within noise: {plural(len(ties), 'near-tie')} flipped in {tokens:,} tokens, "
         f"regret up to {max(ties, default=0):.3g} nats against a tolerance of {stated:.3g}"
     )
+    if aside := sum(len(each.output.flips) for each in sent if each.reply.prompt_id in noise.bugs):
+        passed += f"; {aside} more on prompts where the baseline disagrees with itself"
     if stated > _WIDE_TOLERANCE:
         passed += "; the baseline's own noise is wide, so a single wrong token under that would go unseen"
     doubt = regrets.unreliable_baseline(scores, noise) or regrets.over_the_cap(cap, noise, [*_distinct(rest), *jumps])

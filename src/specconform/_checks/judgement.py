@@ -28,6 +28,7 @@ class Judgement:
     concurrency: int | None = None
     doubt: str | None = None  # why a `fail` would be no pass even without its findings
     advisory: bool = False  # this result only warns, whatever the check's level
+    unfinished: bool = False  # the fault ended the probe, so nothing else that the check looks for was judged
     smallest_fault: str = ""  # what a pass would have caught 99 times in 100
 
 
@@ -59,7 +60,8 @@ def cut_short(recording: Recording[Any]) -> Judgement:
         return Judgement("error", "no evidence was recorded: the run ended before this probe did")
     if fault.kind in ("error", "unsupported"):
         return Judgement("error" if fault.kind == "error" else "unsupported", fault.message, details=log_of(fault))
-    return failure(FAULT_CODES[fault.kind], fault.message, {"fault": fault.kind}, log_of(fault))
+    found = FAULT_CODES[fault.kind], fault.message
+    return replace(failure(*found, {"fault": fault.kind}, log_of(fault), fault.failed, fault.sent), unfinished=True)
 
 
 def no_baseline(recording: Recording[Any]) -> Judgement:

@@ -12,6 +12,8 @@ from specconform._matrix.codes import NEVER_EXCUSED
 from specconform._matrix.schema import KnownIssue
 
 BROAD = "broad_known_issue"
+# Unless this check ran to its end, nothing shows that the server writes the right tokens.
+INDISPENSABLE = "identity"
 
 
 def for_test(issues: Iterable[KnownIssue], test: Selected) -> list[KnownIssue]:

@@ -174,11 +174,12 @@ def _measure(scores: Scores) -> Noise:
     suspects = {name for name, own in comparisons.items() if any(each.regret > _ALWAYS_NOISE for each in own)}
     rest = replace(noise, comparisons={name: own for name, own in comparisons.items() if name not in suspects})
     limit = min(max(rest.tolerance, _ALWAYS_NOISE), _NEVER_NOISE) if rest.measured else _NEVER_NOISE
-    bugs = {
-        name: Bug(len(wrong), len(own), max(each.regret for each in wrong), all(each.parted for each in wrong))
-        for name, own in comparisons.items()
-        if (wrong := [each for each in own if each.regret >= limit and name in suspects])
-    }
+    bugs = {}
+    for name in filter(suspects.__contains__, comparisons):
+        if wrong := [each for each in comparisons[name] if each.regret >= limit]:
+            # A reply that parts at its second token shows one wrong token in a reply, not one in two.
+            tokens = max(len(comparisons[name]), len(scores.reference[name].tokens))
+            bugs[name] = Bug(len(wrong), tokens, max(each.regret for each in wrong), all(each.parted for each in wrong))
     return replace(noise, comparisons={name: own for name, own in comparisons.items() if name not in bugs}, bugs=bugs)
 
 

@@ -20,6 +20,7 @@ _IN_ONE_OUTPUT = 0.05, 1e-6
 _IN_ALL_OUTPUTS = 0.25, 5e-4
 _OF_ANY_SIZE = 1, 1e-4
 _SURE = 0.9
+_HIGHEST_JUMP = 12  # nats
 _TWO_FOR_ONE = 1.44  # times as many tokens show a fault twice as show it once, 99 times in 100
 
 
@@ -50,6 +51,11 @@ class Output:
     @cached_property
     def gaps(self) -> list[float]:
         return [lead for position in self.scored.positions if (lead := noises.gap(position)) is not None]
+
+    @cached_property
+    def leads(self) -> list[float]:
+        """Of the best token over every other that is listed: wide noise also picks a third or fourth choice."""
+        return [position.top[0][1] - logprob for position in self.scored.positions for _, logprob in position.top[1:]]
 
     @cached_property
     def flips(self) -> list[Flip]:
@@ -114,7 +120,7 @@ def level_of_excess(
     regrets = sorted((regret for output in outputs for regret in output.distinct_regrets), reverse=True)
     if len(regrets) < 2:
         return None
-    gaps = np.array([lead for output in outputs for lead in output.gaps])
+    gaps = np.array([lead for output in outputs for lead in output.leads])
     for count, level in _counts_by_level(regrets):
         reachable = gaps[gaps >= level - noise.resolution / 16]
         if level > noise.resolution and count > noise.flips_allowed(reachable, *allowance):
@@ -138,6 +144,8 @@ def is_a_lone_jump(wrong: Mapping[Output, Sequence[Flip]], scores: Scores, noise
     if len(places) != 1 or noise is None or not noise.chaotic:
         return False
     (((output, _), flip),) = places.items()
+    if flip.beyond(_HIGHEST_JUMP):
+        return False
     scored, index = output.scored, flip.index
     views = [flip.position, *scored.rechecks.get(index, ())]
     views += (

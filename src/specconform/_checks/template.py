@@ -8,12 +8,18 @@ from specconform._checks.regrets import shared_prefix
 from specconform._evidence.probes import Conversations, IdentityPrompt
 from specconform._evidence.verdict import TEMPLATE_DROPS_INPUT
 
-# The stored names of the sample conversations. The last three each differ from PLAIN in one word.
-PLAIN, WITH_SYSTEM = "plain", "system"
+# The stored names of the sample conversations.
+PLAIN, WITH_SYSTEM, LONG = "plain", "system", "long"
+# Each of these differs in one word from one of those.
 VARIANTS = {
-    "first_turn": "the user's first message",
-    "last_turn_start": "the start of the user's last message",
-    "last_turn_end": "the end of the user's last message",
+    "first_turn": (PLAIN, "the user's first message"),
+    "last_turn_start": (PLAIN, "the start of the user's last message"),
+    "last_turn_end": (PLAIN, "the end of the user's last message"),
+    "system_first_turn": (WITH_SYSTEM, "the user's first message after a system message"),
+    "system_last_turn": (WITH_SYSTEM, "the user's last message after a system message"),
+    "long_start": (LONG, "the start of a long message"),
+    "long_middle": (LONG, "the middle of a long message"),
+    "long_end": (LONG, "the end of a long message"),
 }
 
 _SHOWN = 120
@@ -32,16 +38,16 @@ _DATE = re.compile(rf"(?:{_WEEKDAY},? )?(?:{'|'.join(_DATES)})(?:,? \(?{_WEEKDAY
 
 def dropped_input(ours: Conversations, baselines: Conversations) -> Iterator[Flaw]:
     if lost := _lost(ours):
-        summary = f"the chat template drops {VARIANTS[lost[0]]}: the model gets the same tokens whatever it says"
-        lines = f"messages: {quoted(ours[PLAIN].text)}", f"rendered: {quoted(ours[PLAIN].rendered or '')}"
+        sample, what = VARIANTS[lost[0]]
+        summary = f"the chat template drops {what}: the model gets the same tokens whatever it says"
+        lines = f"messages: {quoted(ours[sample].text)}", f"rendered: {quoted(ours[sample].rendered or '')}"
         both = bool(_lost(baselines))
         yield Flaw(TEMPLATE_DROPS_INPUT, summary, lines, count=len(lost), of=len(VARIANTS), in_baseline=both)
 
 
 def _lost(conversations: Conversations) -> list[str]:
-    if (plain := conversations.get(PLAIN)) is None:
-        return []
-    return [name for name in VARIANTS if name in conversations and is_same(conversations[name], plain)]
+    pairs = ((name, conversations.get(name), conversations.get(sample)) for name, (sample, _) in VARIANTS.items())
+    return [name for name, variant, sample in pairs if variant and sample and is_same(variant, sample)]
 
 
 def is_same(one: IdentityPrompt, other: IdentityPrompt) -> bool:

@@ -40,8 +40,15 @@ def results_of(
         details=judgement.details or None,
     )
     result, about_issues = known_issues.excuse(result, issues, versions)
-    if result.excused and judgement.doubt:
-        result = result.model_copy(update={"verdict": "inconclusive", "summary": judgement.doubt, "known_issue": None})
+    doubt = judgement.doubt
+    if result.excused and judgement.unfinished and all(each.code != known_issues.BROAD for each in about_issues):
+        unjudged = f"the excused fault ended the check, so nothing else that it looks for was judged: {summary}"
+        if test.check == known_issues.INDISPENSABLE:
+            doubt = unjudged
+        else:
+            about_issues.append(Finding(code="unfinished_check", summary=unjudged, count=1, of=1))
+    if result.excused and doubt:
+        result = result.model_copy(update={"verdict": "inconclusive", "summary": doubt, "known_issue": None})
     narrow = "\n\n".join(known_issues.entry(result, each, versions) for each in result.findings if each.known_issue)
 
     def warning(finding: Finding) -> Result:

@@ -54,7 +54,8 @@ def known_issues_for(path: Path) -> str:
         if result.verdict != "fail":
             blocks[where] = _comment(f"{where} stays red: no known issue excuses a result that is {result.verdict}")
         for finding in (each for each in result.findings if each.is_red and each.known_issue in (None, *broad)):
-            if result.check in (LIVE, REGRESSION) or finding.code in NEVER_EXCUSED or case is None:
+            unfinished = result.check == known_issues.INDISPENSABLE and "fault" in result.figures
+            if result.check in (LIVE, REGRESSION) or finding.code in NEVER_EXCUSED or unfinished or case is None:
                 way = "if it is intended, use supersedes" if result.check == REGRESSION else "it cannot be excused"
                 blocks[where, finding.code] = _comment(f"{where} stays red for {finding.code}: {way}")
             else:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from specconform._evidence.traffic import Stored, Traffic
+from specconform._evidence.traffic import Reply, Stored, Traffic
 
 # The ids of identity's own prompts start with these.
 SHORT_PROMPT = "length-"
@@ -24,6 +24,8 @@ class Outputs(Stored):
     prompts: dict[str, IdentityPrompt]
     phases: tuple[Traffic, ...]
     conversations: Conversations = Field(default_factory=dict)
+    failed: tuple[Reply, ...] = ()  # these are not in `phases`
+    failed_request: str = ""  # the first of them, as a curl command
 
 
 class Position(Stored):

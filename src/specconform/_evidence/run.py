@@ -110,6 +110,8 @@ class Fault(Stored):
     log_tail: str = ""
     request: str = ""  # the one that failed first, as a curl command
     traceback: str = ""  # of an exception in our own code
+    failed: int = 1  # of the requests that were `sent` together
+    sent: int = 1
 
 
 class CpuUse(Stored):

@@ -13,6 +13,7 @@ _BY_CHECK = {
     "identity": (
         "template_drops_input",
         *_triggers("wrong_token", "alone", "batched", "long_reply", "short_prompt"),
+        "request_failed.short_prompt",
         "excess_flips",
         *_triggers("lost_text", "token_limit", "early_stop"),
         "extra_text",

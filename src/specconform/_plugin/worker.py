@@ -129,8 +129,8 @@ class Worker:
         case = self._cases[self._unless_off(item).case]
         assert self._approved
         now = self._sides.of(case.id, self._results.get(case.id, ())) if case.id in self.matrix.cases else None
-        narrowed, planned = bool(self._options.keyword), self._approved.planned(case.id)
-        return BothRuns(self._approved.side(case.id), now, case.checks.regression, narrowed, planned)
+        narrowed, others = bool(self._options.keyword), self._approved.other_cases(case.id)
+        return BothRuns(self._approved.side(case.id), now, case.checks.regression, narrowed, others)
 
     @functools.cached_property
     def _sides(self) -> Sides:

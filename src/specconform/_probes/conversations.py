@@ -3,13 +3,14 @@
 import contextlib
 from collections.abc import Sequence
 
-from specconform._checks.template import PLAIN, VARIANTS, WITH_SYSTEM
+from specconform._checks.template import LONG, PLAIN, WITH_SYSTEM
 from specconform._client.control import ControlError
 from specconform._evidence.probes import Conversations, IdentityPrompt
 from specconform._probes.session import Session
 
 _FIRST = "My parcel is for {} and weighs two kilos."
 _LAST = "{} is the day I sent it. Tell me when it will arrive, and say it in {}."
+_LINES = 60  # twice over, they make about 4,500 characters
 
 
 def _conversation(town: str = "Lisbon", day: str = "Yesterday", language: str = "English") -> list[dict[str, str]]:
@@ -20,12 +21,32 @@ def _conversation(town: str = "Lisbon", day: str = "Yesterday", language: str = 
     ]
 
 
-def render(session: Session) -> Conversations:
-    variants = _conversation(town="Oslo"), _conversation(day="Today"), _conversation(language="French")
+def _long(town: str = "Lisbon", thing: str = "books", language: str = "English") -> list[dict[str, str]]:
+    filler = [f"Parcel {number} is like the one before it." for number in range(_LINES)]
+    lines = _FIRST.format(town), *filler, f"They all hold {thing}.", *filler, _LAST.format("Yesterday", language)
+    return [{"role": "user", "content": "\n".join(lines)}]
+
+
+def _samples() -> dict[str, list[dict[str, str]]]:
     system = {"role": "system", "content": "You work at a post office."}
-    samples = {PLAIN: _conversation(), **dict(zip(VARIANTS, variants, strict=True))}
+    return {
+        PLAIN: _conversation(),
+        "first_turn": _conversation(town="Oslo"),
+        "last_turn_start": _conversation(day="Today"),
+        "last_turn_end": _conversation(language="French"),
+        WITH_SYSTEM: [system, *_conversation()],
+        "system_first_turn": [system, *_conversation(town="Oslo")],
+        "system_last_turn": [system, *_conversation(language="French")],
+        LONG: _long(),
+        "long_start": _long(town="Oslo"),
+        "long_middle": _long(thing="shoes"),
+        "long_end": _long(language="French"),
+    }
+
+
+def render(session: Session) -> Conversations:
     rendered = {}
-    for name, messages in (samples | {WITH_SYSTEM: [system, *_conversation()]}).items() if session.chat else ():
+    for name, messages in _samples().items() if session.chat else ():
         # A model may have no template, or one that refuses a system message. Any other trouble shows in the next step.
         with contextlib.suppress(ControlError):
             rendered[name] = _rendered(session, messages)

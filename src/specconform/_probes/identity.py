@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from specconform._engines.wire import Generation
 from specconform._evidence.probes import IdentityPrompt, Outputs, Scores
-from specconform._evidence.traffic import Traffic
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probes import conversations, edges, encoding, reference
 from specconform._probes.probe import Job, Probe
-from specconform._probes.session import Session
+from specconform._probes.session import Interrupted, Sent, Session
 
 
 def write(session: Session, job: Job) -> Iterator[Outputs]:
@@ -30,10 +29,25 @@ def write(session: Session, job: Job) -> Iterator[Outputs]:
     sent = {request.prompt_id: IdentityPrompt(text=text, tokens=request.prompt) for text, request in (*alone, *batched)}
     for name in (prompt.id for prompt in prompts if prompt.messages and session.chat):
         sent[name] = sent[name].model_copy(update={"rendered": session.wire.decode(sent[name].tokens)})
-    rendered, phases = conversations.render(session), list[Traffic]()
+    outputs = Outputs(prompts=sent, phases=(), conversations=conversations.render(session))
     for part, together in (alone, 1), (batched, concurrency):
-        phases.append(session.send([request for _, request in part], together).traffic)
-        yield Outputs(prompts=sent, phases=tuple(phases), conversations=rendered)
+        outputs = _with_phase(outputs, session.attempt([request for _, request in part], together))
+        yield outputs
+
+
+def _with_phase(outputs: Outputs, sent: Sent) -> Outputs:
+    """A server that fails a few requests is still judged on the others, or excusing those would excuse everything."""
+    fault, failed = sent.fault, sent.traffic.failed
+    answered = tuple(reply for reply in sent.traffic.replies if not reply.error)
+    if fault and not (fault.kind == "request" and 0 < len(failed) <= len(answered)):
+        raise Interrupted(fault)
+    return outputs.model_copy(
+        update={
+            "phases": (*outputs.phases, sent.traffic.model_copy(update={"replies": answered})),
+            "failed": (*outputs.failed, *failed),
+            "failed_request": outputs.failed_request or (fault.request if fault else ""),
+        }
+    )
 
 
 def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[Scores]:

@@ -252,7 +252,8 @@ class Session:
         message = (
             f"{len(failures)} of {len(done.exchanges)} requests failed; {worst.generation.prompt_id}: {worst.error}"
         )
-        fault = fault or self.fault(worst.kind, message)
+        counts = {"failed": len(failures), "sent": len(done.exchanges)}
+        fault = fault or self.fault(worst.kind, message).model_copy(update=counts)
         return fault.model_copy(update={"request": curl(self.wire.request(worst.generation))})
 
     def hung(self, what: str) -> Fault:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from specconform._base.errors import InputError
+from specconform._checks.regression import OtherCases
 from specconform._checks.regression.measures import NEED_EVIDENCE
 from specconform._checks.regression.side import REGRESSION, Side, by_test
 from specconform._evidence.cross_scores import ApprovedOutputs
@@ -58,8 +59,12 @@ class Approved:
         if not self._cases:
             raise InputError(f"{path}: that run has no result to compare with: {verdict.summary}")
 
-    def planned(self, case_id: str) -> bool:
-        return case_id in self._sides.matrix.cases
+    def other_cases(self, case_id: str) -> OtherCases | None:
+        if case_id in self._cases:
+            return None
+        sides = list(filter(None, map(self.side, self._cases)))
+        results = [result for side in sides for result in side.results.values()]
+        return OtherCases(sides[0].run_id, results, planned=case_id in self._sides.matrix.cases)
 
     def side(self, case_id: str) -> Side | None:
         if case_id not in self._cases:

@@ -1,6 +1,6 @@
 """A case is no worse than it was in the approved run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from specconform._base.wording import plural
@@ -18,12 +18,19 @@ from specconform._matrix.matrix import REPETITIVE
 
 
 @dataclass(frozen=True)
+class OtherCases:
+    run_id: str
+    results: Sequence[Result]
+    planned: bool  # whether the matrix of that run has the case too
+
+
+@dataclass(frozen=True)
 class BothRuns:
     approved: Side | None
     now: Side | None
     limits: RegressionLimits
     narrowed: bool = False  # tests were picked by name, so a check with no result at all was left out on purpose
-    planned: bool = False  # the approved run's matrix has the case, whether or not that run judged it
+    others: OtherCases | None = None  # if the approved run did not judge this case
 
 
 @dataclass(frozen=True)
@@ -35,19 +42,18 @@ class Comparison(Judgement):
 def no_worse(runs: BothRuns) -> Judgement:
     old, new, limits = runs.approved, runs.now, runs.limits
     if old is None:
-        partial = warning("partial_approved_run", "the approved run is partial: it did not judge this case")
-        return Judgement("skipped", "the approved run does not have this case", warnings=(partial,) * runs.planned)
+        return _new_case(new, runs.others, limits)
     if new is None:
         gone = failure("missing_case", "the approved run has this case, and the matrix no longer does", {})
         judgement = Comparison("fail", gone.summary, {"approved_run": old.run_id}, findings=gone.findings)
-        return _unless_intended(judgement, old, limits)
+        return _unless_intended(judgement, old.run_id, limits)
     notes = Notes()
     then = {test: result for test, result in old.results.items() if _measured(result) and _asked_for(test, old)}
     missing = list(_missing(notes, then, new, runs.narrowed))
     both = [test for test in then if test in new.results and test not in missing]
     explained = {test for test, now in new.results.items() if findings.compare(notes, then.get(test), now, old, new)}
     compare(notes, both, old, new, limits, explained)
-    notes.doubts += _unconfirmed(new)
+    notes.doubts += _unconfirmed(old, new)
     if missing:
         summary = f"no longer judged: {listed(list(map(name_of, missing)))}"
         notes.flaws.append(Flaw("missing_test", summary, count=len(missing)))
@@ -71,7 +77,17 @@ def no_worse(runs: BothRuns) -> Judgement:
         compared=tuple(notes.rows),
         changes=tuple(changes.between(old, new)),
     )
-    return _unless_intended(_concluded(judgement, notes, len(then)), old, limits)
+    return _unless_intended(_concluded(judgement, notes, len(then)), old.run_id, limits)
+
+
+def _new_case(new: Side | None, others: OtherCases | None, limits: RegressionLimits) -> Judgement:
+    partial = warning("partial_approved_run", "the approved run is partial: it did not judge this case")
+    warnings = (partial,) if others and others.planned else ()
+    if new and others and (flaws := findings.without_precedent(new, others.results)):
+        judgement = Comparison("pass", "", {"approved_run": others.run_id}, warnings=warnings)
+        notes = Notes(flaws=flaws, tests=len(new.results))
+        return _unless_intended(_concluded(judgement, notes, notes.tests), others.run_id, limits)
+    return Judgement("skipped", "the approved run does not have this case", warnings=warnings)
 
 
 def to_confirm(runs: BothRuns) -> list[Selected]:
@@ -118,10 +134,16 @@ def _compare_outputs(notes: Notes, old: Side, new: Side, figures: Figures) -> It
         notes.warnings.append(warning("not_compared.outputs", summary))
 
 
-def _unconfirmed(new: Side) -> Iterator[str]:
+def _unconfirmed(old: Side, new: Side) -> Iterator[str]:
+    """Disturbed clocks that show a slow server leave open whose fault that is."""
     second_boot = new.arms["speedup"].second_boot if "speedup" in new.arms else None
     if second_boot and (disturbed := crowded(second_boot)):
         yield f"the first boot was slow, and on the second {disturbed.summary}"
+        return
+    for test, now in new.results.items():
+        if loss := measures.lost_while_disturbed(test, old, new):
+            yield f"{name_of(test)} is {loss:.0%} slower than approved, but {now.summary}"
+            return
 
 
 def _caveats(old: Side, new: Side) -> Iterator[Finding]:
@@ -171,13 +193,13 @@ def _concluded(judgement: Comparison, notes: Notes, tests: int) -> Comparison:
     return replace(judgement, summary=judgement.summary + fixed, details=details)
 
 
-def _unless_intended(judgement: Comparison, old: Side, limits: RegressionLimits) -> Comparison:
+def _unless_intended(judgement: Comparison, run_id: str, limits: RegressionLimits) -> Comparison:
     """An acceptance names the run that it replaces, so it lapses by itself once another is approved."""
     if judgement.verdict == "pass":
         return judgement
-    if limits.supersedes == old.run_id:
+    if limits.supersedes == run_id:
         return replace(judgement, summary=f"accepted as intended: {judgement.summary}", advisory=True)
-    advice = f'If this is intended, put supersedes = "{old.run_id}" under [checks.regression].'
+    advice = f'If this is intended, put supersedes = "{run_id}" under [checks.regression].'
     return replace(judgement, details="\n".join(filter(None, [judgement.details, advice])))
 
 

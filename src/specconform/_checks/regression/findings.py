@@ -1,11 +1,17 @@
 """Which findings are new, have grown or are gone. No known issue has a say here."""
 
+from collections.abc import Sequence
+
 from specconform._checks import stopping
 from specconform._checks.flaws import Flaw
 from specconform._checks.regression.notes import Notes, row
 from specconform._checks.regression.side import Side, name_of
 from specconform._checks.statistics import clearly_more
 from specconform._evidence.verdict import Finding, Result
+
+_SHORT_PROMPT = ".short_prompt"
+# One wrong state spoils the rest of a reply, so wrong tokens come in clusters, and only a large rise is no luck.
+_TIMES_THE_TOKENS, _MORE_TOKENS = 5, 30
 
 
 def compare(notes: Notes, then: Result | None, now: Result, old: Side, new: Side) -> bool:
@@ -17,19 +23,16 @@ def compare(notes: Notes, then: Result | None, now: Result, old: Side, new: Side
         if not finding.is_red and (then is None or now.check == "cold_start"):
             continue
         earlier = _earlier(before, finding)
+        was, has = _tally(earlier) if earlier else "none" if then else "not judged", _tally(finding)
         if not _is_worse(finding, earlier, now.check, old, new):
-            continue
-        worse, was = True, _tally(earlier) if earlier else "none" if then else "not judged"
-        notes.rows.append(row(now.test, finding.code, was, _tally(finding), "fail" if gates else "warn"))
+            if not (then and (tokens := _more_wrong_tokens(finding, then, now))):
+                continue
+            was, has = (f"{count:,} wrong tokens" for count in tokens)
+        worse = True
+        notes.rows.append(row(now.test, finding.code, was, has, "fail" if gates else "warn"))
         if gates:
             both = ", without speculation too" if finding.arm == "both" else ""
-            what = (
-                f"has grown from {was} to {_tally(finding)}"
-                if earlier
-                else "is new"
-                if then
-                else "is not in the approved run"
-            )
+            what = f"has grown from {was} to {has}" if earlier else "is new" if then else "is not in the approved run"
             code = "grown_finding" if earlier else "new_finding"
             notes.flaws.append(Flaw(code, f"{finding.code} in {name} {what}{both}", (finding.summary,)))
     # A check that was cut short shows nothing of what it used to find.
@@ -51,7 +54,40 @@ def _is_worse(finding: Finding, earlier: Finding | None, check: str, old: Side, 
             stopping.on_shared_requests(*runs)[finding.code, finding.arm] for runs in ((now, then), (then, now))
         )
         return clearly_more(count, finding.of, before, finding.of) if before or earlier else count > 0
-    return earlier is None or clearly_more(count, finding.of, before, earlier.of)
+    return earlier is None or _has_grown(finding, earlier)
+
+
+def _has_grown(finding: Finding, earlier: Finding) -> bool:
+    if finding.code.endswith(_SHORT_PROMPT):  # every length is sent, so these are no sample
+        return finding.count >= max(2 * earlier.count, earlier.count + 2)
+    return clearly_more(finding.count, finding.of, earlier.count, earlier.of)
+
+
+def _more_wrong_tokens(finding: Finding, then: Result, now: Result) -> tuple[int, int] | None:
+    """As many outputs may be wrong as before, and each far worse. The worst finding stands for all the tokens."""
+    wrong = (each for each in now.findings if each.is_red and each.code.startswith("wrong_token"))
+    if finding is not next(wrong, None) or finding.code.endswith(_SHORT_PROMPT):
+        return None
+    match [result.figures.get(name) for result in (then, now) for name in ("wrong_tokens", "tokens")]:
+        case int(before), int(of_before), int(count), int(of):
+            due = before * of / of_before
+            return (before, count) if count >= max(_TIMES_THE_TOKENS * due, due + _MORE_TOKENS) else None
+    return None
+
+
+def without_precedent(new: Side, approved: Sequence[Result]) -> list[Flaw]:
+    """A case that the approved run did not judge is held to the findings of the cases that it did."""
+    flaws = []
+    for now in (result for result in new.results.values() if result.level == "gate"):
+        before = tuple(each for result in approved if result.check == now.check for each in result.findings)
+        for finding in (each for each in now.findings if each.is_red):
+            earlier, name = _earlier(before, finding), f"{finding.code} in {name_of(now.test)}"
+            if earlier is None:
+                flaws.append(Flaw("new_finding", f"{name} is in no case of the approved run", (finding.summary,)))
+            elif _has_grown(finding, earlier):
+                summary = f"{name} is at {_tally(finding)}, and at most {_tally(earlier)} in the approved run's cases"
+                flaws.append(Flaw("grown_finding", summary, (finding.summary,)))
+    return flaws
 
 
 def _earlier(before: tuple[Finding, ...], finding: Finding) -> Finding | None:

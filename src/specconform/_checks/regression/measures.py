@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specconform._checks import speedup
+from specconform._checks.contention import CONTENTION
 from specconform._checks.regression.side import Side
 from specconform._checks.statistics import Estimate, student_t
 from specconform._evidence.probes import AcceptanceSample
@@ -185,6 +186,17 @@ def _speedup(test: Selected, old: Side, new: Side) -> Iterator[Measure]:
         # If only the baseline has got faster, what is deployed is no worse.
         yield replace(ratio, gates=any(each.loss > _SLOWER for each in pace))
     yield from (replace(each, gates=True, least_drop=_LEAST_DROP_IN_PACE) for each in pace)
+
+
+def lost_while_disturbed(test: Selected, old: Side, new: Side) -> float:
+    """The share of its throughput, if that would fail on clocks that could be trusted."""
+    if test.check != "speedup" or test not in old.results or old.machine != new.machine or new.case.engine.url:
+        return 0
+    then, now = (side.results[test].figures for side in (old, new))
+    match then.get("output_tokens_per_s"), now.get("output_tokens_per_s"):
+        case float(before), float(after) if "speedup" in then and CONTENTION in now:
+            return loss if (loss := 1 - after / before) > _LEAST_DROP_IN_PACE else 0
+    return 0
 
 
 def over_all_loads(loads: Sequence[Measure]) -> Measure:

@@ -99,8 +99,12 @@ def _views(old: Scored, rescored: Scored | None, own: Scored | None) -> Iterator
     positions: list[Position] = []
     if rescored and rescored.tokens == old.tokens[: len(rescored.tokens)]:
         positions = list(rescored.positions)
-    if own and (reach := shared_prefix(old.tokens, own.tokens) + 1) > len(positions):
-        positions = list(map(noises.position_of, old.tokens[:reach], own.positions))
+    if own:  # first, because the scores may come from a later boot than the rest of the evidence
+        reach = shared_prefix(old.tokens, own.tokens) + 1
+        written = list(map(noises.position_of, old.tokens[:reach], own.positions))
+        # Where the two part, its own output may give only a bound on the approved token's logprob.
+        written[-1:] = sorted([*written[-1:], *positions[len(written) - 1 : len(written)]], key=noises.regret)[-1:]
+        positions[: len(written)] = written
     views = zip(old.tokens, old.positions, positions, strict=False)
     return ((token, then, now) for token, then, now in views if len(then.top) > 1 and len(now.top) > 1)
 
