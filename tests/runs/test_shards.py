@@ -65,7 +65,7 @@ def test_a_shard_keeps_its_hardware_and_the_results_of_the_users_own_tests(lab, 
     merged = lab.run(*map(str, shards), "--against=good", command=MERGE)
     assert merged.result("", "live")["verdict"] == "fail"
     assert [merged.server(f"toy-{m}-good-k3")["hardware"]["cpu"] == "another" for m in ("m", "m2")] == [False, True]
-    assert [result["verdict"] for result in merged.results(check="regression")] == ["skipped", "pass", "skipped"]
+    assert [result["verdict"] for result in merged.results(check="regression")] == ["skipped", "pass", "fail"]
 
 
 def test_shards_that_do_not_belong_together_are_refused(lab, shards):
