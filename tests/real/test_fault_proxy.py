@@ -1,19 +1,19 @@
 """Each fault, planted by a proxy in front of the real server, turns its own check red."""
 
 import pytest
-from harness import CORE, ONE_WORKLOAD, Lab, only
+from harness import CORE, ONE_WORKLOAD, Lab, codes, only
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.extended]
 
-# fault -> (the check that is run, the cause that it must give)
+# fault -> (the check that is run, the code that it must give)
 FAULTS = {
-    "wrong_tokens": ("identity", "wrong tokens"),
-    "lost_tail": ("identity", "lose their tail"),
-    "speculation_off": ("acceptance", "the server drafted nothing"),
-    "cold": ("cold_start", "this is a second boot"),
-    "collapsed_acceptance": ("acceptance", "too low"),
-    "crash_under_load": ("memory", "killed by SIGABRT"),
-    "hang_under_load": ("memory", "and /health answers 200"),
+    "wrong_tokens": ("identity", "wrong_token.alone"),
+    "lost_tail": ("identity", "lost_text.token_limit"),
+    "speculation_off": ("acceptance", "no_drafts"),
+    "cold": ("cold_start", "slow_start"),
+    "collapsed_acceptance": ("acceptance", "low_acceptance"),
+    "crash_under_load": ("memory", "crash"),
+    "hang_under_load": ("memory", "hang"),
 }
 
 
@@ -37,7 +37,7 @@ def test_the_proxy_alone_changes_no_verdict(run):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_caught(run, name):
-    check, cause = FAULTS[name]
+    check, code = FAULTS[name]
     result = run.results(name, check)[-1]
     assert (result["verdict"], run.status) == ("fail", 1)
-    assert cause in result["summary"]
+    assert code in codes(result)
