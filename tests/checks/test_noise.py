@@ -24,7 +24,7 @@ def jumpy(luck):
     return luck.choice((-1, 1)) * 0.15 * (luck.paretovariate(5) - 1)
 
 
-def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, scale=1, unsure=False, parts=False, **limits):
+def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, scale=1, unsure=False, parts=False, noise=jumpy, **limits):
     """`wrong` maps a prompt and an index to a regret in the speculative output, and `own_wrong` in the baseline's."""
     luck, wrong, own_wrong = random.Random(seed), dict(wrong), dict(own_wrong)
     own, reference, repeats, outputs = tuple(range(LENGTH)), {}, [], []
@@ -39,10 +39,10 @@ def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, scale=1, unsure=False,
         name, gaps = f"p{number}", [luck.uniform(0, 8) for _ in own]
         reference[name] = scored(name, gaps, {})
         for _ in range(2):
-            moved = gaps if luck.random() < same_kernels else [abs(gap + scale * jumpy(luck)) for gap in gaps]
+            moved = gaps if luck.random() < same_kernels else [abs(gap + scale * noise(luck)) for gap in gaps]
             again = scored(name, moved, {index: size for (at, index), size in own_wrong.items() if at == number})
             repeats.append(again if parts else again.model_copy(update={"tokens": own}))
-        flips = {index: gap for index, gap in enumerate(gaps) if jumpy(luck) > gap}
+        flips = {index: gap for index, gap in enumerate(gaps) if noise(luck) > gap}
         outputs.append(scored(name, gaps, flips | {index: size for (at, index), size in wrong.items() if at == number}))
     sent = traffic([reply(each.prompt_id, tokens=each.tokens, max_tokens=LENGTH) for each in outputs])
     written = Outputs(prompts={name: IdentityPrompt(text="", tokens=(1,)) for name in reference}, phases=(sent,))
@@ -68,6 +68,14 @@ def test_regrets_that_would_each_pass_fail_when_they_are_many_or_crowd_in_one_ou
     one = judge(wrong={places[0]: 0.9})
     assert (one.verdict, one.figures["max_regret"] > 2 * one.figures["noise_p99"]) == ("pass", True)
     assert found(judge(wrong=dict.fromkeys(places, 0.9))) == {"wrong_token.alone": outputs}
+
+
+def test_two_regrets_just_over_the_bulk_tolerance_fail_where_the_noise_has_no_long_tail():
+    def short_tailed(luck):
+        return luck.uniform(-0.1, 0.1) * (2.5 if luck.random() < 0.01 else 1)
+
+    one, two = (judge(wrong={(number, 50): 0.24 for number in range(count)}, noise=short_tailed) for count in (1, 2))
+    assert (one.verdict, one.figures["tolerance"] > 0.24, found(two)) == ("pass", True, {"wrong_token.alone": 2})
 
 
 def test_small_regrets_in_every_output_are_an_excess():

@@ -119,6 +119,8 @@ def _limits(own: Noise | None, of_identity: Noise | None, *, narrow: bool) -> _L
     usual = own.bulk_tolerance if own and own.samples >= _FEWEST_COMPARED else noises.UNMEASURED_TOLERANCE
     usual = max(usual, _NARROW_TOLERANCE if narrow else 0)
     shown = [noise for noise in (own, of_identity) if noise and not noise.silent]
+    if own and not own.silent and all(noise.has_light_tail for noise in shown):
+        return _Limits(usual, max(_FAR_OUT * usual, _FAR_OUT_AT_LEAST), 0)
     tail = max((_TAIL_SLACK * noise.tolerance for noise in shown), default=_FAR_OUT * noises.UNMEASURED_TOLERANCE)
     far_out = max(_FAR_OUT * usual, _FAR_OUT_AT_LEAST, tail)
     jumps = int(any(noise.chaotic for noise in shown))

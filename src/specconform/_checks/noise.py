@@ -30,6 +30,7 @@ UNMEASURED_TOLERANCE = 1.0
 _ALWAYS_NOISE, _NEVER_NOISE = 1.0, 5.0
 # A move of over so many times the 99th percentile, and over so many nats, is no part of the same tail.
 _OUTLIER_TIMES, _OUTLIER_NATS = 10, 1.5
+_LIGHT_TAIL = 1.5  # times the bulk tolerance
 
 
 def gap(position: Position) -> float | None:
@@ -133,6 +134,11 @@ class Noise:
     def chaotic(self) -> bool:
         """Whether rounding moves logits by whole nats. Such a model has rare places where it moves them by ten."""
         return self._end_of_tail >= _ALWAYS_NOISE
+
+    @property
+    def has_light_tail(self) -> bool:
+        """Whether its moves end near the bulk of them, as on a dense model in 16 or 8 bits."""
+        return not self.chaotic and self._end_of_tail <= _LIGHT_TAIL * self.bulk_tolerance
 
     def share_over(self, sizes: ArrayLike) -> NDArray[np.float64]:
         """The share of a healthy speculative server's moves that would reach each size."""

@@ -120,6 +120,8 @@ def level_of_excess(
     regrets = sorted((regret for output in outputs for regret in output.distinct_regrets), reverse=True)
     if len(regrets) < 2:
         return None
+    if noise.has_light_tail and regrets[1] > noise.bulk_tolerance:
+        return regrets[1]  # one such flip may be a jump that the sample missed, but not two
     gaps = np.array([lead for output in outputs for lead in output.leads])
     for count, level in _counts_by_level(regrets):
         reachable = gaps[gaps >= level - noise.resolution / 16]
