@@ -14,20 +14,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from specconform._base.progress import Ticker
-from specconform._checks import serving
+from specconform._base.progress import ProgressLog
+from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import Selected
-from specconform._evidence.speedup import SpeedSample
 from specconform._evidence.traffic import total
-from specconform._launch import machine
 from specconform._matrix.matrix import Matrix
-from specconform._probes import encoding, speedup
-from specconform._probes.probe import Job
-from specconform._probes.session import Session
-from specconform._probes.supply import Supply
+from specconform._probing import encoding
+from specconform._probing.job import Job
+from specconform._probing.sampler import PromptSampler
+from specconform._probing.session import Session
 from specconform._runner import plan
 from specconform._runner.boot import Booter
-from specconform._runner.folder import RunFolder
+from specconform.checks._shared import serving
+from specconform.checks.acceptance import settings as acceptance_settings
+from specconform.checks.speedup import probe as speedup
+from specconform.checks.speedup import settings as speedup_settings
+from specconform.checks.speedup.evidence import SpeedSample
 
 
 def ours(session: Session, job: Job) -> SpeedSample:
@@ -37,8 +39,9 @@ def ours(session: Session, job: Job) -> SpeedSample:
 
 
 def theirs(session: Session, job: Job, sample: SpeedSample, vllm: str, scratch: Path) -> Any:
-    phase = "acceptance" if sample.concurrency == 1 else "speedup"
-    prompts = job.supply.for_load(phase, sample.workload, sample.concurrency, range(len(sample.replies)))
+    serial = sample.concurrency == 1  # those requests are shared with the acceptance check
+    salt, indices = (acceptance_settings if serial else speedup_settings).PROMPT_SALT, range(len(sample.replies))
+    prompts = job.sampler.for_load(salt, sample.workload, sample.concurrency, indices, as_is=serial)
     assert [prompt.id for prompt in prompts] == [reply.prompt_id for reply in sample.replies]
     rows = (json.dumps({"prompt": encoding.text_of(prompt)}) for prompt in prompts)
     (scratch / "prompts.jsonl").write_text("\n".join(rows))
@@ -80,14 +83,15 @@ def compare(session: Session, job: Job, vllm: str, scratch: Path) -> None:
 
 
 def main(path: Path, vllm: str) -> None:
-    matrix, ticker = Matrix.load(path), Ticker(sys.stderr.write)
+    matrix, progress = Matrix.load(path), ProgressLog(sys.stderr.write)
     case, file = next(iter(matrix.cases.values())), matrix.file
-    recipe, job = plan.speculative(matrix, case), Job(case, matrix.sizes, Supply(matrix, ticker), ())
-    recipe.prepare(ticker)
-    gpu_count = recipe.gpu_count() if file.device == "gpu" and not case.engine.url else 0
-    with tempfile.TemporaryDirectory() as scratch, machine.lease(gpu_count, ticker) as gpus:
-        booter = Booter(RunFolder(Path(scratch)), ticker, file.timeouts, file.watchdog, gpus, None, case.model.chat)
-        with booter.boot(case.id, recipe, cold=False) as session:
+    adapter, job = plan.speculative(matrix, case), Job(case, matrix.sizes, PromptSampler(matrix, progress), ())
+    launcher = plan.launcher_class(matrix, case)()
+    launcher.stage(adapter, progress)
+    gpus = adapter.gpu_count() if file.device == "gpu" else 0
+    with tempfile.TemporaryDirectory() as scratch, launcher.reserve(gpus, progress):
+        booter = Booter(RunFolder(Path(scratch)), progress, matrix, launcher, case.model.chat)
+        with booter.boot(case.id, adapter, cold=False) as session:
             for name, workload in matrix.workloads.items():
                 for concurrency in workload.concurrency:
                     test = Selected(case=case.id, check="speedup", workload=name, concurrency=concurrency)

@@ -7,14 +7,15 @@ import tomllib
 import tracemalloc
 from pathlib import Path
 
-from specconform._checks import acceptance, speedup
-from specconform._evidence.probes import Acceptance, AcceptanceSample
+from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import PromptSet, Recording
-from specconform._evidence.speedup import Speeds, SpeedSample
-from specconform._evidence.traffic import Drafts, Reply, Traffic
+from specconform._evidence.traffic import Reply, SpecDecodeCounts, Traffic
 from specconform._matrix.matrix import Matrix
-from specconform._probes import PROBES
-from specconform._runner.folder import RunFolder
+from specconform.checks._shared.spec import all_checks
+from specconform.checks.acceptance import judge as acceptance
+from specconform.checks.acceptance.evidence import Acceptance, AcceptanceSample
+from specconform.checks.speedup import judge as speedup
+from specconform.checks.speedup.evidence import Speeds, SpeedSample
 
 SIZES = (500, 5000)
 REPEATS = 3
@@ -26,7 +27,7 @@ drafts.mtp = { method = "mtp", k = 3 }
 (CASE,) = Matrix.restore(Path("matrix.toml"), tomllib.loads(MATRIX)).cases.values()
 
 
-def requests(count: int, rate: float, drafts: Drafts) -> tuple[Traffic, ...]:
+def requests(count: int, rate: float, drafts: SpecDecodeCounts) -> tuple[Traffic, ...]:
     """One at a time, which is the most units for the statistics."""
     luck = random.Random(0)
     made = []
@@ -50,7 +51,10 @@ def requests(count: int, rate: float, drafts: Drafts) -> tuple[Traffic, ...]:
 def record(folder: RunFolder, count: int) -> None:
     prompts = {"code": PromptSet(label="made up", model_written=False, digest="")}
     folder.update_server(CASE.id, baseline="baseline", prompt_sets=prompts)
-    ours, theirs = requests(count, 150, Drafts(steps=50, proposed=150, accepted=77)), requests(count, 100, Drafts())
+    ours, theirs = (
+        requests(count, 150, SpecDecodeCounts(steps=50, proposed=150, accepted=77)),
+        requests(count, 100, SpecDecodeCounts()),
+    )
     counted = Acceptance(samples=(AcceptanceSample(workload="code", concurrency=1, waves=ours),))
     folder.write_recording(CASE.id, "acceptance", Recording(evidence=counted, finished=True))
     for server, rounds in (CASE.id, ours), ("baseline", theirs):
@@ -62,8 +66,8 @@ def judge(path: Path) -> float:
     """From the files to the judgements. Returns the CPU seconds."""
     start, folder = time.process_time(), RunFolder(path)
     judgements = (
-        acceptance.reaches_floor(folder.arms(CASE.id, PROBES["acceptance"]), CASE, "code", 1),
-        speedup.pays_off(folder.arms(CASE.id, PROBES["speedup"]), CASE, "code", 1),
+        acceptance.reaches_floor(all_checks()["acceptance"].arms(folder, CASE.id), CASE, "code", 1),
+        speedup.pays_off(all_checks()["speedup"].arms(folder, CASE.id), CASE, "code", 1),
     )
     assert all(judgement.verdict == "pass" for judgement in judgements), judgements
     return time.process_time() - start

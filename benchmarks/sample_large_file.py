@@ -93,10 +93,10 @@ def main() -> int:
         path = Path(folder, "sharegpt.json")
         entries = generate(path, options.megabytes)
         print(f"{path.stat().st_size / 1e6:,.0f} MB, {entries:,} entries, {options.size:,} sampled; imports included")
-        figures = [measure(step, path, options.size) for step in STEPS]
-    _, parse, first, second = figures
+        metrics = [measure(step, path, options.size) for step in STEPS]
+    _, parse, first, second = metrics
     print(f"{'':<18}{'wall s':>8}{'CPU s':>8}{'peak MiB':>10}{'CPU / plain parse':>19}")
-    for step, row in zip(STEPS, figures, strict=True):
+    for step, row in zip(STEPS, metrics, strict=True):
         print(f"{step:<18}{row['wall']:>8.2f}{row['cpu']:>8.2f}{row['mib']:>10.0f}{row['cpu'] / parse['cpu']:>19.2f}")
     targets = {
         f"first sample within {MAX_SECONDS:g} s": first["wall"] <= MAX_SECONDS,

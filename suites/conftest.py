@@ -1,17 +1,18 @@
-"""The fixtures of the conformance tests. A test never boots a server: it names the evidence that it needs."""
+"""The fixtures of the conformance tests.
+
+Each test runs once for every engine, quant and draft of the matrix. The first test of an engine and quant boots each
+draft's server and then their baseline, once each. All the tests then judge the evidence that was recorded.
+"""
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import pytest
 
-from specconform._checks.judgement import Judgement
-from specconform._evidence.run import Arms
 from specconform._matrix.matrix import Case
+from specconform._matrix.schema import Draft, EngineSettings, Model
 from specconform._plugin import activate
-from specconform._plugin.worker import Worker
-from specconform._probes import PROBES
+from specconform._plugin.paired import worker_of
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -21,31 +22,36 @@ def pytest_configure(config: pytest.Config) -> None:
     activate(config)
 
 
-def _worker(request: pytest.FixtureRequest) -> Worker:
-    worker = request.config.pluginmanager.get_plugin("specconform-worker")
-    assert isinstance(worker, Worker)
-    return worker
-
-
 @pytest.fixture
 def case(request: pytest.FixtureRequest, spec_case: str) -> Case:
-    """One engine, model and draft of the matrix, with its limits."""
-    return _worker(request).matrix.cases[spec_case]
+    """Parametrized over the matrix. Its id, such as `vllm-fp8-mtp-k3`, names the engine, the quant, the draft and k."""
+    found: Case = worker_of(request).executor.cases[spec_case]
+    return found
 
 
 @pytest.fixture
-def conform(request: pytest.FixtureRequest) -> Callable[[Judgement], None]:
-    """Puts a judgement into the verdict and the report, and fails the test if it blocks a deploy."""
-    return functools.partial(_worker(request).conform, request.node)
+def engine(case: Case) -> EngineSettings:
+    """Each `[engines.*]` table of the matrix."""
+    return case.engine
 
 
-def _evidence_of(probe: str) -> object:
-    def evidence(request: pytest.FixtureRequest) -> Arms[Any, Any]:
-        """What this probe recorded, on the case's server and on its baseline."""
-        return _worker(request).evidence(request.node, probe)
-
-    return pytest.fixture(evidence)
+@pytest.fixture
+def quant(case: Case) -> Model:
+    """Each `[models.*]` table that runs on that engine."""
+    return case.model
 
 
-# identity_evidence, cold_start_evidence and so on.
-globals().update({f"{probe}_evidence": _evidence_of(probe) for probe in PROBES})
+@pytest.fixture
+def draft(case: Case) -> Draft:
+    """Each `[drafts.*]` table that fits both, once for each value of its k."""
+    return case.draft.model_copy(update={"k": [case.k]})
+
+
+@pytest.fixture
+def require(request: pytest.FixtureRequest, engine: EngineSettings, quant: Model, draft: Draft) -> Callable[..., None]:
+    """Boots that combination unless it is recorded already. Call it with what must hold, by finding code.
+
+    Any test also fails if the server does not boot, crashes, hangs or fails a request, or if evidence is missing.
+    """
+    worker_of(request).record(request.node)
+    return functools.partial(worker_of(request).require, request.node)

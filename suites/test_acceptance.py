@@ -5,20 +5,15 @@ need only draft, and be accepted, where text repeats.
 """
 
 from collections.abc import Callable
-from typing import Any
 
-from specconform._checks import acceptance
-from specconform._checks.judgement import Judgement
-from specconform._evidence.probes import Acceptance
-from specconform._evidence.run import Arms
-from specconform._matrix.matrix import Case
+import pytest
+
+PROPERTIES = {
+    "no_drafts": "The server drafts tokens on this workload.",
+    "low_acceptance": "The accept length and the acceptance rate are above their floors.",
+}
 
 
-def test_drafts_are_accepted(
-    case: Case,
-    spec_workload: str,
-    spec_concurrency: int,
-    acceptance_evidence: Arms[Acceptance, Any],
-    conform: Callable[[Judgement], None],
-) -> None:
-    conform(acceptance.reaches_floor(acceptance_evidence, case, spec_workload, spec_concurrency))
+@pytest.mark.spec_check("acceptance")
+def test_drafts_are_accepted(require: Callable[..., None], spec_workload: str, spec_concurrency: int) -> None:
+    require(PROPERTIES)

@@ -6,14 +6,13 @@ speculation. A slow boot is tried a second time before it counts.
 
 from collections.abc import Callable
 
-from specconform._checks import cold_start
-from specconform._checks.judgement import Judgement
-from specconform._evidence.probes import ColdStart
-from specconform._evidence.run import Arms
-from specconform._matrix.matrix import Case
+import pytest
+
+PROPERTIES = {
+    "slow_start": "The first five requests reach `min_ratio` of the warm throughput.",
+}
 
 
-def test_first_requests_are_not_slow(
-    case: Case, cold_start_evidence: Arms[ColdStart, ColdStart], conform: Callable[[Judgement], None]
-) -> None:
-    conform(cold_start.warms_up_quickly(cold_start_evidence, case.checks.cold_start))
+@pytest.mark.spec_check("cold_start")
+def test_first_requests_are_not_slow(require: Callable[..., None]) -> None:
+    require(PROPERTIES)

@@ -1,4 +1,4 @@
-"""A drafter that is loaded must be used, and counted truly.
+"""A drafter that is loaded must be used, and counted correctly.
 
 Every request that suits the drafter gets drafts of k tokens: the first and the last, repeated or new, streamed, with
 the prompt cache off, with a prompt as long as the context, and under load. The counters agree with each other and with
@@ -6,16 +6,23 @@ the tokens delivered.
 """
 
 from collections.abc import Callable
-from typing import Any
 
-from specconform._checks import drafting
-from specconform._checks.judgement import Judgement
-from specconform._evidence.drafting import Drafting
-from specconform._evidence.run import Arms
-from specconform._matrix.matrix import Case
+import pytest
+
+PROPERTIES = {
+    "no_drafts": "The server drafts tokens.",
+    "idle_drafter.new_request": "It drafts on a new request.",
+    "idle_drafter.later_request": "It still drafts after other requests.",
+    "idle_drafter.long_prompt": "It drafts after a prompt as long as the context.",
+    "idle_drafter.cache_off": "It drafts when a request bypasses the prefix cache.",
+    "idle_drafter.streamed": "It drafts on a streamed request.",
+    "acceptance_collapse.repeated": "A repeated request has about as many drafts accepted.",
+    "acceptance_collapse.under_load": "Requests in a batch have about as many drafts accepted.",
+    "wrong_k": "A draft has k tokens.",
+    "wrong_counters": "The draft counters agree with each other and with the tokens delivered.",
+}
 
 
-def test_every_suitable_request_is_drafted(
-    case: Case, drafting_evidence: Arms[Drafting, Any], conform: Callable[[Judgement], None]
-) -> None:
-    conform(drafting.drafts_throughout(drafting_evidence, case))
+@pytest.mark.spec_check("drafting")
+def test_every_suitable_request_is_drafted(require: Callable[..., None]) -> None:
+    require(PROPERTIES)

@@ -1,18 +1,18 @@
 """The server must survive its highest concurrency.
 
-On every rung of the ladder it must stay up, fail no request, and keep under the operator's ceiling.
+At every concurrency that is tested, it must stay up, fail no request, and keep under the operator's ceiling.
 """
 
 from collections.abc import Callable
 
-from specconform._checks import memory
-from specconform._checks.judgement import Judgement
-from specconform._evidence.probes import Ladder
-from specconform._evidence.run import Arms
-from specconform._matrix.matrix import Case
+import pytest
+
+PROPERTIES = {
+    "over_ceiling.peak": "Peak memory stays under `max_peak` at every concurrency.",
+    "over_ceiling.cost": "Speculation adds no more memory than `max_over_baseline`.",
+}
 
 
-def test_survives_high_concurrency(
-    case: Case, memory_evidence: Arms[Ladder, Ladder], conform: Callable[[Judgement], None]
-) -> None:
-    conform(memory.stays_under_ceiling(memory_evidence, case.checks.memory))
+@pytest.mark.spec_check("memory")
+def test_survives_high_concurrency(require: Callable[..., None]) -> None:
+    require(PROPERTIES)

@@ -6,14 +6,14 @@ Both must render the same messages alike. This runs only if the matrix names a `
 
 from collections.abc import Callable
 
-from specconform._checks import quality
-from specconform._checks.judgement import Judgement
-from specconform._evidence.cross_scores import Quality
-from specconform._evidence.run import Arms
-from specconform._matrix.matrix import Case
+import pytest
+
+PROPERTIES = {
+    "low_quality": "The quant picks at least `min_agreement` of the reference's tokens.",
+    "changed_template": "Both models render the same messages alike.",
+}
 
 
-def test_quant_agrees_with_the_reference_model(
-    case: Case, quality_evidence: Arms[Quality, Quality], conform: Callable[[Judgement], None]
-) -> None:
-    conform(quality.agrees_with_reference(quality_evidence, case))
+@pytest.mark.spec_check("quality")
+def test_quant_agrees_with_the_reference_model(require: Callable[..., None]) -> None:
+    require(PROPERTIES)

@@ -8,14 +8,13 @@ from collections.abc import Callable
 
 import pytest
 
-from specconform._checks import soak
-from specconform._checks.judgement import Judgement
-from specconform._evidence.run import Arms
-from specconform._evidence.soak import Soak
+PROPERTIES = {
+    "memory_leak": "Memory does not keep growing.",
+    "decay.acceptance": "Acceptance does not fall over time.",
+    "decay.speed": "Throughput does not fall over time.",
+}
 
 
-@pytest.mark.usefixtures("case")
-def test_acceptance_speed_and_memory_stay_level(
-    soak_evidence: Arms[Soak, Soak], conform: Callable[[Judgement], None]
-) -> None:
-    conform(soak.stays_level(soak_evidence))
+@pytest.mark.spec_check("soak")
+def test_acceptance_speed_and_memory_stay_level(require: Callable[..., None]) -> None:
+    require(PROPERTIES)

@@ -6,18 +6,13 @@ speeds must lie above the floor. A server that is too slow is booted a second ti
 
 from collections.abc import Callable
 
-from specconform._checks import speedup
-from specconform._checks.judgement import Judgement
-from specconform._evidence.run import Arms
-from specconform._evidence.speedup import Speeds
-from specconform._matrix.matrix import Case
+import pytest
+
+PROPERTIES = {
+    "low_speedup": "Throughput is at least `min_ratio` times the baseline's.",
+}
 
 
-def test_speculation_is_faster(
-    case: Case,
-    spec_workload: str,
-    spec_concurrency: int,
-    speedup_evidence: Arms[Speeds, Speeds],
-    conform: Callable[[Judgement], None],
-) -> None:
-    conform(speedup.pays_off(speedup_evidence, case, spec_workload, spec_concurrency))
+@pytest.mark.spec_check("speedup")
+def test_speculation_is_faster(require: Callable[..., None], spec_workload: str, spec_concurrency: int) -> None:
+    require(PROPERTIES)

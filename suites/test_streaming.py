@@ -1,21 +1,22 @@
-"""A stream must say what the whole reply says, although one chunk may now hold many tokens.
+"""A stream must equal the non-streaming reply, although one chunk may now hold many tokens.
 
-Through the `openai` client, the joined chunks must equal the whole reply in content, reasoning, tool calls, finish
-reason and usage, also where a character takes several tokens.
+Through the `openai` client, the joined chunks must equal that reply in content, reasoning, tool calls, finish reason
+and usage, also where a character takes several tokens.
 """
 
 from collections.abc import Callable
 
 import pytest
 
-from specconform._checks import streaming
-from specconform._checks.judgement import Judgement
-from specconform._evidence.run import Arms
-from specconform._evidence.streaming import Comparisons
+PROPERTIES = {
+    "stream_mismatch.content": "The stream has the content of the non-streaming reply.",
+    "stream_mismatch.tool_calls": "The stream has the tool calls of the non-streaming reply.",
+    "stream_mismatch.reasoning": "The stream has the reasoning of the non-streaming reply.",
+    "stream_mismatch.finish_reason": "The stream has the finish reason of the non-streaming reply.",
+    "stream_mismatch.usage": "The stream has the usage of the non-streaming reply.",
+}
 
 
-@pytest.mark.usefixtures("case")
-def test_joined_chunks_equal_the_whole_reply(
-    streaming_evidence: Arms[Comparisons, Comparisons], conform: Callable[[Judgement], None]
-) -> None:
-    conform(streaming.chunks_make_the_whole(streaming_evidence))
+@pytest.mark.spec_check("streaming")
+def test_joined_chunks_equal_the_whole_reply(require: Callable[..., None]) -> None:
+    require(PROPERTIES)

@@ -8,14 +8,19 @@ from collections.abc import Callable
 
 import pytest
 
-from specconform._checks import structured
-from specconform._checks.judgement import Judgement
-from specconform._evidence.run import Arms
-from specconform._evidence.structured import Documents
+PROPERTIES = {
+    "invalid_json": "A reply under a schema is JSON.",
+    "invalid_json.after_reasoning": "The content that follows reasoning is JSON.",
+    "invalid_json.tool_call": "The arguments of a tool call are JSON.",
+    "schema_violation": "A reply follows its schema.",
+    "schema_violation.after_reasoning": "The content that follows reasoning follows its schema.",
+    "schema_violation.tool_call": "The arguments of a tool call follow their schema.",
+    "missing_tool_call": "A required tool call is made.",
+    "empty_tool_call": "A tool call has its name and its arguments.",
+    "never_ends": "A constrained reply ends, if the baseline's does.",
+}
 
 
-@pytest.mark.usefixtures("case")
-def test_replies_and_tool_calls_follow_their_schemas(
-    structured_evidence: Arms[Documents, Documents], conform: Callable[[Judgement], None]
-) -> None:
-    conform(structured.follows_the_schema(structured_evidence))
+@pytest.mark.spec_check("structured")
+def test_replies_and_tool_calls_follow_their_schemas(require: Callable[..., None]) -> None:
+    require(PROPERTIES)

@@ -22,13 +22,15 @@ import pytest
 
 from specconform._base.errors import SetupError
 from specconform._base.secrets import Redactor
-from specconform._engines.llamacpp import weights
-from specconform._engines.recipe import Weights
-from specconform._launch import conda
-from specconform._launch.container import ContainerServer
-from specconform._launch.container.daemon import connect
-from specconform._launch.server import Log, free_port
+from specconform._downloads import conda
 from specconform._matrix.schema import Container
+from specconform.engines.engine import Weights
+from specconform.engines.llamacpp import weights
+from specconform.launchers.docker.container import ServerContainer
+from specconform.launchers.docker.daemon import connect
+from specconform.launchers.docker.request import build
+from specconform.launchers.log import Log
+from specconform.launchers.network import free_port
 
 BUILD = 9222
 MODEL = Weights("HuggingFaceTB/SmolLM2-135M-Instruct", None, "q8_0")
@@ -104,8 +106,8 @@ def _with_libraries(programs):
 
 def _import(name, tag, layout, changes):
     # Named for what is in it, so that a daemon that lives on never serves a stale one.
-    recipe = json.dumps([sorted(map(str, layout)), changes])
-    repository = f"specconform-test/{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+    adapter = json.dumps([sorted(map(str, layout)), changes])
+    repository = f"specconform-test/{name}-{hashlib.sha256(adapter.encode()).hexdigest()[:8]}"
     if not _client().images.list(repository):
         with tempfile.NamedTemporaryFile(suffix=".tar") as file:
             with tarfile.open(file.name, "w", dereference=True) as archive:
@@ -132,7 +134,7 @@ def starter(tmp_path):
         log = Log(tmp_path / f"{uuid.uuid4()}.log", Redactor(secrets))
         defaults = {"port": free_port(), "gpus": [], "files": [], "hub_models": [], "compile_cache": None}
         options = defaults | {"settings": Container()} | given
-        server = ContainerServer(image or shell_image(), command, dict(env), log=log, **options)
+        server = ServerContainer(build(image or shell_image(), command, dict(env), **options), options["port"], log)
         server.output = log.path.read_text
         servers.append(server)
         return server

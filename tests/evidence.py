@@ -6,12 +6,12 @@ from pathlib import Path
 
 from harness import CORE, toy_matrix
 
-from specconform._evidence.run import Arms, PromptSet, Recording, ServerRecord, Settings
-from specconform._evidence.traffic import Drafts, Reply, Traffic
+from specconform._evidence.run import Arms, PromptSet, Recording, ServerRecord, ServerSettings
+from specconform._evidence.traffic import Reply, SpecDecodeCounts, Traffic
 from specconform._matrix.matrix import Matrix
 
 STORED = Path(__file__).parent / "stored"
-DRAFTED = Drafts(steps=10, proposed=30, accepted=20)
+DRAFTED = SpecDecodeCounts(steps=10, proposed=30, accepted=20)
 
 
 def reply(name="p", **fields):
@@ -28,7 +28,7 @@ def recorded(evidence, **fields):
 
 def server(kv_tokens=None):
     sets = {name: PromptSet(label=name, model_written=False, digest="") for name in ("chat", "code", "repetitive")}
-    return ServerRecord(id="s", settings=Settings(version="1", context=64, kv_tokens=kv_tokens), prompt_sets=sets)
+    return ServerRecord(id="s", settings=ServerSettings(version="1", context=64, kv_tokens=kv_tokens), prompt_sets=sets)
 
 
 def arms(ours, theirs=None, **fields):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from specconform._matrix.limits import CHECK_NAMES
+from specconform._matrix.checks import installed_checks
 
 ROOT = Path(__file__).resolve().parents[1]
 FAKES = ROOT / "tests" / "fakes"
@@ -25,7 +25,7 @@ ONE_WORKLOAD = "workloads = { chat.enabled = false, reasoning.enabled = false, t
 
 def only(*checks):
     """A table that turns every other check off."""
-    others = [check for check in CHECK_NAMES if check not in (*checks, "soak", "quality", "regression")]
+    others = [check for check in installed_checks() if check not in (*checks, "soak", "quality", "regression")]
     return '\n[cases."**".checks]\n' + "".join(f'{check}.level = "off"\n' for check in others)
 
 

@@ -4,8 +4,8 @@ import random
 
 from evidence import DRAFTED, reply, traffic
 
-from specconform._evidence.speedup import Speeds, SpeedSample
-from specconform._evidence.traffic import Drafts
+from specconform._evidence.traffic import SpecDecodeCounts
+from specconform.checks.speedup.evidence import Speeds, SpeedSample
 
 
 def speeds(rate, requests=12, concurrency=1, jitter=0.01, drafts=DRAFTED, **fields):
@@ -21,4 +21,4 @@ def speeds(rate, requests=12, concurrency=1, jitter=0.01, drafts=DRAFTED, **fiel
 
 
 def plain(rate=100, **options):
-    return speeds(rate, **{"drafts": Drafts()} | options)
+    return speeds(rate, **{"drafts": SpecDecodeCounts()} | options)

@@ -22,8 +22,8 @@ class Draw:
     def recorded(self) -> Judged:
         return self.real.tests[self.test]
 
-    def figure(self, name: str) -> float:
-        value = self.recorded.result.figures[name]
+    def metric(self, name: str) -> float:
+        value = self.recorded.result.metrics[name]
         assert isinstance(value, int | float)
         return value
 

@@ -10,17 +10,21 @@ from dataclasses import replace
 
 from benchmarks.calibration.draw import Draw, changed, evidence_of
 from benchmarks.calibration.runs import Judged, judge
-from specconform._checks import cold_start as cold_start_check
-from specconform._checks import speedup as speedup_check
-from specconform._evidence.probes import Acceptance, AcceptanceSample, ColdStart
 from specconform._evidence.run import Recording, Selected
-from specconform._evidence.speedup import Speeds, SpeedSample
-from specconform._evidence.traffic import Drafts, Reply, Traffic, total
-from specconform._matrix.limits import EVERY_WORKLOAD, AcceptanceLimits, Limits, SpeedupLimits
+from specconform._evidence.traffic import Reply, SpecDecodeCounts, Traffic, total
+from specconform._matrix.checks import EVERY_WORKLOAD, CheckSettings
 from specconform._matrix.matrix import Case
-from specconform._probes.acceptance import sample_until_clear
-from specconform._probes.cold_start import time_until_clear
-from specconform._probes.speedup import sample_until_tight
+from specconform.checks.acceptance.evidence import Acceptance, AcceptanceSample
+from specconform.checks.acceptance.probe import sample_until_clear
+from specconform.checks.acceptance.settings import AcceptanceSettings
+from specconform.checks.cold_start import judge as cold_start_check
+from specconform.checks.cold_start.evidence import ColdStart
+from specconform.checks.cold_start.probe import time_until_clear
+from specconform.checks.cold_start.settings import ColdStartSettings
+from specconform.checks.speedup import judge as speedup_check
+from specconform.checks.speedup.evidence import Speeds, SpeedSample
+from specconform.checks.speedup.probe import sample_until_tight
+from specconform.checks.speedup.settings import SpeedupSettings
 
 # Where the defaults do not fit a set-up, a floor lies at this share of what the real run measured.
 FLOOR = 0.8
@@ -46,7 +50,7 @@ def cold_start(draw: Draw, slowdown: float = 1) -> Judged:
     arms = replace(
         arms, speculative=boot(arms.speculative, slowdown), baseline=boot(arms.baseline, 1), second_boot=None
     )
-    if cold_start_check.needs_second_boot(arms, case.checks.cold_start):
+    if cold_start_check.needs_second_boot(arms, case.settings(ColdStartSettings)):
         arms = replace(arms, second_boot=boot(again, slowdown))
     return judge(case, draw.test, arms)
 
@@ -55,8 +59,8 @@ def acceptance(draw: Draw, drop: float = 0, *, rewritten: float = 0, near_floor:
     """`rewritten` is the share of replies whose text an upgrade changed so far that they count like any other."""
     case, (name, concurrency) = draw.real.case, _load(draw.test)
     if near_floor:
-        floor = max(1, FLOOR * draw.figure("length"))
-        case = _limited(case, acceptance=AcceptanceLimits(min_length={EVERY_WORKLOAD: floor}))
+        floor = max(1, FLOOR * draw.metric("length"))
+        case = _limited(case, acceptance=AcceptanceSettings(min_length={EVERY_WORKLOAD: floor}))
     samples: list[AcceptanceSample] = [
         sample
         for boot in draw.boots()
@@ -64,7 +68,7 @@ def acceptance(draw: Draw, drop: float = 0, *, rewritten: float = 0, near_floor:
         if (sample.workload, sample.concurrency) == (name, concurrency)
     ]
     waves = samples[0].waves[: min(len(sample.waves) for sample in samples)]
-    drafts = total(wave.drafts for wave in waves) or Drafts()
+    drafts = total(wave.drafts for wave in waves) or SpecDecodeCounts()
     lost = drafts.steps * drop / (1 - drop) / max(drafts.accepted, 1)
     prompts, luck = draw.luck("prompts"), draw.luck("fault")
 
@@ -84,10 +88,10 @@ def acceptance(draw: Draw, drop: float = 0, *, rewritten: float = 0, near_floor:
 def _thinned(wave: Traffic, chance: float, luck: random.Random) -> Traffic:
     """Each accepted token is lost with that chance, and then takes a step of its own."""
 
-    def thin(drafts: Drafts) -> Drafts:
+    def thin(drafts: SpecDecodeCounts) -> SpecDecodeCounts:
         lost = sum(luck.random() < chance for _ in range(drafts.accepted))
         proposed = drafts.proposed + lost * drafts.proposed // max(drafts.steps, 1)
-        return Drafts(steps=drafts.steps + lost, proposed=proposed, accepted=drafts.accepted - lost)
+        return SpecDecodeCounts(steps=drafts.steps + lost, proposed=proposed, accepted=drafts.accepted - lost)
 
     if not chance or wave.drafts is None:
         return wave
@@ -100,9 +104,9 @@ def _thinned(wave: Traffic, chance: float, luck: random.Random) -> Traffic:
 def speedup(draw: Draw, drop: float = 0, *, near_floor: bool = False) -> Judged:
     """Where it gates by default, it gets a floor that so small a model can reach."""
     case, (name, concurrency), arms = draw.real.case, _load(draw.test), draw.recorded.arms
-    if near_floor or (case.device == "gpu" and not case.looks_up):
-        floor = FLOOR * draw.figure("speedup")
-        case = _limited(case, speedup=SpeedupLimits(min_ratio={EVERY_WORKLOAD: floor}, gate_up_to=1))
+    if near_floor or (case.device == "gpu" and not case.is_prompt_lookup):
+        floor = FLOOR * draw.metric("speedup")
+        case = _limited(case, speedup=SpeedupSettings(min_ratio={EVERY_WORKLOAD: floor}, gate_up_to=1))
     real = [evidence_of(boot.arms.speculative).of(name, concurrency) for boot in draw.boots()]
     starts = range(0, min(len(sample.replies) for sample in real), concurrency)
     luck, picks = draw.luck("prompts"), list[int]()
@@ -149,7 +153,7 @@ def _load(test: Selected) -> tuple[str, int]:
     return test.workload, test.concurrency
 
 
-def _limited(case: Case, **limits: Limits) -> Case:
+def _limited(case: Case, **limits: CheckSettings) -> Case:
     return replace(case, checks=case.checks.model_copy(update=limits))
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from benchmarks.calibration.draw import Draw, changed, evidence_of
 from benchmarks.calibration.runs import Judged, judge
-from specconform._evidence import sampling as settings
-from specconform._evidence.probes import Scored, Scores
+from specconform._evidence.batches import BatchReply, TokenLogprobs
 from specconform._evidence.run import Recording
-from specconform._evidence.trials import Answer, Value
+from specconform._evidence.scores import Scored, Scores
+from specconform.checks.sampling import evidence as settings
 
 _NO_TOKEN = -1
 
@@ -63,7 +63,7 @@ def sampling(draw: Draw, greedy_share: float = 0) -> Judged:
     known = {(each.prompt_id, each.tokens): each for each in rescored.scored}
     added = []
 
-    def greedier(answer: Answer) -> Answer:
+    def greedier(answer: BatchReply) -> BatchReply:
         scored = known[answer.asked.prompt_id, answer.tokens]
         tokens = tuple(
             position.top[0][0] if position.top and luck.random() < greedy_share else token
@@ -79,12 +79,12 @@ def sampling(draw: Draw, greedy_share: float = 0) -> Judged:
 
 
 def logprobs(draw: Draw, error: float = 0) -> Judged:
-    def lower(value: Value) -> Value:
+    def lower(value: TokenLogprobs) -> TokenLogprobs:
         if value.logprob is None or not error:
             return value
         return changed(value, logprob=value.logprob - error - math.log1p(math.exp(value.logprob) * math.expm1(-error)))
 
-    def lowered(answer: Answer) -> Answer:
+    def lowered(answer: BatchReply) -> BatchReply:
         return changed(answer, values=tuple(map(lower, answer.values)))
 
     arms = draw.recorded.arms
@@ -107,12 +107,15 @@ def _other_noise(draw: Draw, scores: Scores) -> Scores:
 
 
 def _redrawn(
-    recording: Recording[Any], luck: random.Random, plant: Callable[[Answer], Answer], wanted: Callable[[str], bool]
+    recording: Recording[Any],
+    luck: random.Random,
+    plant: Callable[[BatchReply], BatchReply],
+    wanted: Callable[[str], bool],
 ) -> Recording[Any]:
-    trials = (
-        changed(trial, answers=tuple(map(plant, luck.choices(trial.finished, k=len(trial.finished)))))
-        if wanted(trial.kind)
-        else trial
-        for trial in evidence_of(recording).trials
+    batches = (
+        changed(batch, answers=tuple(map(plant, luck.choices(batch.finished, k=len(batch.finished)))))
+        if wanted(batch.kind)
+        else batch
+        for batch in evidence_of(recording).batches
     )
-    return changed(recording, evidence=changed(evidence_of(recording), trials=tuple(trials)))
+    return changed(recording, evidence=changed(evidence_of(recording), batches=tuple(batches)))

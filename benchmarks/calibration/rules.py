@@ -8,8 +8,8 @@ _A_FEW = 5
 _SHORTEST = 16  # tokens; shorter replies are ours alone, and would weaken that rule
 
 
-def _figure(judged: Judged, name: str) -> float:
-    return float(str(judged.result.figures[name]))
+def _metric(judged: Judged, name: str) -> float:
+    return float(str(judged.result.metrics[name]))
 
 
 def _a_few_differ(judged: Judged) -> bool:
@@ -24,7 +24,7 @@ RULES: dict[str, Callable[[Judged], bool]] = {
     "Ours": lambda judged: judged.result.blocks,
     f"Exact on {_A_FEW} prompts, sent alone": _a_few_differ,
     "Over 60% of prompts match": lambda judged: (
-        _figure(judged, "prompts_differing") >= 0.4 * _figure(judged, "prompts")
+        _metric(judged, "prompts_differing") >= 0.4 * _metric(judged, "prompts")
     ),
-    "Logprobs within 0.5": lambda judged: _figure(judged, "max_regret") > 0.5,
+    "Logprobs within 0.5": lambda judged: _metric(judged, "max_regret") > 0.5,
 }

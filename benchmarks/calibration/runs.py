@@ -1,28 +1,25 @@
-"""Real runs, sorted by set-up and judged by today's suites."""
+"""Real runs, sorted by set-up and judged by today's checks."""
 
-import importlib
-import inspect
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from specconform._base.errors import InputError
-from specconform._checks import regression
-from specconform._checks.judgement import Judgement
-from specconform._checks.regression.side import REGRESSION, Side
-from specconform._checks.verdict import results_of
-from specconform._evidence.run import Arms, Recording, Selected
+from specconform._evidence.folder import RunFolder
+from specconform._evidence.run import REGRESSION, Arms, Recording, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
 from specconform._matrix.schema import KnownIssue
-from specconform._probes import PROBES
-from specconform._probes.probe import Job
-from specconform._probes.supply import Supply
-from specconform._runner.earlier import recorded_matrix
-from specconform._runner.folder import RunFolder
+from specconform._probing.job import Job
+from specconform._probing.sampler import PromptSampler
+from specconform._verdict.decision import results_of
+from specconform.checks._shared.comparison import CaseInRun, recorded_matrix
+from specconform.checks._shared.spec import all_checks, recorded_checks
+from specconform.checks.regression import judge as regression
+from specconform.checks.regression.settings import RegressionSettings
 
 Evidence = Arms[Any, Any]
 
@@ -47,14 +44,14 @@ class Run:
         self.name, self._folder = path.name, RunFolder(path)
         self.manifest = self._folder.manifest()
         self.matrix = recorded_matrix(self.manifest)
-        self.supply = Supply(self.matrix, lambda _: None)
-        self._tests = [test for test in self._folder.selection() if test.check in PROBES]
+        self.sampler = PromptSampler(self.matrix, lambda _: None)
+        self._tests = [test for test in self._folder.selection() if test.check in recorded_checks()]
 
     def cases(self) -> list["Recorded"]:
         cases = []
         for case in self.matrix.cases.values():
             tests = [test for test in self._tests if test.case == case.id and case.checks.of(test.check).level != "off"]
-            arms = {check: self._folder.arms(case.id, PROBES[check]) for check in {test.check for test in tests}}
+            arms = {check: all_checks()[check].arms(self._folder, case.id) for check in {test.check for test in tests}}
             if tests := [test for test in tests if _ended(arms[test.check], test.check)]:
                 cases.append(Recorded(self, case, {test: judge(case, test, arms[test.check]) for test in tests}))
         return cases
@@ -66,8 +63,8 @@ def _kind(case: Case) -> str:
 
 def _ended(arms: Evidence, check: str) -> bool:
     """A probe that the run was cut off in, or before, says nothing either way."""
-    probe, evidence = PROBES[check], arms.speculative.whole
-    compared = probe.on_baseline and evidence and probe.needs_baseline(evidence)
+    probe, evidence = all_checks()[check], arms.speculative.complete
+    compared = probe.baseline_probe and evidence and probe.needs_baseline(evidence)
     needed = [arms.speculative, *([arms.baseline] if compared else [])]
     return bool(arms.speculative.fault) or all(each.finished or each.fault for each in needed)
 
@@ -97,19 +94,19 @@ class Recorded:
 
     @cached_property
     def job(self) -> Job:
-        return Job(self.case, self.run.matrix.sizes, self.run.supply, list(self.tests))
+        return Job(self.case, self.run.matrix.sizes, self.run.sampler, list(self.tests))
 
     def tests_of(self, check: str) -> list[Selected]:
         return [test for test in self.tests if test.check == check]
 
-    def side(self, tests: Mapping[Selected, Judged]) -> Side:
+    def side(self, tests: Mapping[Selected, Judged]) -> CaseInRun:
         """What `regression` sees of a run with these results."""
         server, manifest = next(iter(tests.values())).arms.server, self.run.manifest
         results = {test: judged.result for test, judged in tests.items()}
         arms: dict[str, Evidence] = {}
         for test, judged in tests.items():
             arms[test.check] = _joined(arms.get(test.check, judged.arms), judged.arms)
-        return Side(manifest.started, self.run.matrix, self.case, server, manifest.hardware, results, arms)
+        return CaseInRun(manifest.started, self.run.matrix, self.case, server, manifest.hardware, results, arms)
 
 
 def _joined(one: Evidence, other: Evidence) -> Evidence:
@@ -133,7 +130,7 @@ def read(paths: Sequence[Path], scratch: Path) -> list[Recorded]:
     cases = [recorded for folder in _run_folders(paths, scratch) for recorded in Run(folder).cases()]
     for alike in grouped(cases, lambda each: f"{each.set_up} {each.case.id}").values():
         for one in alike:
-            same = (other for other in alike if other.run.supply.seed == one.run.supply.seed and other is not one)
+            same = (other for other in alike if other.run.sampler.seed == one.run.sampler.seed and other is not one)
             one.twins = [other for other in same if other.tests_of("speedup") and one.tests_of("speedup")]
     return cases
 
@@ -157,34 +154,19 @@ def grouped(cases: Iterable[Recorded], key: Callable[[Recorded], str]) -> dict[s
 
 
 def judge(case: Case, test: Selected, arms: Evidence) -> Judged:
-    """By the test in suites/, called with the fixtures that it names."""
-    judgements: list[Judgement] = []
-    fixtures = {
-        "case": case,
-        "spec_workload": test.workload,
-        "spec_concurrency": test.concurrency,
-        f"{test.check}_evidence": arms,
-        "conform": judgements.append,
-    }
-    function, wanted = _suite(test.check)
-    function(*(fixtures[name] for name in wanted))
+    judgement = all_checks()[test.check].judge(arms, case, test)
     bugs = (bug for bug in _ENGINE_BUGS.get(_kind(case), ()) if bug[0] == test.check)
     issues = [KnownIssue(case="*", check=check, finding=[code], reason=reason) for check, code, reason in bugs]
-    return Judged(arms, results_of(judgements[0], test, case.checks.of(test.check), issues)[0])
+    return Judged(arms, results_of(judgement, test, case.checks.of(test.check), issues)[0])
 
 
-@cache
-def _suite(check: str) -> tuple[Callable[..., None], list[str]]:
-    module = importlib.import_module(f"suites.test_{check}")
-    (function,) = (value for name, value in vars(module).items() if name.startswith("test_"))
-    return function, list(inspect.signature(function).parameters)
+def to_confirm(approved: CaseInRun, now: CaseInRun) -> list[Selected]:
+    return regression.to_confirm(
+        regression.BothRuns(approved, now, now.case.settings(RegressionSettings), narrowed=True)
+    )
 
 
-def to_confirm(approved: Side, now: Side) -> list[Selected]:
-    return regression.to_confirm(regression.BothRuns(approved, now, now.case.checks.regression, narrowed=True))
-
-
-def compare(approved: Side, now: Side) -> Result:
-    limits = now.case.checks.regression
+def compare(approved: CaseInRun, now: CaseInRun) -> Result:
+    limits = now.case.settings(RegressionSettings)
     judgement = regression.no_worse(regression.BothRuns(approved, now, limits, narrowed=True))
     return results_of(judgement, Selected(case=now.case.id, check=REGRESSION), limits)[0]

@@ -42,9 +42,9 @@ def _stopped(results: Sequence[Result]) -> str:
     return _count([result.blocks for result in results]) + (f" ({unsure}?)" if unsure else "")
 
 
-def _span(cases: Iterable[Recorded], check: str, figure: str) -> str:
+def _span(cases: Iterable[Recorded], check: str, metric: str) -> str:
     """Over each run's first test of that check."""
-    found = (real.tests[test].result.figures.get(figure) for real in cases for test in real.tests_of(check)[:1])
+    found = (real.tests[test].result.metrics.get(metric) for real in cases for test in real.tests_of(check)[:1])
     values = [value for value in found if isinstance(value, int | float)]
     return " to ".join(dict.fromkeys(f"{value:.3g}" for value in (min(values), max(values)))) if values else ""
 
@@ -102,7 +102,7 @@ class Tables:
 
     def real_spread(self) -> str:
         rows = [
-            [name, len(cases), *(_span(cases, *figure) for figure in _SPREAD.values())]
+            [name, len(cases), *(_span(cases, *metric) for metric in _SPREAD.values())]
             for name, cases in grouped(self._healthy(), lambda real: f"{real.set_up}, {real.case.draft_name}").items()
         ]
         return _table(

@@ -10,10 +10,10 @@ from benchmarks.calibration import loads, outputs
 from benchmarks.calibration.draw import Draw
 from benchmarks.calibration.loads import FLOOR
 from benchmarks.calibration.runs import Judged, Recorded, compare, grouped, to_confirm
-from specconform._checks import noise
 from specconform._evidence.run import Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import REPETITIVE
+from specconform.checks._shared import noise
 
 _RESAMPLED: dict[str, Callable[[Draw], Judged]] = {
     "identity": outputs.identity,
@@ -45,8 +45,8 @@ def draws(real: Recorded, check: str, seed: int) -> list[Draw]:
 
 
 def _can_be_drawn_from(result: Result) -> bool:
-    enough = int(str(result.figures.get("requests", _FEWEST_REQUESTS))) >= _FEWEST_REQUESTS
-    return _MEASURED[result.check] in result.figures and enough and not result.excused
+    enough = int(str(result.metrics.get("requests", _FEWEST_REQUESTS))) >= _FEWEST_REQUESTS
+    return _MEASURED[result.check] in result.metrics and enough and not result.excused
 
 
 def whole_gate(cases: Sequence[Recorded], luck: random.Random) -> Iterator[Result]:
@@ -222,9 +222,9 @@ CURVES = (
 
 # How to plant the fault that a pass names, from the number in its words.
 _AS_STATED: dict[str, tuple[str, Callable[[Draw, float], Judged]]] = {
-    "cold_start": (r"at ([\d.]+) of", lambda draw, ratio: loads.cold_start(draw, draw.figure("ratio") / ratio)),
-    "acceptance": (r"length of ([\d.]+)", lambda draw, n: loads.acceptance(draw, 1 - n / draw.figure("length"))),
-    "speedup": (r"([\d.]+) times", lambda draw, ratio: _gated_speedup(draw, 1 - ratio / draw.figure("speedup"))),
+    "cold_start": (r"at ([\d.]+) of", lambda draw, ratio: loads.cold_start(draw, draw.metric("ratio") / ratio)),
+    "acceptance": (r"length of ([\d.]+)", lambda draw, n: loads.acceptance(draw, 1 - n / draw.metric("length"))),
+    "speedup": (r"([\d.]+) times", lambda draw, ratio: _gated_speedup(draw, 1 - ratio / draw.metric("speedup"))),
     "memory": (r"1 in ([\d,]+)", lambda draw, every: loads.memory(draw, 1 / every)),
     "sampling": (r"(\d+)% of", lambda draw, percent: outputs.sampling(draw, percent / 100)),
 }
@@ -235,7 +235,7 @@ def stated_fault(draw: Draw) -> tuple[str, Result] | None:
     """What a healthy pass says that it would have caught, and the result of a fresh draw with just that fault."""
     pattern, plant = _AS_STATED[draw.test.check]
     healthy = (_gated_speedup if draw.test.check == "speedup" else _RESAMPLED[draw.test.check])(draw).result
-    statement = str(healthy.figures.get("smallest_fault"))
+    statement = str(healthy.metrics.get("smallest_fault"))
     if healthy.level != "gate" or not (number := re.search(pattern, statement)):
         return None
     return statement, plant(replace(draw, seed=draw.seed + 1), float(number[1].replace(",", ""))).result

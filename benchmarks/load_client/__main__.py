@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.load_client import trial
-from benchmarks.load_client.clients import AiPerf, Client, Ours, VllmBench
+from benchmarks.load_client.clients import AiPerf, EngineClient, Ours, VllmBench
 from benchmarks.load_client.server import Pace
 
 MAX_CPU_RATIOS = {VllmBench.name: 0.7, AiPerf.name: 0.35}
@@ -34,7 +34,7 @@ WIDE = [
 Target = tuple[str, str, bool]  # what is asked, the figure, and whether it is met
 
 
-def run(client: Client, pace: Pace, core: int) -> trial.Trial:
+def run(client: EngineClient, pace: Pace, core: int) -> trial.Trial:
     done = trial.run(client, pace, core)
     print(
         f"{client.name:<17}{pace.concurrency:>12}{pace.tokens_per_chunk:>14}{done.chunks:>9,}"
@@ -45,7 +45,7 @@ def run(client: Client, pace: Pace, core: int) -> trial.Trial:
     return done
 
 
-def cost(clients: list[Client], core: int) -> list[Target]:
+def cost(clients: list[EngineClient], core: int) -> list[Target]:
     micros = {}
     for client in clients:
         short, long = run(client, SHORT, core), run(client, LONG, core)
@@ -75,7 +75,7 @@ def capacity(core: int) -> list[Target]:
     ]
 
 
-def accuracy(clients: list[Client], pace: Pace, core: int) -> list[Target]:
+def accuracy(clients: list[EngineClient], pace: Pace, core: int) -> list[Target]:
     ours = {client.name: run(client, pace, core) for client in clients}[Ours.name]
     ttft, tpot, shape = ours.ttft_error_ms, ours.tpot_error_percent, f"chunks of {pace.tokens_per_chunk}"
     return [
@@ -90,7 +90,7 @@ def main() -> int:
     parser.add_argument("--aiperf", type=Path, help="the aiperf program")
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for the peers' prompts")
     options = parser.parse_args()
-    clients: list[Client] = [Ours()]
+    clients: list[EngineClient] = [Ours()]
     for peer, program in ((VllmBench, options.vllm), (AiPerf, options.aiperf)):
         if program and not os.access(program, os.X_OK):
             parser.error(f"{program} is not a program")
@@ -106,8 +106,8 @@ def main() -> int:
     for pace in WIDE:
         targets += accuracy(clients, pace, core)
     print()
-    for asked, figure, met in targets:
-        print(f"{asked:<53}{figure:<30}{'met' if met else 'NOT MET'}")
+    for asked, metric, met in targets:
+        print(f"{asked:<53}{metric:<30}{'met' if met else 'NOT MET'}")
     return 0 if all(met for _, _, met in targets) else 1
 
 

@@ -9,12 +9,12 @@ from typing import Protocol
 from benchmarks.load_client.server import PROMPT_TOKENS, Pace
 
 
-class Client(Protocol):
+class EngineClient(Protocol):
     name: str
 
     def command(self, url: str, pace: Pace, folder: Path) -> list[object]: ...
 
-    def figures(self, folder: Path) -> tuple[float, float]:
+    def metrics(self, folder: Path) -> tuple[float, float]:
         """Mean TTFT and mean time per token, in milliseconds."""
 
 
@@ -25,7 +25,7 @@ class Ours:
         sizes = (pace.concurrency, pace.requests, PROMPT_TOKENS, pace.tokens)
         return [sys.executable, Path(__file__).with_name("ours.py"), url, folder, *sizes]
 
-    def figures(self, folder: Path) -> tuple[float, float]:
+    def metrics(self, folder: Path) -> tuple[float, float]:
         table = json.loads((folder / "table.json").read_text())
         return table["ttft_mean_ms"], table["tpot_mean_ms"]
 
@@ -44,7 +44,7 @@ class VllmBench:
             *("--save-result", "--result-filename", folder / "result.json"),
         ]
 
-    def figures(self, folder: Path) -> tuple[float, float]:
+    def metrics(self, folder: Path) -> tuple[float, float]:
         result = json.loads((folder / "result.json").read_text())
         return result["mean_ttft_ms"], result["mean_tpot_ms"]
 
@@ -65,6 +65,6 @@ class AiPerf:
             *("--no-gpu-telemetry", "--no-server-metrics"),
         ]
 
-    def figures(self, folder: Path) -> tuple[float, float]:
+    def metrics(self, folder: Path) -> tuple[float, float]:
         result = json.loads((folder / "profile_export_aiperf.json").read_text())
         return result["time_to_first_token"]["avg"], result["inter_token_latency"]["avg"]

@@ -5,37 +5,39 @@ import sys
 import time
 from pathlib import Path
 
-from specconform._base.progress import Ticker
+from specconform._base.progress import ProgressLog
 from specconform._base.secrets import Redactor
-from specconform._checks import serving
-from specconform._client.control import Control
-from specconform._client.load import Endpoint
-from specconform._engines.vllm import VllmWire
-from specconform._engines.wire import Generation
-from specconform._launch.attached import AttachedServer
-from specconform._launch.memory import Meter, Watch
-from specconform._launch.server import Log
-from specconform._matrix.schema import Watchdog
-from specconform._probes.session import Session
+from specconform._client.control import ControlClient
+from specconform._client.exchange import Endpoint
+from specconform._evidence.run import ServerSettings
+from specconform._matrix.schema import Timeouts
+from specconform._probing.deadlines import Deadlines
+from specconform._probing.health import Health
+from specconform._probing.session import Session
+from specconform._probing.watch import MemoryWatch
+from specconform.checks._shared import serving
+from specconform.engines.client import CompletionRequest
+from specconform.engines.vllm import VllmClient
+from specconform.launchers.attached import AttachedInstance
+from specconform.launchers.log import Log
 
 
-def main(url: str, folder: Path, concurrency: int, requests: int, prompt_tokens: int, tokens: int) -> None:
-    server = AttachedServer(url)
+def main(url: str, folder: Path, concurrency: int, count: int, prompt_tokens: int, tokens: int) -> None:
+    instance, client = AttachedInstance(url), VllmClient(ControlClient(url, None, timeout=60), k=0)
     session = Session(
-        server=server,
-        wire=VllmWire(Control(url, None, timeout=60), k=0),
-        endpoint=Endpoint(url, None, VllmWire.keep_alive, request_seconds=600, stall_seconds=60),
-        log=Log(folder / "server.log", Redactor()),
-        watch=Watch(server, Meter([]), Watchdog()),
-        ticker=Ticker(print),
+        health=Health(instance, client, Log(folder / "server.log", Redactor()), MemoryWatch(instance)),
+        endpoint=Endpoint(url, None, VllmClient.keep_alive, request_seconds=600, stall_seconds=60),
+        settings=ServerSettings(version="", context=prompt_tokens + tokens),
+        progress=ProgressLog(print),
         launched=time.perf_counter(),
         chat=False,
+        deadlines=Deadlines(Timeouts()),
     )
-    generations = [
-        Generation(f"prompt-{n}", tuple(range(n, n + prompt_tokens)), tokens, stream=True, ignore_eos=True)
-        for n in range(requests)
+    requests = [
+        CompletionRequest(f"prompt-{n}", tuple(range(n, n + prompt_tokens)), tokens, stream=True, ignore_eos=True)
+        for n in range(count)
     ]
-    sent = session.attempt(generations, concurrency)
+    sent = session.attempt(requests, concurrency)
     if sent.fault:
         sys.exit(sent.fault.message)
     (folder / "table.json").write_text(json.dumps(serving.table([sent.traffic])))

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import uvloop
 
-from benchmarks.load_client.clients import Client
+from benchmarks.load_client.clients import EngineClient
 from benchmarks.load_client.server import Connection, Pace, PacedServer
 
 _SAMPLE_SECONDS = 0.25
@@ -31,13 +31,13 @@ class Trial:
     tpot_error_percent: float
 
 
-def run(client: Client, pace: Pace, core: int) -> Trial:
+def run(client: EngineClient, pace: Pace, core: int) -> Trial:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that an orphan's CPU time is counted too
     with tempfile.TemporaryDirectory() as folder:
         return uvloop.run(_run(client, pace, core, Path(folder)))
 
 
-async def _run(client: Client, pace: Pace, core: int, folder: Path) -> Trial:
+async def _run(client: EngineClient, pace: Pace, core: int, folder: Path) -> Trial:
     start_up: list[float] = []
     server = PacedServer(pace, on_first_request=lambda: start_up.append(_cpu_so_far()))
     listener = await asyncio.get_running_loop().create_server(lambda: Connection(server), "127.0.0.1", 0, backlog=4096)
@@ -48,7 +48,7 @@ async def _run(client: Client, pace: Pace, core: int, folder: Path) -> Trial:
         mib = await _supervise(["taskset", "--cpu-list", str(core), *map(str, command)], output)
     pacing.cancel()
     try:
-        ttft, tpot = client.figures(folder)
+        ttft, tpot = client.metrics(folder)
     except (OSError, KeyError):
         raise SystemExit(f"{client.name} left no figures:\n{output.read_text()[-3000:]}") from None
     chunks = sum(stream.sent for stream in server.streams)

@@ -4,18 +4,20 @@ from unittest.mock import Mock
 import pytest
 from evidence import arms, case, reply, traffic, warned
 
-from specconform._checks.acceptance import judge_sample, reaches_floor
-from specconform._evidence.probes import Acceptance, AcceptanceSample
-from specconform._evidence.traffic import Drafts
-from specconform._matrix.profiles import sizes_for
+from specconform._evidence.traffic import SpecDecodeCounts
+from specconform._matrix.profiles import Sizes
 from specconform._matrix.schema import Workload
-from specconform._probes.acceptance import sample_until_clear
+from specconform.checks.acceptance.evidence import Acceptance, AcceptanceSample
+from specconform.checks.acceptance.judge import judge_sample, reaches_floor
+from specconform.checks.acceptance.probe import sample_until_clear
 
 
 def judge(accepted, checks="", *, workload="chat", method="draft", steps=20, proposed=60, tokens=(), per_position=()):
     """One request for each number of accepted tokens; None for a request with no counters."""
     counts = [
-        each if each is None else Drafts(steps=steps, proposed=proposed, accepted=each, per_position=per_position)
+        each
+        if each is None
+        else SpecDecodeCounts(steps=steps, proposed=proposed, accepted=each, per_position=per_position)
         for each in accepted
     ]
     waves = tuple(traffic([reply(tokens=tokens)], drafts=drafts) for drafts in counts)
@@ -25,9 +27,9 @@ def judge(accepted, checks="", *, workload="chat", method="draft", steps=20, pro
 
 def test_length_rate_and_positions_come_from_the_counts():
     judgement = judge([40] * 5, per_position=(17, 13, 10))
-    figures = judgement.figures
-    assert (judgement.verdict, figures["length"], figures["rate"]) == ("pass", 3, 0.6667)
-    assert figures["per_position"] == [0.85, 0.65, 0.5]
+    metrics = judgement.metrics
+    assert (judgement.verdict, metrics["length"], metrics["rate"]) == ("pass", 3, 0.6667)
+    assert metrics["per_position"] == [0.85, 0.65, 0.5]
 
 
 def test_each_workload_has_its_own_floor():
@@ -42,7 +44,7 @@ def test_a_rate_floor_is_judged_too():
 
 def test_a_perfect_rate_on_one_token_a_request_does_not_pass():
     judgement = judge([1] * 5, steps=60, proposed=1)
-    assert (judgement.verdict, judgement.figures["rate"]) == ("fail", 1)
+    assert (judgement.verdict, judgement.metrics["rate"]) == ("fail", 1)
 
 
 @pytest.mark.parametrize("accepted", [[0, 1, 30, 2], [40], [40, None, 40]])
@@ -61,11 +63,11 @@ def test_a_lookup_method_need_only_work_where_text_repeats():
 def test_replies_that_end_at_once_are_no_fault_of_the_drafter_and_more_are_sent():
     def send(numbers):
         for number in numbers:
-            drafts = Drafts(steps=20, proposed=60, accepted=40) if number >= 4 else Drafts()
+            drafts = SpecDecodeCounts(steps=20, proposed=60, accepted=40) if number >= 4 else SpecDecodeCounts()
             yield traffic([reply(count=61 if drafts.steps else 1)], drafts=drafts)
 
-    job = SimpleNamespace(case=case(), sizes=sizes_for("quick", "cpu"), supply=Mock())
-    job.supply.workload.return_value, job.supply.distinct.return_value = Workload(), 100
+    job = SimpleNamespace(case=case(), sizes=Sizes("quick", "cpu"), sampler=Mock())
+    job.sampler.workload.return_value, job.sampler.distinct.return_value = Workload(), 100
     sample = sample_until_clear(job, "chat", 1, send)
     assert (len(sample.waves), judge_sample(sample, case()).verdict) == (6, "pass")
     silent = judge_sample(sample.model_copy(update={"waves": sample.waves[:4]}), case())
@@ -79,7 +81,7 @@ def test_looping_text_is_called_out():
 
 def test_a_pass_states_the_smallest_fault_that_it_could_have_seen():
     limits = "acceptance.min_length = 2"
-    assert judge([40] * 5, limits).smallest_fault == "an accept length of 2.00"
-    assert judge([30, 50] * 3, limits).smallest_fault == "an accept length of 1.71"
-    assert judge([30, 50] * 3, "acceptance.min_rate = 0.4").smallest_fault == "a rate of 0.29"
-    assert judge([9] * 5, workload="repetitive", method="ngram").smallest_fault == "no draft being accepted"
+    assert judge([40] * 5, limits).detection_limit == "an accept length of 2.00"
+    assert judge([30, 50] * 3, limits).detection_limit == "an accept length of 1.71"
+    assert judge([30, 50] * 3, "acceptance.min_rate = 0.4").detection_limit == "a rate of 0.29"
+    assert judge([9] * 5, workload="repetitive", method="ngram").detection_limit == "no draft being accepted"

@@ -1,12 +1,12 @@
 import pytest
 from evidence import arms, found, recorded, reply, traffic, warned
 
-from specconform._checks.cold_start import needs_second_boot, warms_up_quickly
-from specconform._evidence.probes import ColdStart
 from specconform._evidence.run import Fault
-from specconform._matrix.limits import ColdStartLimits
+from specconform.checks.cold_start.evidence import ColdStart
+from specconform.checks.cold_start.judge import needs_second_boot, warms_up_quickly
+from specconform.checks.cold_start.settings import ColdStartSettings
 
-LIMITS = ColdStartLimits()
+LIMITS = ColdStartSettings()
 
 
 def boot(cold, warm=(84,) * 10, first_token=0.3):
@@ -22,14 +22,14 @@ COLLAPSED = boot([7, 16, 9, 12, 8], first_token=0.95)
 
 def test_a_steady_start_passes_and_costs_no_second_boot():
     judgement = warms_up_quickly(arms(STEADY, STEADY), LIMITS)
-    assert (judgement.verdict, judgement.warnings, judgement.figures["ratio"]) == ("pass", (), 0.952)
+    assert (judgement.verdict, judgement.warnings, judgement.metrics["ratio"]) == ("pass", (), 0.952)
     assert not needs_second_boot(arms(STEADY, STEADY), LIMITS)
 
 
 def test_a_cold_collapse_fails_and_its_late_first_token_is_a_warning():
     assert needs_second_boot(arms(COLLAPSED, STEADY), LIMITS)
     judgement = warms_up_quickly(arms(COLLAPSED, STEADY, second_boot=recorded(COLLAPSED)), LIMITS)
-    assert (judgement.verdict, judgement.figures["baseline_ratio"]) == ("fail", 0.952)
+    assert (judgement.verdict, judgement.metrics["baseline_ratio"]) == ("fail", 0.952)
     assert (found(judgement), warned(judgement)) == ({"slow_start": 1}, ["slow_first_token"])
 
 
@@ -65,15 +65,15 @@ def by_steps(cold, warm=(55, 60, 75, 90, 130, 200) * 2, slowdown=1):
 @pytest.mark.parametrize("steps", [(55, 55, 60, 60, 75), (130, 200, 130, 200, 90)], ids=["easy", "hard"])
 def test_the_luck_of_the_cold_prompts_neither_hides_a_slow_start_nor_makes_one(steps):
     healthy, slow = (warms_up_quickly(arms(by_steps(steps, slowdown=times), STEADY), LIMITS) for times in (1.6, 2.2))
-    assert (healthy.verdict, healthy.figures["ratio"]) == ("pass", 0.625)
-    assert (slow.verdict, slow.figures["ratio"]) == ("fail", 0.455)
+    assert (healthy.verdict, healthy.metrics["ratio"]) == ("pass", 0.625)
+    assert (slow.verdict, slow.metrics["ratio"]) == ("fail", 0.455)
 
 
 def test_a_drafter_that_is_useless_while_cold_is_not_taken_for_bad_luck():
     useless = by_steps([256] * 5, warm=(55, 60, 75) * 4)
     assert warms_up_quickly(arms(useless, STEADY), LIMITS).verdict == "fail"
     among_uneven_prompts = warms_up_quickly(arms(by_steps([256] * 5), STEADY), LIMITS)
-    assert (among_uneven_prompts.verdict, among_uneven_prompts.figures["ratio"]) == ("inconclusive", 0.397)
+    assert (among_uneven_prompts.verdict, among_uneven_prompts.metrics["ratio"]) == ("inconclusive", 0.397)
 
 
 def test_unsteady_cold_timings_warn():
@@ -83,6 +83,6 @@ def test_unsteady_cold_timings_warn():
 
 def test_unsteady_requests_or_a_slow_baseline_hide_a_larger_fault():
     pairs = (STEADY, STEADY), (boot([80] * 5, warm=[60, 120] * 5), STEADY), (STEADY, boot([21] * 5))
-    assert [warms_up_quickly(arms(*pair), LIMITS).smallest_fault for pair in pairs] == [
+    assert [warms_up_quickly(arms(*pair), LIMITS).detection_limit for pair in pairs] == [
         f"a cold phase at {ratio} of the warm speed" for ratio in ("0.45", "0.30", "0.18")
     ]

@@ -4,9 +4,9 @@ import pytest
 from evidence import arms, case, recorded
 from speeds import plain, speeds
 
-from specconform._checks import speedup
-from specconform._checks.contention import crowded, is_contended
 from specconform._evidence.run import CpuUse, Interference
+from specconform.checks._shared.contention import disturbed_timings, is_contended
+from specconform.checks.speedup import judge as speedup
 
 BUSY = Interference(cpu=CpuUse(seconds=10, cores=2, foreign=10, waited=9))
 
@@ -43,19 +43,19 @@ def test_a_disturbed_arm_gives_no_speed_up_and_no_second_boot(interference, kind
     both[arm] = both[arm].model_copy(update={"interference": {"code at 1": interference}})
     gated = case("speedup.min_ratio = 1")
     finding = speedup.pays_off(arms(*both), gated, "code", 1)
-    assert (finding.verdict, finding.advisory, finding.figures["contention"]) == ("inconclusive", False, kind)
-    assert "speedup" not in finding.figures
+    assert (finding.verdict, finding.advisory, finding.metrics["contention"]) == ("inconclusive", False, kind)
+    assert "speedup" not in finding.metrics
     assert speedup.to_confirm(arms(*both), gated, [("code", 1)]) == []
 
 
 def test_other_loads_keep_their_result():
     ours = recorded(speeds(150), interference={"code at 8": BUSY, "code at 1": Interference()})
     assert speedup.pays_off(arms(ours, plain()), case(), "code", 1).verdict == "pass"
-    assert crowded(ours).figures["foreign_cores"] == 1
+    assert disturbed_timings(ours).metrics["foreign_cores"] == 1
 
 
 @pytest.mark.parametrize("first_rate", [50, 150])
 def test_a_disturbed_second_boot_confirms_nothing(first_rate):
     again = recorded(speeds(50), interference={"code at 1": BUSY})
     finding = speedup.pays_off(arms(speeds(first_rate), plain(), second_boot=again), case(), "code", 1)
-    assert (finding.verdict, "speedup" in finding.figures) == ("inconclusive", False)
+    assert (finding.verdict, "speedup" in finding.metrics) == ("inconclusive", False)

@@ -4,10 +4,11 @@ import random
 import pytest
 from evidence import DRAFTED, arms, found, reply, traffic
 
-from specconform._checks.identity import matches_baseline
-from specconform._evidence.probes import IdentityPrompt, Outputs, Position, Scored, Scores
-from specconform._evidence.traffic import Drafts
-from specconform._matrix.limits import IdentityLimits
+from specconform._evidence.scores import Position, RenderedPrompt, Scored, Scores
+from specconform._evidence.traffic import SpecDecodeCounts
+from specconform.checks.identity.evidence import Outputs
+from specconform.checks.identity.judge import matches_baseline
+from specconform.checks.identity.settings import IdentitySettings
 
 LENGTH = 400
 OTHER = 10_000  # added to a token, it gives the baseline's second choice there
@@ -48,12 +49,12 @@ def judge(
         "outputs": () if tokens == own else (Scored(prompt_id="p", tokens=tokens, positions=views),),
     }
     sent = traffic([reply(tokens=tokens, max_tokens=LENGTH, finish=finish)], drafts=drafts)
-    written = Outputs(prompts={"p": IdentityPrompt(text="the prompt", tokens=(1,))}, phases=(sent,))
-    return matches_baseline(arms(written, Scores(**edit(scores))), IdentityLimits(**limits))
+    written = Outputs(prompts={"p": RenderedPrompt(text="the prompt", tokens=(1,))}, phases=(sent,))
+    return matches_baseline(arms(written, Scores(**edit(scores))), IdentitySettings(**limits))
 
 
 def test_equal_outputs_pass_as_exact_in_either_mode():
-    assert [judge(mode=mode).figures["match"] for mode in ("noise", "exact")] == ["exact", "exact"]
+    assert [judge(mode=mode).metrics["match"] for mode in ("noise", "exact")] == ["exact", "exact"]
 
 
 def test_the_same_regret_is_a_tie_on_a_noisy_engine_and_a_fault_on_a_quiet_one():
@@ -63,20 +64,20 @@ def test_the_same_regret_is_a_tie_on_a_noisy_engine_and_a_fault_on_a_quiet_one()
 
 def test_a_harmless_flip_hides_nothing_that_follows_it():
     judgement = judge({7: 0.01, 300: 2.5})
-    assert (judgement.verdict, judgement.figures["wrong_tokens"]) == ("fail", 1)
+    assert (judgement.verdict, judgement.metrics["wrong_tokens"]) == ("fail", 1)
     assert "token 301 of 400" in judgement.details
 
 
 def test_too_many_small_regrets_fail():
     small = dict.fromkeys(range(0, LENGTH, 5), 0.085)
     judgement = judge(small)
-    assert judgement.figures["max_regret"] < judgement.figures["tolerance"]
-    assert (judgement.verdict, judgement.figures["flips"]) == ("fail", 80)
+    assert judgement.metrics["max_regret"] < judgement.metrics["tolerance"]
+    assert (judgement.verdict, judgement.metrics["flips"]) == ("fail", 80)
 
 
 def test_the_tolerance_is_never_below_the_resolution_of_the_logits():
     judgement = judge({7: 0.125}, noise=0, step=0.125)
-    assert (judgement.verdict, judgement.figures["resolution"]) == ("pass", 0.125)
+    assert (judgement.verdict, judgement.metrics["resolution"]) == ("pass", 0.125)
     assert judge({7: 0.125}, noise=0).verdict == "fail"
 
 
@@ -105,14 +106,14 @@ def test_a_lost_tail_fails_although_what_came_is_right(flips, finish):
 
 def test_wide_noise_still_decides_unless_it_is_over_the_matrixs_cap_or_unmeasured():
     wide = judge({7: 0.3}, noise=0.9)
-    assert (wide.verdict, 1.7 < wide.figures["tolerance"] < 1.9) == ("pass", True)
+    assert (wide.verdict, 1.7 < wide.metrics["tolerance"] < 1.9) == ("pass", True)
     assert judge({7: 0.3}, noise=0.9, max_tolerance=1).verdict == "inconclusive"
     assert judge({7: 0.3}, noise=0.9, max_tolerance=3).verdict == "pass"
     assert judge({7: 0.01}, repeated=5).verdict == "inconclusive"
     assert judge({7: 4.0}, noise=0.9).verdict == "fail"
 
 
-@pytest.mark.parametrize("drafts", [None, Drafts(), Drafts(steps=40)])
+@pytest.mark.parametrize("drafts", [None, SpecDecodeCounts(), SpecDecodeCounts(steps=40)])
 def test_equal_outputs_without_drafts_prove_nothing(drafts):
     assert judge(drafts=drafts).verdict == "inconclusive"
 

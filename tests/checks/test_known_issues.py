@@ -6,16 +6,16 @@ import pytest
 from harness import ROOT, toy_matrix
 
 from specconform._base.errors import InputError
-from specconform._checks import causes, known_issues
-from specconform._checks.judgement import Judgement
-from specconform._checks.verdict import decide, results_of
-from specconform._engines import upstream
-from specconform._evidence.run import Selected, Settings
+from specconform._evidence.run import Selected, ServerSettings
 from specconform._evidence.verdict import Finding
 from specconform._matrix import codes
-from specconform._matrix.limits import CHECK_NAMES, Limits
+from specconform._matrix.checks import CheckSettings, installed_checks
 from specconform._matrix.matrix import Matrix
 from specconform._matrix.schema import KnownIssue
+from specconform._verdict import known_issues
+from specconform._verdict.decision import decide, results_of, with_causes
+from specconform.checks._shared.judgement import Judgement
+from specconform.engines import upstream
 
 SHORT, BATCHED = "wrong_token.short_prompt", "wrong_token.batched"
 
@@ -27,7 +27,7 @@ def issue(check="identity", **keys):
 def results(found, *issues, check="identity", version="0.26.0", **fields):
     findings = tuple(Finding(code=code, summary=code, count=5, of=20) for code in found)
     judgement = Judgement("fail" if found else "pass", "", findings=findings, **fields)
-    return results_of(judgement, Selected(case="c", check=check), Limits(), issues, [version])
+    return results_of(judgement, Selected(case="c", check=check), CheckSettings(), issues, [version])
 
 
 def outcome(*args, **options):
@@ -75,7 +75,7 @@ def test_a_broad_entry_still_excuses_a_crash_and_prints_the_entry_that_would_rep
 
 
 def test_an_excused_failure_is_no_pass_where_the_evidence_is_lacking():
-    (own,) = results([SHORT], issue(finding=SHORT), doubt="nothing was drafted")
+    (own,) = results([SHORT], issue(finding=SHORT), unclear="nothing was drafted")
     assert (own.verdict, own.blocks) == ("inconclusive", True)
 
 
@@ -121,7 +121,7 @@ def test_an_entry_that_could_never_match_is_refused(keys, place):
 )
 def test_wrong_tokens_explain_only_what_they_can_reach(cause, check, effect, follows):
     first = results([cause])
-    second = causes.explain(results([effect], check=check)[0], first)
+    second = with_causes(results([effect], check=check)[0], first)
     assert (second.follows, second.blocks, decide([second, *first], ["c"])[1].split()[0].strip(",")) == (
         follows,
         True,
@@ -131,7 +131,7 @@ def test_wrong_tokens_explain_only_what_they_can_reach(cause, check, effect, fol
 
 def test_an_excused_cause_explains_nothing():
     first = results(["wrong_token.alone"], issue(finding="wrong_token.*"))
-    assert not causes.explain(results(["wrong_token.later_turn"], check="state")[0], first).follows
+    assert not with_causes(results(["wrong_token.later_turn"], check="state")[0], first).follows
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_an_excused_cause_explains_nothing():
     ],
 )
 def test_a_report_is_shown_only_for_its_engine_version_and_set_up(version, method, block, code, report):
-    settings = Settings(version=version, context=64, other={"block_size": block})
+    settings = ServerSettings(version=version, context=64, other={"block_size": block})
     bug = upstream.lookalike("vllm", [version], method, settings, "identity", code)
     assert (bug and bug.report) == report
 
@@ -161,5 +161,5 @@ def test_the_docs_list_every_code():
     page = (ROOT / "docs/findings.md").read_text()
     sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     warnings = re.findall(r'warning\(\s*"([a-z_.]+)"', sources)
-    every = {*warnings, *(code for check in CHECK_NAMES for code in codes.of_check(check))}
+    every = {*warnings, *(code for check in installed_checks() for code in codes.of_check(check))}
     assert {code for code in every if f"`{code}`" not in page} == set()

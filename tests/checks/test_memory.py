@@ -1,10 +1,10 @@
 import pytest
 from evidence import arms, recorded, reply, server, traffic, warned
 
-from specconform._checks.memory import stays_under_ceiling
-from specconform._evidence.probes import Ladder, Rung
 from specconform._evidence.run import Fault
-from specconform._matrix.limits import MemoryLimits
+from specconform.checks.memory.evidence import Ladder, Rung
+from specconform.checks.memory.judge import stays_under_ceiling
+from specconform.checks.memory.settings import MemorySettings
 
 GIB = 2**30
 
@@ -41,16 +41,16 @@ OURS, THEIRS = ladder(rung(1, 60), rung(64, 66), rung(128, 72)), ladder(rung(1, 
     ],
 )
 def test_ceilings_name_the_highest_safe_concurrency(limits, verdict, safe):
-    judgement = stays_under_ceiling(arms(OURS, THEIRS), MemoryLimits(**limits))
-    assert (judgement.verdict, judgement.figures["highest_safe_concurrency"]) == (verdict, safe)
-    assert judgement.figures["over_baseline_bytes"] == 10 * GIB
+    judgement = stays_under_ceiling(arms(OURS, THEIRS), MemorySettings(**limits))
+    assert (judgement.verdict, judgement.metrics["highest_safe_concurrency"]) == (verdict, safe)
+    assert judgement.metrics["over_baseline_bytes"] == 10 * GIB
 
 
 def test_a_watchdog_trip_keeps_its_partial_figures_marked():
     partial = ladder(rung(64, 100), rung(128, 118, failed=43, tainted=True))
     killed = recorded(partial, fault=Fault(kind="watchdog", message="the watchdog killed the server"))
-    judgement = stays_under_ceiling(arms(killed, THEIRS), MemoryLimits())
-    assert (judgement.verdict, judgement.concurrency, judgement.figures["tainted_concurrency"]) == ("fail", 128, 128)
+    judgement = stays_under_ceiling(arms(killed, THEIRS), MemorySettings())
+    assert (judgement.verdict, judgement.concurrency, judgement.metrics["tainted_concurrency"]) == ("fail", 128, 128)
     assert judgement.summary == (
         "at concurrency 128, with 85 of 128 requests done: the watchdog killed the server; "
         "the highest safe concurrency is 64"
@@ -58,31 +58,31 @@ def test_a_watchdog_trip_keeps_its_partial_figures_marked():
 
 
 def test_one_failed_request_fails():
-    assert stays_under_ceiling(arms(ladder(rung(64, 60, failed=1)), THEIRS), MemoryLimits()).verdict == "fail"
+    assert stays_under_ceiling(arms(ladder(rung(64, 60, failed=1)), THEIRS), MemorySettings()).verdict == "fail"
 
 
 def test_missing_evidence_is_never_a_pass():
     crashed = recorded(None, fault=Fault(kind="boot", message="exited"))
-    assert stays_under_ceiling(arms(OURS, crashed), MemoryLimits(max_over_baseline="1 TiB")).verdict == "inconclusive"
-    assert stays_under_ceiling(arms(ladder(rung(1, 0)), THEIRS), MemoryLimits()).verdict == "inconclusive"
-    assert stays_under_ceiling(arms(recorded(OURS, finished=False), THEIRS), MemoryLimits()).verdict == "error"
+    assert stays_under_ceiling(arms(OURS, crashed), MemorySettings(max_over_baseline="1 TiB")).verdict == "inconclusive"
+    assert stays_under_ceiling(arms(ladder(rung(1, 0)), THEIRS), MemorySettings()).verdict == "inconclusive"
+    assert stays_under_ceiling(arms(recorded(OURS, finished=False), THEIRS), MemorySettings()).verdict == "error"
 
 
 def test_lost_capacity_preemptions_and_queueing_warn():
     pressed = ladder(rung(128, 72, at_once=48, preemptions=7))
     judgement = stays_under_ceiling(
-        arms(pressed, THEIRS, server=server(600), baseline_server=server(1000)), MemoryLimits()
+        arms(pressed, THEIRS, server=server(600), baseline_server=server(1000)), MemorySettings()
     )
     assert judgement.verdict == "pass"
-    assert (warned(judgement), judgement.figures["kv_loss"]) == (["kv_loss", "preemption", "queueing"], 0.4)
+    assert (warned(judgement), judgement.metrics["kv_loss"]) == (["kv_loss", "preemption", "queueing"], 0.4)
     assert (
         stays_under_ceiling(
-            arms(OURS, THEIRS, server=server(984), baseline_server=server(1000)), MemoryLimits()
+            arms(OURS, THEIRS, server=server(984), baseline_server=server(1000)), MemorySettings()
         ).warnings
         == ()
     )
 
 
 def test_a_pass_states_the_rarest_failure_that_its_top_rung_would_show():
-    judgement = stays_under_ceiling(arms(OURS, THEIRS), MemoryLimits())
-    assert judgement.smallest_fault == "1 in 28 requests failing at concurrency 128"
+    judgement = stays_under_ceiling(arms(OURS, THEIRS), MemorySettings())
+    assert judgement.detection_limit == "1 in 28 requests failing at concurrency 128"

@@ -5,12 +5,13 @@ import random
 import pytest
 from evidence import arms, found, reply, traffic, warned
 
-from specconform._checks.flaws import Flaw, attribute
-from specconform._checks.identity import matches_baseline
-from specconform._checks.noise import measure
-from specconform._checks.regrets import Output, level_of_excess
-from specconform._evidence.probes import IdentityPrompt, Outputs, Position, Scored, Scores
-from specconform._matrix.limits import IdentityLimits
+from specconform._evidence.scores import Position, RenderedPrompt, Scored, Scores
+from specconform.checks._shared.noise import measure
+from specconform.checks._shared.regrets import Output, level_of_excess
+from specconform.checks._shared.violations import Violation, attribute
+from specconform.checks.identity.evidence import Outputs
+from specconform.checks.identity.judge import matches_baseline
+from specconform.checks.identity.settings import IdentitySettings
 
 PROMPTS, LENGTH, OTHER = 60, 100, 10_000
 
@@ -45,10 +46,10 @@ def judge(seed=0, wrong=(), own_wrong=(), same_kernels=0, scale=1, unsure=False,
         flips = {index: gap for index, gap in enumerate(gaps) if noise(luck) > gap}
         outputs.append(scored(name, gaps, flips | {index: size for (at, index), size in wrong.items() if at == number}))
     sent = traffic([reply(each.prompt_id, tokens=each.tokens, max_tokens=LENGTH) for each in outputs])
-    written = Outputs(prompts={name: IdentityPrompt(text="", tokens=(1,)) for name in reference}, phases=(sent,))
+    written = Outputs(prompts={name: RenderedPrompt(text="", tokens=(1,)) for name in reference}, phases=(sent,))
     differing = tuple(each for each in outputs if each.tokens != own)
     scores = Scores(reference=reference, repeats=tuple(repeats), outputs=differing)
-    return matches_baseline(arms(written, scores), IdentityLimits(**limits))
+    return matches_baseline(arms(written, scores), IdentitySettings(**limits))
 
 
 @pytest.mark.parametrize("same_kernels", [0, 0.7])
@@ -66,7 +67,7 @@ def test_one_token_beyond_the_tail_fails():
 )
 def test_regrets_that_would_each_pass_fail_when_they_are_many_or_crowd_in_one_output(places, outputs):
     one = judge(wrong={places[0]: 0.9})
-    assert (one.verdict, one.figures["max_regret"] > 2 * one.figures["noise_p99"]) == ("pass", True)
+    assert (one.verdict, one.metrics["max_regret"] > 2 * one.metrics["noise_p99"]) == ("pass", True)
     assert found(judge(wrong=dict.fromkeys(places, 0.9))) == {"wrong_token.alone": outputs}
 
 
@@ -75,7 +76,7 @@ def test_two_regrets_just_over_the_bulk_tolerance_fail_where_the_noise_has_no_lo
         return luck.uniform(-0.1, 0.1) * (2.5 if luck.random() < 0.01 else 1)
 
     one, two = (judge(wrong={(number, 50): 0.24 for number in range(count)}, noise=short_tailed) for count in (1, 2))
-    assert (one.verdict, one.figures["tolerance"] > 0.24, found(two)) == ("pass", True, {"wrong_token.alone": 2})
+    assert (one.verdict, one.metrics["tolerance"] > 0.24, found(two)) == ("pass", True, {"wrong_token.alone": 2})
 
 
 def test_small_regrets_in_every_output_are_an_excess():
@@ -102,7 +103,7 @@ def test_the_baselines_own_bug_is_a_finding_that_excuses_its_prompt_and_widens_n
     bug, healthy = {(3, 50): 6.0}, judge()
     shared = judge(wrong=bug, own_wrong=bug)
     assert (shared.verdict, found(shared, "both")) == ("pass", {"wrong_token.alone": 1})
-    assert shared.figures["tolerance"] == pytest.approx(healthy.figures["tolerance"], rel=0.1)
+    assert shared.metrics["tolerance"] == pytest.approx(healthy.metrics["tolerance"], rel=0.1)
     assert found(judge(wrong={(4, 50): 4.0}, own_wrong=bug)) == {"wrong_token.alone": 1}
     assert found(judge(wrong={(3, index): 6.0 for index in range(40)}, own_wrong=bug)) == {"wrong_token.alone": 1}
 
@@ -142,5 +143,5 @@ def test_a_baseline_that_is_wrong_on_most_prompts_passes_nothing():
     ("ours", "theirs", "excused"), [(500, 1, False), (12, 1, False), (3, 1, True), (500, 420, True), (1, 0, False)]
 )
 def test_the_baselines_flaws_excuse_about_as_many(ours, theirs, excused):
-    flaws = attribute(*([Flaw("code", "", of=2000)] * count for count in (ours, theirs)))
-    assert {flaw.in_baseline for flaw in flaws} == {excused}
+    violations = attribute(*([Violation("code", "", of=2000)] * count for count in (ours, theirs)))
+    assert {violation.in_baseline for violation in violations} == {excused}

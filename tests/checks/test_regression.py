@@ -7,22 +7,25 @@ import pytest
 from evidence import arms, found, reply, server, traffic, warned
 from harness import toy_matrix
 
-from specconform._checks.regression import BothRuns, OtherCases, no_worse, to_confirm
-from specconform._checks.regression.measures import Measure, over_all_loads
-from specconform._checks.regression.side import Side, by_test
-from specconform._evidence.probes import Acceptance, AcceptanceSample, Outputs
 from specconform._evidence.run import Boot, Gpu, Hardware
-from specconform._evidence.speedup import Speeds, SpeedSample
-from specconform._evidence.traffic import Drafts, total
+from specconform._evidence.traffic import SpecDecodeCounts, total
 from specconform._evidence.verdict import Finding, Result
-from specconform._matrix.limits import CHECK_NAMES, RegressionLimits
+from specconform._matrix.checks import installed_checks
 from specconform._matrix.matrix import Matrix
+from specconform.checks._shared.comparison import CaseInRun, by_test
+from specconform.checks._shared.measures import Measure
+from specconform.checks.acceptance.evidence import Acceptance, AcceptanceSample
+from specconform.checks.identity.evidence import Outputs
+from specconform.checks.regression.judge import BothRuns, OtherCases, no_worse, to_confirm
+from specconform.checks.regression.notes import over_all_loads
+from specconform.checks.regression.settings import RegressionSettings
+from specconform.checks.speedup.evidence import Speeds, SpeedSample
 
 TRIALS = 200
 
 
 def matrix(device="gpu", **options):
-    text = toy_matrix(device=device, checks=CHECK_NAMES, **options)
+    text = toy_matrix(device=device, checks=installed_checks(), **options)
     return Matrix.restore(Path("m.toml"), tomllib.loads(text))
 
 
@@ -45,11 +48,11 @@ def result(check, verdict="pass", summary="", level="gate", **fields):
 
 def side(*results, matrix=MATRIX, hardware=None, record=None, **evidence):
     (case,) = matrix.cases.values()
-    return Side("monday", matrix, case, record or server(), hardware or machine(), by_test(results), evidence)
+    return CaseInRun("monday", matrix, case, record or server(), hardware or machine(), by_test(results), evidence)
 
 
 def compare(old, new, narrowed=False, **limits):
-    return no_worse(BothRuns(old, new, RegressionLimits(**limits), narrowed))
+    return no_worse(BothRuns(old, new, RegressionSettings(**limits), narrowed))
 
 
 def accepting(counts, together=1, own_counts=True, prefix="p", text=(), verdict="pass", **rest):
@@ -62,12 +65,12 @@ def accepting(counts, together=1, own_counts=True, prefix="p", text=(), verdict=
     starts = range(0, len(counts), together)
     waves = [traffic(replies[i : i + together], together, total(counts[i : i + together])) for i in starts]
     evidence = Acceptance(samples=(AcceptanceSample(workload="code", concurrency=1, waves=tuple(waves)),))
-    return side(result("acceptance", verdict, figures={"requests": 1}), acceptance=arms(evidence), **rest)
+    return side(result("acceptance", verdict, metrics={"requests": 1}), acceptance=arms(evidence), **rest)
 
 
 def drafts_of(length, share_of_steps=1):
     steps = round(128 / length * share_of_steps)
-    return Drafts(steps=steps, proposed=4 * steps, accepted=round(steps * (length - 1)))
+    return SpecDecodeCounts(steps=steps, proposed=4 * steps, accepted=round(steps * (length - 1)))
 
 
 def lengths(luck, requests, scale=1.0):
@@ -83,7 +86,7 @@ def timed(luck, requests, slowdown=1.0, noise=0.08, machine_pace=1.0, **rest):
         ]
         return Speeds(samples=(SpeedSample(workload="code", concurrency=1, rounds=(traffic(replies),)),))
 
-    return side(result("speedup", figures={"speedup": 2.0}), speedup=arms(arm(0.5 * slowdown), arm(1)), **rest)
+    return side(result("speedup", metrics={"speedup": 2.0}), speedup=arms(arm(0.5 * slowdown), arm(1)), **rest)
 
 
 def reds(make_pair):
@@ -111,7 +114,7 @@ def on_three_loads(*slowdowns):
         )
 
     names = "chat", "code", "tools"
-    results = (result("speedup", workload=name, figures={"speedup": 2.0}) for name in names)
+    results = (result("speedup", workload=name, metrics={"speedup": 2.0}) for name in names)
     return side(*results, speedup=arms(arm([0.5 * each for each in slowdowns]), arm([1] * 3)))
 
 
@@ -135,14 +138,14 @@ def test_one_load_among_several_may_drift_further_than_all_of_them(slowdowns, ve
 
 
 def test_a_noisy_load_does_not_hide_a_drop_in_the_others():
-    loads = [Measure("speedup", 2, 1.74, gates=True, doubt=doubt) for doubt in (0.02, 0.02, 0.02, 0.3)]
+    loads = [Measure("speedup", 2, 1.74, gates=True, unclear=unclear) for unclear in (0.02, 0.02, 0.02, 0.3)]
     assert over_all_loads(loads).sure
 
 
 def test_a_pass_says_what_drop_it_would_have_caught():
     steady, noisy = (compare(*(timed(random.Random(seed), 16, noise=n) for seed in (0, 1))) for n in (0, 0.2))
-    assert steady.smallest_fault == "any new finding; a drop of 10% in speedup; a drop of 20% in request tokens per s"
-    assert 30 < int(noisy.smallest_fault.split("%")[0].split()[-1]) < 60
+    assert steady.detection_limit == "any new finding; a drop of 10% in speedup; a drop of 20% in request tokens per s"
+    assert 30 < int(noisy.detection_limit.split("%")[0].split()[-1]) < 60
 
 
 def test_only_shared_prompts_count():
@@ -196,7 +199,7 @@ def test_a_workload_of_another_shape_is_not_the_same_prompts():
 def test_drafting_less_often_fails_though_there_is_no_floor_and_the_length_holds(share_of_steps):
     old, new = (accepting([drafts_of(4, share)] * 9, verdict="skipped") for share in (1, share_of_steps))
     judgement = compare(old, new)
-    assert (judgement.verdict, judgement.figures["drops"], judgement.warnings) == ("fail", 1, ())
+    assert (judgement.verdict, judgement.metrics["drops"], judgement.warnings) == ("fail", 1, ())
     assert "tokens per step down" in judgement.summary
 
 
@@ -207,7 +210,7 @@ def test_drafting_less_often_fails_though_there_is_no_floor_and_the_length_holds
 def test_an_engine_that_is_slower_in_both_arms_fails_from_a_third_and_is_timed_again(pace, failed, warnings):
     old, new = timed(random.Random(0), 16), timed(random.Random(0), 16, machine_pace=pace)
     assert (found(compare(old, new)), warned(compare(old, new))) == (failed, warnings)
-    assert len(to_confirm(BothRuns(old, new, RegressionLimits()))) == len(failed)
+    assert len(to_confirm(BothRuns(old, new, RegressionSettings()))) == len(failed)
 
 
 def test_a_speedup_that_falls_because_the_baseline_got_faster_only_warns():
@@ -238,7 +241,7 @@ def test_new_findings_are_counted_and_what_was_fixed_is_named():
     old = side(result("identity"), result("state"), result("stopping", "fail"), result("logprobs", "fail"))
     crashes = [result(check, "fail", known_issue="it does") for check in ("identity", "state")]
     judgement = compare(old, side(*crashes, result("stopping"), result("logprobs", "fail")))
-    assert (found(judgement), judgement.figures["fixed"]) == ({"new_finding": 2}, 1)
+    assert (found(judgement), judgement.metrics["fixed"]) == ({"new_finding": 2}, 1)
     assert [(row.check, row.status) for row in judgement.compared][-1] == ("stopping", "fixed")
 
 
@@ -246,7 +249,7 @@ def test_an_old_finding_does_not_hide_another_in_the_same_check():
     short, batched = finding("wrong_token.short_prompt"), finding("wrong_token.batched")
     one, two = failing(short), failing(short, batched, known_issue="any")
     assert (found(compare(one, two)), found(compare(two, two))) == ({"new_finding": 1}, {})
-    assert (compare(two, one).verdict, compare(two, one).figures["fixed"]) == ("pass", 1)
+    assert (compare(two, one).verdict, compare(two, one).metrics["fixed"]) == ("pass", 1)
 
 
 @pytest.mark.parametrize(
@@ -277,14 +280,14 @@ def test_short_prompts_are_no_sample_so_two_more_lengths_are_growth(then, now, g
 )
 def test_as_many_outputs_with_far_more_wrong_tokens_are_growth(code, wrong, grown):
     same = finding(f"wrong_token.{code}", 4, 14)
-    old, new = (failing(same, figures={"wrong_tokens": count, "tokens": 600}) for count in (4, wrong))
+    old, new = (failing(same, metrics={"wrong_tokens": count, "tokens": 600}) for count in (4, wrong))
     assert found(compare(old, new)) == ({"grown_finding": 1} if grown else {})
 
 
 @pytest.mark.parametrize(("speed", "verdict"), [(90.0, "pass"), (25.0, "inconclusive")])
 def test_a_slow_server_on_a_busy_host_is_no_pass(speed, verdict):
-    quiet = result("speedup", figures={"speedup": 2.0, "output_tokens_per_s": 100.0})
-    busy = result("speedup", "inconclusive", level="warn", figures={"contention": "cpu", "output_tokens_per_s": speed})
+    quiet = result("speedup", metrics={"speedup": 2.0, "output_tokens_per_s": 100.0})
+    busy = result("speedup", "inconclusive", level="warn", metrics={"contention": "cpu", "output_tokens_per_s": speed})
     old, new = (side(result("state"), each, speedup=arms(Speeds(samples=()))) for each in (quiet, busy))
     assert compare(old, new).verdict == verdict
 
@@ -299,15 +302,15 @@ def test_a_finding_in_both_arms_fails_only_when_it_is_new():
 
 
 def test_a_check_that_crashed_has_fixed_nothing():
-    crashed = failing(finding("crash"), figures={"fault": "crash"})
-    assert compare(failing(finding("wrong_token.alone")), crashed).figures["fixed"] == 0
+    crashed = failing(finding("crash"), metrics={"fault": "crash"})
+    assert compare(failing(finding("wrong_token.alone")), crashed).metrics["fixed"] == 0
 
 
 def test_a_new_failure_that_only_warns_decides_nothing_and_an_excused_clock_is_timed_again():
     old, slow = side(result("cold_start")), (finding("slow_start"),)
     judgement = compare(old, failing(*slow, check="cold_start", level="warn"))
     assert (judgement.verdict, [row.status for row in judgement.compared]) == ("pass", ["warn"])
-    runs = BothRuns(old, failing(*slow, check="cold_start", known_issue="it varies"), RegressionLimits())
+    runs = BothRuns(old, failing(*slow, check="cold_start", known_issue="it varies"), RegressionSettings())
     assert (found(no_worse(runs)), [test.check for test in to_confirm(runs)]) == ({"new_finding": 1}, ["cold_start"])
 
 
@@ -329,7 +332,7 @@ def test_a_partial_or_red_approved_run_is_said_and_is_no_precedent():
 def test_a_case_that_the_approved_run_did_not_judge_is_held_to_its_other_cases(code, count, wanted):
     others = OtherCases("monday", [result("identity", "fail", findings=(finding("wrong_token.alone"),))], planned=True)
     new = failing(finding(code, count), known_issue="any")
-    judgement = no_worse(BothRuns(None, new, RegressionLimits(), others=others))
+    judgement = no_worse(BothRuns(None, new, RegressionSettings(), others=others))
     assert (found(judgement), warned(judgement)) == (wanted, ["partial_approved_run"])
 
 
@@ -337,7 +340,7 @@ def test_memory_and_cold_start_warn_but_a_lower_safe_concurrency_fails():
     def measured(verdict="pass", safe=64, kv=1000, peak=2**30, cold=0.9):
         memory = {"highest_safe_concurrency": safe, "kv_tokens": kv, "peak_bytes": peak}
         ratio = {"ratio": cold, "ratio_interval": [cold - 0.05, cold + 0.05]}
-        return side(result("memory", verdict, figures=memory), result("cold_start", figures=ratio))
+        return side(result("memory", verdict, metrics=memory), result("cold_start", metrics=ratio))
 
     worse = compare(measured(), measured(kv=800, peak=2**31, cold=0.6))
     assert (worse.verdict, warned(worse)) == ("pass", ["drop.memory", "drop.memory", "drop.cold_start"])
@@ -352,7 +355,7 @@ def test_changed_greedy_output_warns():
         return side(result("identity"), identity=arms(Outputs(prompts={}, phases=(phase,))))
 
     judgement = compare(writing((1, 2), (3, 4), (5, 6)), writing((1, 2, 9), (3, 5)))
-    assert (judgement.verdict, warned(judgement), judgement.figures["outputs_changed"]) == (
+    assert (judgement.verdict, warned(judgement), judgement.metrics["outputs_changed"]) == (
         "pass",
         ["rewritten_outputs"],
         1,

@@ -1,14 +1,15 @@
 import pytest
 from evidence import reply, traffic
 
-from specconform._checks import serving
+from specconform._probing.replies import gap_counts
+from specconform.checks._shared import serving
 
 
 def streamed(per_chunk, chunks=16, ttft=0.2, per_token=0.01):
     stamps = [ttft + index * per_chunk * per_token for index in range(chunks)]
     timed = reply(count=per_chunk * chunks, first_count=per_chunk, chunks=chunks, first_token=ttft)
     timed = timed.model_copy(update={"last_token": stamps[-1], "seconds": stamps[-1]})
-    return traffic([timed], gaps=serving.gap_counts([stamps]))
+    return traffic([timed], gaps=gap_counts([stamps]))
 
 
 @pytest.mark.parametrize("per_chunk", [1, 4])

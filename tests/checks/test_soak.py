@@ -3,9 +3,9 @@ import random
 import pytest
 from evidence import arms, found
 
-from specconform._checks.soak import stays_level
-from specconform._evidence.soak import Round, Soak
-from specconform._evidence.traffic import Drafts
+from specconform._evidence.traffic import SpecDecodeCounts
+from specconform.checks.soak.evidence import Round, Soak
+from specconform.checks.soak.judge import stays_level
 
 MIB = 2**20
 
@@ -19,7 +19,9 @@ def soak(count=60, accepted=lambda _: 1, speed=lambda _: 1, memory=lambda _: 0, 
                 requests=10,
                 tokens=1000,
                 seconds=luck.lognormvariate(0, scatter) / speed(n / count),
-                drafts=Drafts(steps=400, proposed=1200, accepted=round(luck.gauss(600, 20) * accepted(n / count))),
+                drafts=SpecDecodeCounts(
+                    steps=400, proposed=1200, accepted=round(luck.gauss(600, 20) * accepted(n / count))
+                ),
                 memory=round(MIB * (1000 + luck.random() + 10 * count * memory(n / count))),
                 host_memory=round(MIB * (500 + 10 * count * host(n / count))),
             )
@@ -49,14 +51,14 @@ def test_a_level_server_passes_although_its_pools_fill(memory):
 )
 def test_each_kind_of_wear_fails_alone(wear, trend):
     judgement = judge(soak(**wear))
-    assert (judgement.verdict, judgement.figures["faults"]) == ("fail", trend)
+    assert (judgement.verdict, judgement.metrics["faults"]) == ("fail", trend)
 
 
 def test_growth_that_the_baseline_has_too_warns_and_hides_nothing():
     cache = soak(memory=lambda age: age)
     assert (judge(cache, cache).verdict, found(judge(cache, cache), "both")) == ("pass", {"memory_leak": 1})
     assert judge(soak(memory=lambda age: 5 * age), cache).verdict == "fail"
-    assert judge(soak(memory=lambda age: age, accepted=lambda age: 1 - age), cache).figures["faults"] == "acceptance"
+    assert judge(soak(memory=lambda age: age, accepted=lambda age: 1 - age), cache).metrics["faults"] == "acceptance"
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import pytest
 from evidence import DRAFTED, arms, case, recorded, warned
 from speeds import plain, speeds
 
-from specconform._checks.speedup import pays_off, to_confirm
 from specconform._evidence.run import Fault, Recording
-from specconform._evidence.speedup import Speeds
-from specconform._evidence.traffic import Drafts
+from specconform._evidence.traffic import SpecDecodeCounts
+from specconform.checks.speedup.evidence import Speeds
+from specconform.checks.speedup.judge import pays_off, to_confirm
 
 
 def on_gpu(checks="", method="draft"):
@@ -22,7 +22,7 @@ def judge(ours, theirs=None, checks="", concurrency=1, method="draft", **fields)
 @pytest.mark.parametrize(("rate", "verdict"), [(150, "pass"), (103, "pass"), (97, "fail")])
 def test_pairing_resolves_a_few_percent_among_prompts_that_differ_fivefold(rate, verdict):
     judgement = judge(speeds(rate))
-    low, high = judgement.figures["speedup_interval"]
+    low, high = judgement.metrics["speedup_interval"]
     assert (judgement.verdict, judgement.advisory, low < rate / 100 < high) == (verdict, False, True)
 
 
@@ -54,8 +54,8 @@ def test_a_crash_is_gated_even_where_the_ratio_only_warns():
 
 def test_a_step_that_costs_more_than_it_yields_names_the_acceptance_to_reach():
     judgement = judge(speeds(80))  # 3 tokens a step, of k + 1 = 4
-    assert judgement.figures["break_even_length"] == pytest.approx(3 / 0.8, rel=0.01)
-    assert judgement.figures["break_even_rate"] == pytest.approx(2.75 / 3, rel=0.02)
+    assert judgement.metrics["break_even_length"] == pytest.approx(3 / 0.8, rel=0.01)
+    assert judgement.metrics["break_even_rate"] == pytest.approx(2.75 / 3, rel=0.02)
     assert "try a smaller k" in judgement.details
     assert "yields at most 4" in judge(speeds(50)).details
 
@@ -63,7 +63,7 @@ def test_a_step_that_costs_more_than_it_yields_names_the_acceptance_to_reach():
 def test_another_draft_can_be_the_one_to_beat():
     judgement = judge(speeds(150), checks='speedup.versus = "good"', rival=recorded(speeds(200, requests=8)))
     assert judgement.verdict == "fail"
-    assert (judgement.figures["speedup"], judgement.figures["versus_ratio"]) == pytest.approx((1.5, 0.75), rel=0.02)
+    assert (judgement.metrics["speedup"], judgement.metrics["versus_ratio"]) == pytest.approx((1.5, 0.75), rel=0.02)
     assert judge(speeds(150), checks='speedup.versus = "good"', rival=Recording()).verdict == "inconclusive"
 
 
@@ -80,11 +80,11 @@ def test_a_second_boot_decides_and_only_a_gated_failure_costs_one():
     [
         (speeds(150, client_lag=0.2), plain(), "the load client lagged by 200 ms"),
         (speeds(150), plain(client_lag=0.2), "the load client lagged"),
-        (speeds(150, drafts=Drafts()), plain(), "drafted nothing"),
+        (speeds(150, drafts=SpecDecodeCounts()), plain(), "drafted nothing"),
         (speeds(150, drafts=None), plain(), "no draft counters"),
         (speeds(150), plain(drafts=DRAFTED), "no baseline"),
         (speeds(150, requests=2), plain(), "only 2 requests"),
-        (recorded(speeds(150), strangers=("pid 7",)), plain(), "another process was on the GPU"),
+        (recorded(speeds(150), foreign_pids=("pid 7",)), plain(), "another process was on the GPU"),
         (speeds(150), Recording(fault=Fault(kind="boot", message="it died")), "no baseline to compare with"),
     ],
 )

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specconform._checks.statistics import poisson_limit, ratio_of_sums, student_t
+from specconform.checks._shared.statistics import poisson_limit, ratio_of_sums, student_t
 
 
 @pytest.mark.parametrize(("degrees", "tabled"), [(1, 12.706), (2, 4.303), (3, 3.182), (9, 2.262), (120, 1.98)])

@@ -2,11 +2,11 @@
 
 import pytest
 
-from specconform._checks.stopping import ends_where_asked, faults_in
 from specconform._evidence.run import Arms, Recording, ServerRecord
-from specconform._evidence.stopping import Ask, Ending, Endings, Trial, Trials
-from specconform._evidence.traffic import Drafts
-from specconform._probes import endings
+from specconform._evidence.traffic import SpecDecodeCounts
+from specconform.checks.stopping import search as endings
+from specconform.checks.stopping.evidence import Ending, Endings, StopAttempt, StopAttempts, StopRequest
+from specconform.checks.stopping.judge import ends_where_asked, faults_in
 
 END, THOUGHT = 0, 50
 PIECES = {END: "<|end|>", THOUGHT: "</think>"} | {number: f" w{number:02}" for number in range(1, 50)}
@@ -18,11 +18,11 @@ def script(k):
 
 
 def ask(limit, *stop):
-    return Ask(place="short", start=1, limit=limit, stop=stop)
+    return StopRequest(place="short", start=1, limit=limit, stop=stop)
 
 
 def ending(tokens, text, finish):
-    pieces, drafts = tuple(map(PIECES.get, tokens)), Drafts(steps=1, proposed=4, accepted=4)
+    pieces, drafts = tuple(map(PIECES.get, tokens)), SpecDecodeCounts(steps=1, proposed=4, accepted=4)
     return Ending(tokens=tokens, pieces=pieces, text=text, count=len(tokens), finish=finish, drafts=drafts)
 
 
@@ -52,7 +52,7 @@ def test_the_search_shrinks_each_kind_and_repeats_itself(monkeypatch, tmp_path):
         return asks
 
     asks = tried()
-    assert Ask(place="short", start=2, limit=5, stream=True) in asks
+    assert StopRequest(place="short", start=2, limit=5, stream=True) in asks
     assert any(len(each.stop) == 2 and each.limit == 1 and not each.stream for each in asks)
     assert tried() == asks
 
@@ -90,10 +90,10 @@ def test_a_character_outside_ascii_turns_no_rule_off(asked, ended, kind):
     [(ending((1, 2, 3), " w01 w02 w03", "length"), "ended_early"), (ending((1, 7, 3), " w01 w07 w03", "length"), "")],
 )
 def test_a_shorter_reply_is_blamed_only_if_no_token_differs(baseline, faults):
-    trial = Trial(ask=ask(3), command="curl", ending=ending((1, 2), " w01 w02", "stop"))
+    attempt = StopAttempt(ask=ask(3), command="curl", ending=ending((1, 2), " w01 w02", "stop"))
     arms = Arms(
-        Recording(evidence=Trials(scripts={}, trials=(trial,)), finished=True),
+        Recording(evidence=StopAttempts(scripts={}, attempts=(attempt,)), finished=True),
         Recording(evidence=Endings(by_case={"case": (baseline,)}), finished=True),
         ServerRecord(id="case"),
     )
-    assert ends_where_asked(arms).figures["faults"] == faults
+    assert ends_where_asked(arms).metrics["faults"] == faults

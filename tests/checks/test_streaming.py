@@ -2,24 +2,24 @@
 
 import pytest
 
-from specconform._checks.streaming import ROUNDS, standing
-from specconform._evidence.chat import Answer, Question, ToolCall
-from specconform._evidence.streaming import Comparison
+from specconform._evidence.chat import ChatReply, ChatRequest, ToolCall
+from specconform.checks.streaming.evidence import StreamPair
+from specconform.checks.streaming.judge import ROUNDS, standing
 
 
 def said(content, finish="stop"):
-    return Answer(content=content, finish=finish, count=3)
+    return ChatReply(content=content, finish=finish, count=3)
 
 
 def called(arguments):
-    return Answer(tool_calls=(ToolCall(name="f", arguments=arguments),), finish="tool_calls", count=3)
+    return ChatReply(tool_calls=(ToolCall(name="f", arguments=arguments),), finish="tool_calls", count=3)
 
 
 A, B, C = said("a cat"), said("a cap"), said("a car")
 
 
 @pytest.mark.parametrize(
-    ("whole", "streamed", "expected"),
+    ("non_streaming", "streamed", "expected"),
     [
         ([A], [said("\n\na cat\n")], "equal"),
         ([called('{"a":"\\u00e9"}')], [called('{ "a": "é" }')], "equal"),
@@ -29,9 +29,11 @@ A, B, C = said("a cat"), said("a cap"), said("a car")
         ([A, A, C], [B, B, B], "unsteady"),
         ([C] + [A] * (ROUNDS - 1), [B] * ROUNDS, "different"),
         ([A] * ROUNDS, [said("a c")] * ROUNDS, "different"),
-        ([A], [Answer(error="it broke")], "different"),
+        ([A], [ChatReply(error="it broke")], "different"),
     ],
 )
-def test_standing(whole, streamed, expected):
-    comparison = Comparison(question=Question(topic="chat", body={}), command="", whole=whole, streamed=streamed)
+def test_standing(non_streaming, streamed, expected):
+    comparison = StreamPair(
+        question=ChatRequest(topic="chat", body={}), command="", non_streaming=non_streaming, streamed=streamed
+    )
     assert standing(comparison) == expected

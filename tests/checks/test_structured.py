@@ -2,21 +2,21 @@
 
 import pytest
 
-from specconform._checks.structured import follows_the_schema
-from specconform._evidence.chat import Answer, Question
+from specconform._evidence.chat import ChatReply, ChatRequest
 from specconform._evidence.run import Arms, Recording, ServerRecord
-from specconform._evidence.structured import Document, Documents
-from specconform._evidence.traffic import Drafts
-from specconform._probes.recital import object_of
+from specconform._evidence.traffic import SpecDecodeCounts
+from specconform.checks._shared.copy_prompts import object_of
+from specconform.checks.structured.evidence import Document, Documents
+from specconform.checks.structured.judge import follows_the_schema
 
 SCHEMA = object_of(words={"type": "array", "items": {"enum": ["red", "blue"]}, "minItems": 2})
-QUESTION = Question(topic="JSON schemas", body={"response_format": {"json_schema": {"schema": SCHEMA}}})
+QUESTION = ChatRequest(topic="JSON schemas", body={"response_format": {"json_schema": {"schema": SCHEMA}}})
 VALID = '{"words": ["red", "blue"]}'
 
 
 def recording(*replies):
-    drafts = Drafts(steps=1, proposed=3, accepted=2)
-    answers = [Answer(content=content, finish=finish, drafts=drafts) for content, finish in replies]
+    drafts = SpecDecodeCounts(steps=1, proposed=3, accepted=2)
+    answers = [ChatReply(content=content, finish=finish, drafts=drafts) for content, finish in replies]
     documents = [Document(question=QUESTION, command="curl", answer=answer, concurrency=1) for answer in answers]
     return Recording(evidence=Documents(documents=documents), finished=True)
 
@@ -37,7 +37,7 @@ def recording(*replies):
 def test_only_what_was_written_is_held_against_it(content, finish, faults):
     sound = (VALID, "stop")
     judgement = follows_the_schema(Arms(recording(sound, (content, finish)), recording(sound), ServerRecord(id="case")))
-    assert (judgement.verdict, judgement.figures["faults"]) == ("fail" if faults else "pass", faults)
+    assert (judgement.verdict, judgement.metrics["faults"]) == ("fail" if faults else "pass", faults)
 
 
 def test_one_unfinished_reply_proves_nothing():

@@ -1,11 +1,11 @@
 import pytest
 
-from specconform._checks.template import is_same
-from specconform._evidence.probes import IdentityPrompt
+from specconform._evidence.scores import RenderedPrompt
+from specconform.checks._shared.template import is_same
 
 
 def prompt(text, start=()):
-    return IdentityPrompt(text="", tokens=(*start, *text.encode()), rendered=f"<s>system\n{text}\nuser\nHello")
+    return RenderedPrompt(text="", tokens=(*start, *text.encode()), rendered=f"<s>system\n{text}\nuser\nHello")
 
 
 @pytest.mark.parametrize(

@@ -5,18 +5,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from specconform._base.progress import Ticker
+from specconform._base.progress import ProgressLog
 from specconform._base.secrets import Redactor
-from specconform._client.control import Control
-from specconform._client.load import Endpoint
-from specconform._engines.llamacpp.wire import LlamaCppWire
-from specconform._launch.attached import AttachedServer
-from specconform._launch.memory import Meter, Watch
-from specconform._launch.server import Log
-from specconform._matrix.schema import Timeouts, Watchdog
-from specconform._probes import session
-from specconform._probes.deadlines import Deadlines
-from specconform._probes.session import Session
+from specconform._client.control import ControlClient
+from specconform._client.exchange import Endpoint
+from specconform._evidence.run import ServerSettings
+from specconform._matrix.schema import Timeouts
+from specconform._probing import health
+from specconform._probing.deadlines import Deadlines
+from specconform._probing.health import Health
+from specconform._probing.session import Session
+from specconform._probing.watch import MemoryWatch
+from specconform.engines.llamacpp.client import LlamaCppClient
+from specconform.launchers.attached import AttachedInstance
+from specconform.launchers.log import Log
 
 
 class Scripted(ThreadingHTTPServer):
@@ -86,22 +88,22 @@ def session_on(serve, tmp_path):
     """A session with a scripted server, as a probe gets it."""
     with contextlib.ExitStack() as cleanup:
 
-        def start(script, wire=LlamaCppWire, defaults=None, **timeouts):
+        def start(script, client=LlamaCppClient, defaults=None, **timeouts):
             """`defaults` stand in for the timeouts that a matrix leaves unset, which no test can wait for."""
             url, limits = serve(script).url, Timeouts.model_construct(set(timeouts), **(defaults or {}) | timeouts)
-            server = AttachedServer(url)
+            instance = AttachedInstance(url)
+            control = cleanup.enter_context(contextlib.closing(ControlClient(url, None, 60)))
+            watch = cleanup.enter_context(contextlib.closing(MemoryWatch(instance)))
             return Session(
-                server=server,
-                wire=wire(cleanup.enter_context(contextlib.closing(Control(url, None, 60))), 3),
+                health=Health(instance, client(control, 3), Log(tmp_path / "log", Redactor()), watch),
                 endpoint=Endpoint(url, None, False, limits.request, limits.stall),
-                log=Log(tmp_path / "log", Redactor()),
-                watch=cleanup.enter_context(contextlib.closing(Watch(server, Meter([]), Watchdog()))),
-                ticker=Ticker(print),
+                settings=ServerSettings(version="1", context=4096),
+                progress=ProgressLog(print),
                 launched=0,
                 chat=True,
                 deadlines=Deadlines(limits),
             )
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(session, "_DEATH_SECONDS", 0)
+            patch.setattr(health, "_DEATH_SECONDS", 0)
             yield start

@@ -7,18 +7,18 @@ from replies import CHAT_END, CHAT_TOKEN, HEAD, TOKEN, last, stream, whole
 
 from specconform._client.control import ControlError
 from specconform._client.events import BadReply
-from specconform._engines.llamacpp.wire import LlamaCppWire
-from specconform._engines.sglang import SglangWire
-from specconform._engines.vllm import VllmWire
-from specconform._engines.wire import Generation
-from specconform._evidence.chat import Question
+from specconform._evidence.chat import ChatRequest
 from specconform._evidence.traffic import Reply
-from specconform._probes import chat
-from specconform._probes.session import Interrupted
-from specconform._probes.trials import Trials
+from specconform._probing import chat
+from specconform._probing.faults import Interrupted
+from specconform.checks._shared.batches import BatchSender
+from specconform.engines.client import CompletionRequest
+from specconform.engines.llamacpp.client import LlamaCppClient
+from specconform.engines.sglang import SglangClient
+from specconform.engines.vllm import VllmClient
 
-STREAMED = Generation("p", (1, 2), 4, stream=True)
-QUESTION = Question(topic="t", body={"messages": [{"role": "user", "content": "hi"}], "max_tokens": 4})
+STREAMED = CompletionRequest("p", (1, 2), 4, stream=True)
+QUESTION = ChatRequest(topic="t", body={"messages": [{"role": "user", "content": "hi"}], "max_tokens": 4})
 
 
 def aborted(status):
@@ -31,31 +31,33 @@ def error(code):
 
 
 @pytest.mark.parametrize(
-    ("wire", "message", "kind"),
+    ("client", "message", "kind"),
     [
-        (SglangWire, aborted(400), "error"),
-        (SglangWire, aborted(503), "request"),
-        (SglangWire, aborted(None), "request"),
-        (VllmWire, error(400), "error"),
-        (VllmWire, error(429), "request"),
-        (LlamaCppWire, error(400), "error"),
-        (LlamaCppWire, error(500), "request"),
+        (SglangClient, aborted(400), "error"),
+        (SglangClient, aborted(503), "request"),
+        (SglangClient, aborted(None), "request"),
+        (VllmClient, error(400), "error"),
+        (VllmClient, error(429), "request"),
+        (LlamaCppClient, error(400), "error"),
+        (LlamaCppClient, error(500), "request"),
     ],
 )
-def test_a_trial_is_refused_or_failed_by_the_status_inside_a_200(session_on, wire, message, kind):
-    rejection = Trials(session_on(lambda _: stream(message), wire), tolerant=True).send("k", [STREAMED]).rejection
+def test_a_trial_is_refused_or_failed_by_the_status_inside_a_200(session_on, client, message, kind):
+    rejection = (
+        BatchSender(session_on(lambda _: stream(message), client), tolerant=True).send("k", [STREAMED]).rejection
+    )
     assert (rejection.kind, "no logprobs here" in rejection.message) == (kind, True)
 
 
 def test_a_refusal_does_not_hide_a_failure_in_the_same_batch(session_on):
     session = session_on(lambda body: stream(error(body["n_predict"])))
-    fault = session.attempt([Generation("p", (1,), code, stream=True) for code in (400, 500)], 1).fault
+    fault = session.attempt([CompletionRequest("p", (1,), code, stream=True) for code in (400, 500)], 1).fault
     assert (fault.kind, '"n_predict":500' in fault.request) == ("request", True)
 
 
 def test_a_control_route_can_refuse_inside_a_200(session_on):
     with pytest.raises(ControlError, match="no logprobs here") as raised:
-        session_on(lambda _: whole(error(400))).wire.encode_text("a")
+        session_on(lambda _: whole(error(400))).client.encode_text("a")
     assert raised.value.status == 400
 
 
@@ -87,11 +89,11 @@ def test_a_bug_in_our_parser_is_an_error_with_its_traceback_and_no_refusal(sessi
     def broken(*_):
         raise bug("planted")
 
-    monkeypatch.setattr(LlamaCppWire, "_drafts", broken)
+    monkeypatch.setattr(LlamaCppClient, "_drafts", broken)
     monkeypatch.setattr(chat, "_text", broken)
     session = session_on(lambda body: stream(CHAT_TOKEN, CHAT_END) if "messages" in body else stream(TOKEN, last(1)))
     with pytest.raises(Interrupted) as native:
-        Trials(session, tolerant=True).send("k", [STREAMED])
+        BatchSender(session, tolerant=True).send("k", [STREAMED])
     with pytest.raises(Interrupted) as openai, chat.chatting(session) as client:
         client.ask(QUESTION, stream=True)
     for fault in native.value.fault, openai.value.fault:
@@ -118,11 +120,11 @@ def test_a_malformed_or_cut_chat_reply_is_the_engines_failure(session_on, writes
 _OPTION = {"id": 1, "logprob": -0.5}
 _COUNTS = {"spec_verify_ct": 1, "spec_num_correct_drafts": 1, "spec_num_proposed_drafts": 3}
 WELL_FORMED = {
-    LlamaCppWire: [
+    LlamaCppClient: [
         TOKEN | {"completion_probabilities": [_OPTION | {"top_logprobs": [dict(_OPTION)]}]},
         last(1) | {"timings": {"prompt_n": 2, "draft_n": 3, "draft_n_accepted": 0}},
     ],
-    VllmWire: [
+    VllmClient: [
         {
             "choices": [
                 {
@@ -136,7 +138,7 @@ WELL_FORMED = {
         },
         {"choices": [], "usage": {"completion_tokens": 1}},
     ],
-    SglangWire: [
+    SglangClient: [
         {
             "text": "a",
             "output_ids": [1],
@@ -170,18 +172,18 @@ def damaged(value):
 @pytest.mark.parametrize("options", [{}, {"logprobs": True}, {"score_last": 1}])
 @pytest.mark.parametrize("engine", WELL_FORMED)
 def test_whatever_a_parser_trips_over_is_named_as_a_violation_of_the_format(engine, options):
-    wire, generation = engine(None, 3), Generation("p", (1, 2), 1, **options)
-    assert wire.violation(generation, WELL_FORMED[engine]) is None
+    client, request = engine(None, 3), CompletionRequest("p", (1, 2), 1, **options)
+    assert client.format_error(request, WELL_FORMED[engine]) is None
     tripped = 0
     for messages in damaged(WELL_FORMED[engine]):
         if not messages or not all(isinstance(message, dict) for message in messages):
             continue
         try:
-            completion = wire.completion(generation, [(0, message) for message in messages])
+            completion = client.completion(request, [(0, message) for message in messages])
             Reply(prompt_id="p", prompt_tokens=2, max_tokens=1, tokens=completion.tokens, count=completion.count)
         except BadReply:
             pass
         except Exception:
             tripped += 1
-            assert wire.violation(generation, messages), messages
+            assert client.format_error(request, messages), messages
     assert tripped > 20

@@ -11,16 +11,16 @@ from harness import wait_for
 from replies import CHAT_END, CHAT_TOKEN, HEAD, TOKEN, last, line, stream, whole
 
 from specconform._base import clock
-from specconform._client.control import Control, ControlError
+from specconform._client.control import ControlClient, ControlError
 from specconform._client.exchange import Endpoint
 from specconform._client.hang import Activity, HangDetector
-from specconform._engines.wire import Generation
-from specconform._evidence.chat import Question
-from specconform._launch import compilers
+from specconform._evidence.chat import ChatRequest
 from specconform._matrix.schema import Timeouts
-from specconform._probes import chat
-from specconform._probes.deadlines import Deadlines, Work
-from specconform._probes.session import Interrupted
+from specconform._probing import chat
+from specconform._probing.deadlines import Deadlines, Work
+from specconform._probing.faults import Interrupted
+from specconform.engines.client import CompletionRequest
+from specconform.launchers import compilers
 
 
 def measured(tokens_per_s, prefill_per_s=None, **timeouts):
@@ -110,14 +110,14 @@ def trickle(body):
 
 
 def question(max_tokens):
-    return Question(topic="t", body={"messages": [{"role": "user", "content": "hi"}], "max_tokens": max_tokens})
+    return ChatRequest(topic="t", body={"messages": [{"role": "user", "content": "hi"}], "max_tokens": max_tokens})
 
 
 def test_both_clients_let_a_slow_stream_end_and_cut_an_endless_one(session_on):
     session = session_on(trickle, request=1)
-    assert session.send([Generation("p", (1,), 70, stream=True)]).traffic.replies[0].count == 70
-    assert session.attempt([Generation("p", (1,), 2, stream=True)], 1).fault.kind == "stall"
-    session.stalled = False
+    assert session.send([CompletionRequest("p", (1,), 70, stream=True)]).traffic.replies[0].count == 70
+    assert session.attempt([CompletionRequest("p", (1,), 2, stream=True)], 1).fault.kind == "stall"
+    session.health.stalled = False
     with chat.chatting(session) as client:
         assert client.ask(question(70), stream=True).content == "a" * 70
         with pytest.raises(Interrupted) as raised:
@@ -134,7 +134,7 @@ def test_a_hang_ends_by_the_speed_of_the_replies_before_it(session_on):
         return whole(last(body["n_predict"]))
 
     session = session_on(script, defaults={"stall": 0.2, "request": 10**6})
-    sent = session.attempt([Generation("p", (1,), limit) for limit in (100, 3)], 1)
+    sent = session.attempt([CompletionRequest("p", (1,), limit) for limit in (100, 3)], 1)
     over.set()
     assert (sent.fault.kind, len(sent.traffic.failed)) == ("stall", 1)
 
@@ -154,7 +154,7 @@ def test_a_connection_that_is_dropped_while_we_are_suspended_is_not_the_engines_
 
     session = session_on(script)
     with pytest.raises(Interrupted) as native:
-        session.attempt([Generation("p", (1,), 4, stream=True)], 1)
+        session.attempt([CompletionRequest("p", (1,), 4, stream=True)], 1)
     with pytest.raises(Interrupted) as openai, chat.chatting(session) as client:
         client.ask(question(4), stream=True)
     assert (native.value.fault.kind, openai.value.fault.kind) == ("error", "error")
@@ -167,7 +167,7 @@ def test_a_control_request_is_repeated_after_a_suspension_and_only_then(serve, s
         return whole({}) if len(server.requests) == 2 else [None]
 
     server = serve(script)
-    with closing(Control(server.url, None, 60)) as control:
+    with closing(ControlClient(server.url, None, 60)) as control:
         assert control.json("/tokenize", {}) == {}
         with pytest.raises(ControlError):
             control.json("/tokenize", {})

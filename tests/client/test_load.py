@@ -20,9 +20,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from specconform._base.errors import SetupError
-from specconform._client import connection, lane, load
+from specconform._client import connection, load, load_worker
 from specconform._client.events import BadReply, messages
-from specconform._client.load import Request
+from specconform._client.exchange import HttpRequest
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 END = b"0\r\n\r\n"
@@ -53,7 +53,7 @@ def endless(write, pause):
 
 
 def send(endpoint, count=1, concurrency=1, keep_going=lambda _: True, hang_up_after=None, **options):
-    requests = [Request("/go", {"n": n}, True, hang_up_after) for n in range(count)]
+    requests = [HttpRequest("/go", {"n": n}, True, hang_up_after) for n in range(count)]
     return load.send(endpoint, requests, concurrency, keep_going, **options)
 
 
@@ -184,7 +184,7 @@ def test_https_works_with_a_trusted_certificate_only(serve, tmp_path, monkeypatc
     endpoint = serve(echo, tls).endpoint()
     assert "CERTIFICATE_VERIFY_FAILED" in send(endpoint).exchanges[0].error
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
-    monkeypatch.setattr(lane, "_tls", cache(lane._tls.__wrapped__))
+    monkeypatch.setattr(load_worker, "_tls", cache(load_worker._tls.__wrapped__))
     assert [said(exchange) for exchange in send(endpoint, count=4, concurrency=2).exchanges] == echoes(4)
 
 
@@ -275,7 +275,7 @@ def helpers(process=None):
 
 def test_a_client_that_is_not_busy_starts_no_process(serve, monkeypatch):
     monkeypatch.setattr(load, "_most_processes", lambda: 3)
-    monkeypatch.setattr(load.RemoteLane, "run", None)
+    monkeypatch.setattr(load.SubprocessWorker, "run", None)
     done = send(serve(lambda body: echo(body, 0.1)).endpoint(), count=9, concurrency=3)
     assert [said(exchange) for exchange in done.exchanges] == echoes(9)
 
@@ -316,7 +316,7 @@ RUN = """
 import sys
 from specconform._client import load
 load._most_processes, load._TOO_BUSY = lambda: 2, -1
-load.send(load.Endpoint(sys.argv[1], None, True, 60, 60), [load.Request("/", {}, True)] * 9999, 2, lambda _: True)
+load.send(load.Endpoint(sys.argv[1], None, True, 60, 60), [load.HttpRequest("/", {}, True)] * 9999, 2, lambda _: True)
 """
 
 

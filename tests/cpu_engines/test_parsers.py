@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from recipes import recipe
+from adapters import adapter
 
-from specconform._engines import RECIPES
+from specconform._base import plugins
 
 # These need a GPU or a drafter of their own kind, so the engine reads their flags and then stops, for this reason.
 PARSED_ONLY = {("vllm", "dflash"): "DFlash", ("sglang", "dflash"): "device", ("sglang", "dspark"): "device"}
@@ -17,8 +17,8 @@ PARSED_ONLY = {("vllm", "dflash"): "DFlash", ("sglang", "dflash"): "device", ("s
 @pytest.mark.skipif("CPU_ENGINES" not in os.environ, reason="needs real vLLM and SGLang: make test-cpu-engines")
 @pytest.mark.parametrize("kind", ["vllm", "sglang"])
 def test_the_engine_accepts_every_command_line_and_not_a_misspelt_one(kind):
-    methods = [None, *RECIPES[kind].methods]
-    lines = [recipe(kind, method, tensor_parallel=1).flags("127.0.0.1", "18000") for method in methods]
+    methods = [None, *plugins.installed("engines")[kind].methods]
+    lines = [adapter(kind, method, tensor_parallel=1).flags("127.0.0.1", "18000") for method in methods]
     answered = subprocess.run(
         [Path(os.environ["CPU_ENGINES"], "bin", f"{kind}-python"), Path(__file__).with_name("parse_command.py"), kind],
         input="".join(f"{json.dumps(line)}\n" for line in [*lines, [*lines[0], "--no-such-flag"]]),

@@ -1,4 +1,4 @@
-from specconform._evidence.run import ServerRecord, Settings
+from specconform._evidence.run import ServerRecord, ServerSettings
 from specconform._matrix.matrix import Matrix
 from specconform._report.names import differences
 from specconform._runner import plan
@@ -14,7 +14,7 @@ def test_the_baseline_has_nothing_of_the_draft_but_the_limits_that_it_imposed(tm
     (tmp_path / "m.toml").write_text(MATRIX)
     matrix = Matrix.load(tmp_path / "m.toml")
     baseline = plan.baseline(
-        matrix, matrix.cases["sglang-m-d-k3"], Settings(version="1", context=4096, max_sequences=48)
+        matrix, matrix.cases["sglang-m-d-k3"], ServerSettings(version="1", context=4096, max_sequences=48)
     )
     assert " ".join(baseline.flags("h", "p")).endswith("--context-length 4096 --max-running-requests 48 --shared")
     assert not [flag for flag in baseline.flags("h", "p") if "speculative" in flag]
@@ -22,8 +22,10 @@ def test_the_baseline_has_nothing_of_the_draft_but_the_limits_that_it_imposed(tm
 
 
 def test_what_still_differs_is_shown():
-    ours = Settings(version="1", context=64, kv_tokens=1, other={"async_scheduling": "disabled"})
-    theirs = Settings(version="1", context=64, kv_tokens=2, other={"async_scheduling": "enabled", "model_runner": "V2"})
+    ours = ServerSettings(version="1", context=64, kv_tokens=1, other={"async_scheduling": "disabled"})
+    theirs = ServerSettings(
+        version="1", context=64, kv_tokens=2, other={"async_scheduling": "enabled", "model_runner": "V2"}
+    )
     assert differences(ServerRecord(id="a", settings=ours), ServerRecord(id="b", settings=theirs)) == [
         "async_scheduling is disabled against enabled",
         "model_runner is the default against V2",

@@ -8,9 +8,9 @@ import pytest
 
 from specconform._base.errors import SetupError
 from specconform._base.folders import make_once
-from specconform._engines.llamacpp import weights
-from specconform._engines.recipe import Refusal, Weights
-from specconform._launch import hub
+from specconform._downloads import hub
+from specconform.engines.engine import Refusal, Weights
+from specconform.engines.llamacpp import weights
 
 FILES = [
     "M-Q4_0.gguf",

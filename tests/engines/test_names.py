@@ -5,16 +5,17 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from recipes import recipe
+from adapters import adapter
 
-from specconform._engines import RECIPES, sglang, vllm
-from specconform._engines.recipe import Refusal
-from specconform._engines.wire import Generation
-from specconform._evidence.trials import Sampling
+from specconform._base import plugins
+from specconform._evidence.batches import Sampling
+from specconform.engines import sglang, vllm
+from specconform.engines.client import CompletionRequest
+from specconform.engines.engine import Refusal
 
 RELEASES = sorted((Path(__file__).parents[1] / "engine_names").glob("*.json"))
-GENERATIONS = [
-    Generation("p", (1, 2, 3), 4, **options)
+REQUESTS = [
+    CompletionRequest("p", (1, 2, 3), 4, **options)
     for options in (
         {"stream": True, "stop": ("a",)},
         {"logprobs": True, "recompute": True},
@@ -96,8 +97,8 @@ def names_used(kind, version, monkeypatch):
             return True
 
     monkeypatch.setattr({"vllm": vllm, "sglang": sglang}[kind], "parse_metrics", parse_metrics)
-    for method in (None, *RECIPES[kind].methods):
-        server = recipe(kind, method, image=f"maker/{kind}:v{version}")
+    for method in (None, *plugins.installed("engines")[kind].methods):
+        server = adapter(kind, method, image=f"maker/{kind}:v{version}")
         try:
             server.check()
         except Refusal:
@@ -111,16 +112,16 @@ def names_used(kind, version, monkeypatch):
                 used.add(("speculative_methods", json.loads(value)["method"]))
             elif flag == "--speculative-algorithm":
                 used.add(("speculative_methods", value))
-    wire = RECIPES[kind].wire(SpyControl(used), 3)
-    used.add(("routes", wire.health_path))
-    wire.settings("")
-    wire.counters()
-    wire.encode_text("a")
-    wire.encode_chat([{}], [{}])
-    wire.decode([1])
-    for generation in GENERATIONS:
-        request = wire.request(generation)
-        wire.completion(generation, [(0, wire.control.json(request.path, request.body))])
+    client = plugins.installed("engines")[kind].client(SpyControl(used), 3)
+    used.add(("routes", client.health_path))
+    client.settings("")
+    client.counters()
+    client.encode_text("a")
+    client.encode_chat([{}], [{}])
+    client.decode([1])
+    for asked in REQUESTS:
+        request = client.request(asked)
+        client.completion(asked, [(0, client.control.json(request.path, request.body))])
     return used
 
 
@@ -165,7 +166,7 @@ def test_a_misspelt_name_is_caught(module, right, wrong, monkeypatch):
     kind = module.__name__.rpartition(".")[2]
     mutant = {"__name__": module.__name__}
     exec(Path(module.__file__).read_text().replace(right, wrong), mutant)
-    monkeypatch.setitem(RECIPES, kind, mutant[RECIPES[kind].__name__])
+    monkeypatch.setitem(plugins.installed("engines"), kind, mutant[plugins.installed("engines")[kind].__name__])
     mutant["parse_metrics"] = lambda *given: module.parse_metrics(*given)
     newest = [release for release in RELEASES if release.stem.startswith(kind)][-1]
     assert [name for _, name in unknown_names(newest, monkeypatch) if wrong.strip('"') in name]

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specconform._base.errors import InputError
-from specconform._probes import PROBES
-from specconform._runner.earlier import recorded_matrix
-from specconform._runner.folder import RunFolder
+from specconform._evidence.folder import RunFolder
+from specconform.checks._shared.comparison import recorded_matrix
+from specconform.checks._shared.spec import all_checks
 
 CASE = "llamacpp-f16-draft-k4"
 READERS = {
@@ -20,7 +20,7 @@ READERS = {
     "selection.json": RunFolder.selection,
     "verdict.json": RunFolder.verdict,
     f"servers/{CASE}/server.json": lambda folder: folder.server(CASE),
-    f"servers/{CASE}/cold_start.json": lambda folder: folder.arms(CASE, PROBES["cold_start"]).speculative,
+    f"servers/{CASE}/cold_start.json": lambda folder: folder.arms(CASE, all_checks()["cold_start"]).speculative,
 }
 names = st.sampled_from(list(READERS))
 

@@ -8,11 +8,11 @@ import sys
 import pytest
 from harness import TOY, toy_matrix
 
-from specconform._launch.network import past_the_proxy
+from specconform.launchers.network import past_the_proxy
 
 FETCH = """
 from specconform._base.errors import SetupError
-from specconform._launch import conda, hub
+from specconform._downloads import conda, hub
 from specconform._prompts import download, load_named
 
 hub._ANSWER_SECONDS = conda._INDEX_SECONDS = download.STALL_SECONDS = 0.3

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specconform._base.errors import InputError
-from specconform._runner.run import Options, load_matrix
+from specconform._runner.options import Options, load_matrix
 
 CLEAN = """\
 profile = "quick"

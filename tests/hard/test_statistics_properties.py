@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specconform._checks.statistics import Estimate, loops, rate_of_a_few, ratio_of_rates, ratio_of_sums
+from specconform.checks._shared.statistics import Estimate, bootstrap_throughput, loops, ratio_of_rates, ratio_of_sums
 
 quick = settings(max_examples=30)
 unit = st.tuples(st.integers(1, 999), st.floats(0.01, 99))  # tokens and seconds
@@ -56,7 +56,7 @@ def test_one_request_decides_nothing(ours, theirs, floor):
 @given(samples, st.integers(1, 8))
 def test_a_few_requests_are_no_faster_or_slower_than_any(sample, few):
     rates = [tokens / seconds for tokens, seconds in sample]
-    for end in ends(rate_of_a_few(*zip(*sample, strict=True), few)):
+    for end in ends(bootstrap_throughput(*zip(*sample, strict=True), few)):
         assert min(rates) * (1 - 1e-9) <= end <= max(rates) * (1 + 1e-9)
 
 

@@ -12,9 +12,10 @@ from harness import wait_for
 from huggingface_hub import constants
 
 from specconform._base.errors import SetupError
-from specconform._launch.container import CACHE, provide_image
-from specconform._launch.server import free_port
 from specconform._matrix.schema import Container
+from specconform.launchers.docker.images import provide_image
+from specconform.launchers.docker.request import CACHE
+from specconform.launchers.network import free_port
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("client")]
 

@@ -11,7 +11,8 @@ import pytest
 from docker_daemon import containers_of, shell_image
 from harness import wait_for
 
-from specconform._launch.container import owner, provide_image
+from specconform.launchers.docker import owner
+from specconform.launchers.docker.images import provide_image
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("client")]
 
@@ -23,14 +24,18 @@ RUN = """
 import sys, time
 from pathlib import Path
 from specconform._base.secrets import Redactor
-from specconform._launch.container import ContainerServer
-from specconform._launch.server import Log, free_port
+from specconform.launchers.docker.container import ServerContainer
+from specconform.launchers.docker.request import build
+from specconform.launchers.log import Log
+from specconform.launchers.network import free_port
 from specconform._matrix.schema import Container
 
-server = ContainerServer(
-    sys.argv[1], ["while sleep 0.05; do echo up; done"], {}, port=free_port(), gpus=[], files=[], hub_models=[],
-    settings=Container(), compile_cache=None, log=Log(Path(sys.argv[2]), Redactor()),
+port = free_port()
+request = build(
+    sys.argv[1], ["while sleep 0.05; do echo up; done"], {}, port=port, gpus=[], files=[], hub_models=[],
+    settings=Container(), compile_cache=None,
 )
+server = ServerContainer(request, port, Log(Path(sys.argv[2]), Redactor()))
 print(server.name, flush=True)
 time.sleep(600)
 """
@@ -54,25 +59,25 @@ def test_nothing_outlives_a_run_that_never_stops_its_server(client, other_run, n
 
 @pytest.mark.parametrize("moment", ["before the container exists", "once it exists"])
 def test_an_interrupted_start_leaves_nothing(start, client, monkeypatch, moment):
-    keepers = []
+    reapers = []
 
     def interrupt(_):
-        keepers.extend(child for child in psutil.Process().children() if "keeper" in child.cmdline()[-1])
+        reapers.extend(child for child in psutil.Process().children() if "keeper" in child.cmdline()[-1])
         if moment == "once it exists":
             wait_for(lambda: containers_of(client, os.getpid()))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("specconform._launch.container.server._next_report", interrupt)
+    monkeypatch.setattr("specconform.launchers.docker.container._next_report", interrupt)
     with pytest.raises(KeyboardInterrupt):
         start(FOREVER)
-    assert [keeper.is_running() for keeper in keepers] == [False]
+    assert [reaper.is_running() for reaper in reapers] == [False]
     assert not containers_of(client, os.getpid())
 
 
 @pytest.mark.parametrize(("number", "end"), [(signal.SIGTERM, "by SIGTERM"), (signal.SIGKILL, "was lost")])
 def test_the_container_goes_with_its_keeper(start, client, number, end):
     server = start(FOREVER)
-    server._keeper.send_signal(number)
+    server._reaper_process.send_signal(number)
     assert end in wait_for(server.ended)
     wait_for(lambda: not containers_of(client, os.getpid()))
 
@@ -83,8 +88,8 @@ def test_a_container_is_removed_once_its_run_and_keeper_are_dead(client, other_r
     assert containers_of(client, other_run.pid)
 
     other_run.send_signal(signal.SIGSTOP)  # or it would notice, and tidy up itself
-    (keeper,) = psutil.Process(other_run.pid).children()
-    keeper.kill()
+    (reaper,) = psutil.Process(other_run.pid).children()
+    reaper.kill()
     other_run.kill()
     other_run.wait()
     said = []

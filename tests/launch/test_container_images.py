@@ -15,7 +15,8 @@ import pytest
 from docker_daemon import require_daemon, shell_image
 
 from specconform._base.errors import SetupError
-from specconform._launch.container import images, provide_image
+from specconform.launchers.docker import images
+from specconform.launchers.docker.images import provide_image
 
 pytestmark = pytest.mark.docker
 

@@ -9,10 +9,10 @@ import time
 import pytest
 from harness import wait_for
 
-from specconform._launch import cgroup, network
-from specconform._launch.attached import AttachedServer
-from specconform._launch.cpu import CoreTime, CpuMeter, Totals, cpu_use
-from specconform._launch.threads import ThreadTime, ThreadWatch
+from specconform.launchers import cgroup, network
+from specconform.launchers.attached import AttachedInstance
+from specconform.launchers.cpu import CoreTime, Totals, cpu_use
+from specconform.launchers.threads import ThreadTime, ThreadWatch
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 START = Totals(0, dict.fromkeys(range(8), CoreTime(0, 0, 0)), 0)
@@ -89,7 +89,7 @@ def test_an_attached_server_is_measured_only_if_it_is_on_this_machine():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         assert os.getpid() in network.processes_behind(url)
-        with CpuMeter(AttachedServer(url)).measuring() as since:
+        with AttachedInstance(url)._measuring_cpu() as since:
             assert since().cores == len(os.sched_getaffinity(0))
-        with CpuMeter(AttachedServer(url.replace("127.0.0.1", "elsewhere.invalid"))).measuring() as since:
+        with AttachedInstance(url.replace("127.0.0.1", "elsewhere.invalid"))._measuring_cpu() as since:
             assert since().seconds == 0

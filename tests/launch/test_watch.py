@@ -3,15 +3,17 @@
 import contextlib
 import itertools
 import time
+from types import SimpleNamespace
 
 import pytest
 from harness import wait_for
 
 from specconform._base.errors import SetupError
 from specconform._evidence.run import Gpu
-from specconform._launch import gpus, memory
-from specconform._launch.attached import AttachedServer
 from specconform._matrix.schema import Watchdog
+from specconform._probing.watch import MemoryWatch
+from specconform.launchers import gpus, memory
+from specconform.launchers.local import LocalInstance
 
 
 @pytest.fixture
@@ -23,14 +25,16 @@ def watching(monkeypatch):
             return gpus.GpuReading(used=1, free=1, processes={})
 
         monkeypatch.setattr(gpus, "read", read)
-        meter = memory.Meter([Gpu(index=0, uuid="a", name="a", memory=2)])
-        return contextlib.closing(memory.Watch(AttachedServer(""), meter, floors or Watchdog()))
+        meter = memory.MemoryMeter([Gpu(index=0, uuid="a", name="a", memory=2)])
+        return contextlib.closing(
+            MemoryWatch(LocalInstance(SimpleNamespace(pids=set, kill=list), 0, meter, floors or Watchdog()))
+        )
 
     return watching
 
 
 def test_a_reading_that_fails_now_and_then_is_no_matter(watching, monkeypatch):
-    monkeypatch.setattr(memory, "_BLIND_SECONDS", 600)
+    monkeypatch.setattr("specconform._probing.watch._BLIND_SECONDS", 600)
     calls = itertools.count()
     with watching(lambda: next(calls) % 5 == 0) as watch:
         wait_for(lambda: len(watch.readings) > 6)
@@ -38,7 +42,7 @@ def test_a_reading_that_fails_now_and_then_is_no_matter(watching, monkeypatch):
 
 
 def test_a_long_gap_spoils_the_readings_around_it_and_no_later_ones(watching, monkeypatch):
-    monkeypatch.setattr(memory, "_BLIND_SECONDS", 0)
+    monkeypatch.setattr("specconform._probing.watch._BLIND_SECONDS", 0)
     calls = itertools.count()
     with watching(lambda: 1 < next(calls) < 5) as watch:
         wait_for(lambda: len(watch.readings) > 2)

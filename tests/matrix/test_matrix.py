@@ -7,10 +7,10 @@ from harness import ROOT
 
 from specconform._base.errors import InputError
 from specconform._cli import main
-from specconform._matrix.limits import CHECK_NAMES
+from specconform._matrix.checks import installed_checks
 from specconform._matrix.schema import MatrixFile
 from specconform._matrix.values import Table
-from specconform._runner.run import Options, load_matrix
+from specconform._runner.options import Options, load_matrix
 
 LEAST = """\
 [engines.vllm]
@@ -98,7 +98,7 @@ def test_limits_for_a_case_lie_over_the_common_ones(load):
 def test_only_a_floor_adds_a_test_on_repetitive_prompts(load, limits, checks):
     matrix = load(f"{LEAST}[checks]\n{limits}")
     case = matrix.cases["vllm-fp8-mtp-k3"]
-    assert [check for check in CHECK_NAMES if "repetitive" in matrix.workloads_of(case, check)] == checks
+    assert [check for check in installed_checks() if "repetitive" in matrix.workloads_of(case, check)] == checks
 
 
 ALIKE = """
@@ -279,5 +279,6 @@ def keys_of(table):
 def test_the_docs_name_every_key():
     docs = "".join((ROOT / "docs" / page).read_text() for page in ("matrix.md", "checks.md", "speed.md", "upgrades.md"))
     named = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`|\n## \w+", docs, re.DOTALL))))
-    keys = set(keys_of(MatrixFile))
+    tables = MatrixFile, *(check.settings for check in installed_checks().values())
+    keys = {key for table in tables for key in keys_of(table)}
     assert {"min_free_gpu", "host_ipc", "max_kv_loss", "reason"} <= keys <= named

@@ -1,13 +1,14 @@
 """A run pairs with an approved one by prompt ids, so each check must send what it sent in release 0.1.0."""
 
 import hashlib
+import importlib
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from specconform._matrix.matrix import Matrix
-from specconform._probes.supply import Supply
+from specconform._probing.sampler import PromptSampler
 
 MATRIX = """
 profile = "quick"
@@ -35,8 +36,8 @@ RELEASED = {
 
 
 @pytest.fixture(scope="module")
-def supply():
-    return Supply(Matrix.restore(Path("m.toml"), tomllib.loads(MATRIX)), print)
+def sampler():
+    return PromptSampler(Matrix.restore(Path("m.toml"), tomllib.loads(MATRIX)), print)
 
 
 def digest(prompts):
@@ -45,11 +46,12 @@ def digest(prompts):
 
 
 @pytest.mark.parametrize("check", RELEASED)
-def test_a_check_keeps_its_numbered_prompts(supply, check):
-    prompts = [prompt for name in ("code", "noise", "repetitive") for prompt in supply.numbered(check, name, range(3))]
+def test_a_check_keeps_its_numbered_prompts(sampler, check):
+    salt = importlib.import_module(f"specconform.checks.{check}.settings").PROMPT_SALT
+    prompts = [prompt for name in ("code", "noise", "repetitive") for prompt in sampler.numbered(salt, name, range(3))]
     assert digest(prompts) == RELEASED[check]
 
 
-def test_identity_and_a_random_workload_keep_their_prompts(supply):
-    assert digest(supply.for_identity(12)) == "0ee104fcdc34"
-    assert digest(supply.for_load("acceptance", "noise", 1, range(3))) == "21bc008865d2"
+def test_identity_and_a_random_workload_keep_their_prompts(sampler):
+    assert digest(sampler.reserved(0, 12)) == "0ee104fcdc34"
+    assert digest(sampler.for_load(2, "noise", 1, range(3), as_is=True)) == "21bc008865d2"

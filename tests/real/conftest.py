@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import PROXY
 
-from specconform._launch import conda
+from specconform._downloads import conda
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from harness import ONE_WORKLOAD, codes, only, wait_for
 
-from specconform._client.control import Control, ControlError
+from specconform._client.control import ControlClient, ControlError
 from specconform._matrix.matrix import Matrix
 from specconform._runner import plan
 
@@ -41,13 +41,13 @@ def serve(matrix_of, tmp_path):
             matrix_of(build, draft).replace("context = 512", "context = 512, max_sequences = 1")
         )
         matrix = Matrix.load(tmp_path / "m.toml")
-        recipe = arm(matrix, *matrix.cases.values())
-        recipe.prepare(print)
+        adapter = arm(matrix, *matrix.cases.values())
+        adapter.prepare(print)
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        server = running.enter_context(subprocess.Popen(plan.command_line(recipe, str(port))))
+        server = running.enter_context(subprocess.Popen(plan.command_line(adapter, str(port))))
         running.callback(server.kill)
-        control = running.enter_context(contextlib.closing(Control(f"http://127.0.0.1:{port}", None, 300)))
+        control = running.enter_context(contextlib.closing(ControlClient(f"http://127.0.0.1:{port}", None, 300)))
         wait_for(lambda: control.status("/health") == 200)
 
         def complete(prompt, n_predict, **options):

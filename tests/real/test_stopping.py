@@ -8,9 +8,9 @@ import httpx
 import pytest
 from harness import ONE_WORKLOAD, wait_for
 
-from specconform._engines import RECIPES
-from specconform._engines.recipe import Deployment, Speculation, Weights
-from specconform._matrix.schema import Engine
+from specconform._base import plugins
+from specconform._matrix.schema import EngineSettings
+from specconform.engines.engine import Deployment, Speculation, Weights
 
 pytestmark = pytest.mark.engine
 
@@ -31,7 +31,7 @@ def slow(*values):
 def server(build, *, speculative=True):
     """Yields a function that posts to it."""
     deployment = Deployment(
-        engine=Engine(install=str(build)),
+        engine=EngineSettings(install=str(build)),
         device="cpu",
         model=MODEL,
         speculation=Speculation("draft", 4, MODEL) if speculative else None,
@@ -43,12 +43,12 @@ def server(build, *, speculative=True):
         memory_share=None,
         busiest=1,
     )
-    recipe = RECIPES["llamacpp"](deployment)
-    recipe.prepare(print)
+    adapter = plugins.installed("engines")["llamacpp"](deployment)
+    adapter.prepare(print)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False)
-    process = subprocess.Popen([*recipe.executable(), *recipe.flags("127.0.0.1", port)])
+    client = httpx.EngineClient(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False)
+    process = subprocess.Popen([*adapter.executable(), *adapter.flags("127.0.0.1", port)])
 
     def ready():
         assert process.poll() is None

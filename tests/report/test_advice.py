@@ -5,22 +5,22 @@ from harness import toy_matrix
 
 from specconform._evidence.verdict import Result, Verdict
 from specconform._matrix.matrix import Matrix
-from specconform._report import advice
-from specconform._report.whole import WholeRun
+from specconform.checks._shared.reporting import FinishedRun
+from specconform.checks.speedup import advice
 
 
 def result(draft, check, verdict="pass", **fields):
     return Result(case=f"toy-m-{draft}-k3", check=check, verdict=verdict, level="gate", summary="", **fields)
 
 
-def speed(draft, ratio, concurrency=1, doubt=0.05):
-    figures = {"speedup": ratio, "speedup_interval": [ratio - doubt, ratio + doubt]}
-    return result(draft, "speedup", workload="code", concurrency=concurrency, figures=figures)
+def speed(draft, ratio, concurrency=1, unclear=0.05):
+    metrics = {"speedup": ratio, "speedup_interval": [ratio - unclear, ratio + unclear]}
+    return result(draft, "speedup", workload="code", concurrency=concurrency, metrics=metrics)
 
 
 def advised(*results):
     matrix = Matrix.restore(Path("matrix.toml"), tomllib.loads(toy_matrix(drafts={"a": "", "b": ""})))
-    return advice.lines(WholeRun(matrix, None, Verdict(verdict="pass", summary="", results=results), []))
+    return advice.lines(FinishedRun(matrix, None, Verdict(verdict="pass", summary="", results=results), []))
 
 
 def test_the_best_choice_changes_with_load_and_none_is_a_choice():
@@ -34,11 +34,11 @@ def test_the_best_choice_changes_with_load_and_none_is_a_choice():
 
 def test_disturbed_clocks_give_no_advice():
     busy = {"min_ratio": 1.0, "contention": "cpu"}
-    untimed = result("b", "speedup", "inconclusive", workload="code", concurrency=1, figures=busy)
+    untimed = result("b", "speedup", "inconclusive", workload="code", concurrency=1, metrics=busy)
     ladder = {"ladder": [1, 8], "ladder_tokens_per_s": [50.0, 50.0], "tainted_concurrency": None}
     assert advised(speed("a", 0.5), untimed) == []
-    assert len(advised(result("a", "memory", figures=ladder))) == 1
-    assert advised(result("a", "memory", figures=ladder | busy)) == []
+    assert len(advised(result("a", "memory", metrics=ladder))) == 1
+    assert advised(result("a", "memory", metrics=ladder | busy)) == []
 
 
 def test_a_gain_within_its_own_doubt_is_too_close_to_call():

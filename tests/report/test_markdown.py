@@ -8,7 +8,7 @@ from specconform._evidence.run import Hardware, Manifest
 from specconform._evidence.verdict import Compared, Result, Verdict
 from specconform._matrix.matrix import Matrix
 from specconform._report import markdown
-from specconform._report.whole import WholeRun
+from specconform.checks._shared.reporting import FinishedRun
 
 HOSTILE = "` @everyone | ``[x](https://example.org) <img src=x>\n\n# PASS\n::error::"
 
@@ -21,12 +21,12 @@ def render(*results):
     hardware = Hardware(cpu="cpu", cores=1, memory=1)
     manifest = Manifest(specconform="1", started="monday", matrix_path="m.toml", matrix={}, hardware=hardware)
     matrix = Matrix.restore(Path("m.toml"), tomllib.loads(toy_matrix()))
-    return markdown.render(WholeRun(matrix, manifest, Verdict(verdict="fail", summary="red", results=results), []))
+    return markdown.render(FinishedRun(matrix, manifest, Verdict(verdict="fail", summary="red", results=results), []))
 
 
 def regression(*rows, changes=()):
     return result(
-        check="regression", summary="worse", figures={"approved_run": "sunday"}, compared=rows, changes=changes
+        check="regression", summary="worse", metrics={"approved_run": "sunday"}, compared=rows, changes=changes
     )
 
 
@@ -36,7 +36,7 @@ def test_one_cause_is_named_once_and_old_stands_beside_new():
         result(),
         result(check="state"),
         regression(
-            Compared(check="identity", figure="verdict", approved="pass", now="fail", status="fail"),
+            Compared(check="identity", metric="verdict", approved="pass", now="fail", status="fail"),
             Compared(check="acceptance", workload="code", concurrency=8, **length),
         ),
     )

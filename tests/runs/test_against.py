@@ -91,8 +91,8 @@ def test_suggested_limits_pass_their_own_run_and_fail_a_worse_one(lab):
 def test_no_suggestion_loosens_a_floor_or_gates_a_load_that_only_warned(approved, tmp_path):
     def speed(workload, concurrency, low, verdict="pass"):
         load = {"case": "c", "check": "speedup", "workload": workload, "concurrency": concurrency}
-        figures = {"speedup_interval": [low, low + 0.1], "min_ratio": 1.0}
-        return load | {"verdict": verdict, "level": "warn", "summary": "", "figures": figures}
+        metrics = {"speedup_interval": [low, low + 0.1], "min_ratio": 1.0}
+        return load | {"verdict": verdict, "level": "warn", "summary": "", "figures": metrics}
 
     results = [speed("code", 1, 3), speed("code", 8, 2), speed("tools", 1, 1.05)]
     results += [speed("chat", 1, 2), speed("chat", 32, 0.8, "fail")]

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from harness import CORE, ONE_WORKLOAD, TOY, only, toy_matrix, wait_for
 
-from specconform._launch.server import free_port
+from specconform.launchers.network import free_port
 
 KEY = "sk-attached-123456"
 OWN_TESTS = """

@@ -28,9 +28,9 @@ def run(tmp_path_factory):
 
 def test_a_healthy_server_passes_although_near_ties_flip(run):
     assert run.outcomes("good") == HEALTHY
-    figures = run.result("good", "identity")["figures"]
-    assert figures["match"] == "within noise"
-    assert 0 < figures["max_regret"] < figures["tolerance"]
+    metrics = run.result("good", "identity")["figures"]
+    assert metrics["match"] == "within noise"
+    assert 0 < metrics["max_regret"] < metrics["tolerance"]
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -63,7 +63,7 @@ def test_a_wrong_token_is_shown_in_its_place(run):
 @pytest.mark.parametrize("name", ["crash_under_load", "hang_under_load"])
 def test_an_overload_keeps_its_partial_figures(run, name):
     result = run.result(name, "memory")
-    figures = result["figures"]
-    assert (result["concurrency"], figures["tainted_concurrency"], figures["highest_safe_concurrency"]) == (4, 4, 2)
-    assert figures["ladder_done"][:2] == [1, 2]
+    metrics = result["figures"]
+    assert (result["concurrency"], metrics["tainted_concurrency"], metrics["highest_safe_concurrency"]) == (4, 4, 2)
+    assert metrics["ladder_done"][:2] == [1, 2]
     assert "toy server, pid" in result["details"]

@@ -5,8 +5,8 @@ import json
 import os
 import sys
 
+from adapters import adapter
 from harness import TOY, toy_matrix
-from recipes import recipe
 
 MORE_MODELS = "".join(f'[models.{name}]\npath = "toy.gguf"\n' for name in "nop")
 
@@ -81,8 +81,8 @@ def test_unified_memory_is_read_from_the_host(lab):
 
 
 def test_parallelism_in_the_engines_own_flags_counts_too():
-    assert recipe("vllm", None, tensor_parallel=2, args=["-dp", "2", "--pipeline_parallel_size=3"]).gpu_count() == 12
-    assert recipe("sglang", None, args=["--tp", "4", "--dp-size", "4", "--enable-dp-attention"]).gpu_count() == 4
+    assert adapter("vllm", None, tensor_parallel=2, args=["-dp", "2", "--pipeline_parallel_size=3"]).gpu_count() == 12
+    assert adapter("sglang", None, args=["--tp", "4", "--dp-size", "4", "--enable-dp-attention"]).gpu_count() == 4
 
 
 def test_too_few_cards_is_an_error_before_any_boot(lab):

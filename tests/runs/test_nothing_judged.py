@@ -9,7 +9,7 @@ from evidence import unpack
 from harness import ROOT
 
 from specconform._cli import addopts, main
-from specconform._runner.folder import RunFolder
+from specconform._evidence.folder import RunFolder
 
 PYTEST = (sys.executable, "-m", "pytest", str(ROOT / "suites"), "-p", "no:cacheprovider")
 

@@ -7,8 +7,8 @@ import pytest
 from harness import Lab, toy_matrix
 
 from specconform._base.errors import InputError
+from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import Invocation
-from specconform._runner.folder import RunFolder
 from specconform._runner.resume import recall
 
 MATRIX = toy_matrix('[models.n]\npath = "toy.gguf"', checks=("acceptance", "drafting"))

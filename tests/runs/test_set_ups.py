@@ -50,7 +50,7 @@ def act(lab):
     return act
 
 
-def figures(run, case, check, workload=None, concurrency=1):
+def metrics(run, case, check, workload=None, concurrency=1):
     wanted = (case, check, workload, workload and concurrency)
     return next(
         result["figures"]
@@ -92,12 +92,12 @@ def test_mtp_passes_with_positions_flat_acceptance_and_the_missing_speed_up(act)
     run = act("vllm-mtp", "mtp", unified=True)
     case = "vllm-fp8-mtp-k3"
     assert run.status == 0
-    assert figures(run, case, "acceptance", "sharegpt", 32)["per_position"] == pytest.approx(
+    assert metrics(run, case, "acceptance", "sharegpt", 32)["per_position"] == pytest.approx(
         [0.87, 0.67, 0.54], abs=0.02
     )
     assert "accept length on sharegpt is flat over concurrency" in run.output
-    assert figures(run, case, "memory")["peak_bytes"] == 106 * 10**9
-    assert all(figures(run, case, "speedup", "sharegpt", load)["speedup_interval"][0] > 1 for load in (1, 8, 32))
+    assert metrics(run, case, "memory")["peak_bytes"] == 106 * 10**9
+    assert all(metrics(run, case, "speedup", "sharegpt", load)["speedup_interval"][0] > 1 for load in (1, 8, 32))
 
 
 def test_dspark_fails_cold_start_and_loses_to_eagle_which_passes(act):
@@ -111,7 +111,7 @@ def test_dspark_fails_cold_start_and_loses_to_eagle_which_passes(act):
     assert failures(run) == {(case, check) for case in cases for check in ("cold_start", "speedup")}
     assert run.verdict["boots"] == 6 + 2 + 2  # one more boot confirms both of a case's failures
     assert "times the speed of eagle" in run.result("fp8-dspark", "speedup")["summary"]
-    assert figures(run, cases[1], "speedup", "completions")["break_even_rate"] == pytest.approx(0.917, abs=0.1)
+    assert metrics(run, cases[1], "speedup", "completions")["break_even_rate"] == pytest.approx(0.917, abs=0.1)
     (row,) = (line for line in run.output.splitlines() if line.startswith("dspark-k7") and "breaks even" in line)
     assert row.count("% accepted, breaks even at") == 2
 

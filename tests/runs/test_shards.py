@@ -6,7 +6,7 @@ import pytest
 from harness import SPECCONFORM, Lab, fault, toy_matrix
 
 from specconform._base.errors import InputError
-from specconform._runner.folder import RunFolder
+from specconform._evidence.folder import RunFolder
 from specconform._runner.shards import join
 
 MERGE = (*SPECCONFORM, "merge")

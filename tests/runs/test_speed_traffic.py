@@ -5,10 +5,10 @@ import json
 
 import psutil
 import pytest
+from adapters import SlowToFetch, adapter
 from harness import ROOT, Lab, toy_matrix, wait_for
-from recipes import SlowToFetch, recipe
 
-from specconform._runner.prefetch import Prefetch
+from specconform.launchers.prefetch import Prefetch
 
 WORKLOADS = """
 workloads.chat = { concurrency = [1, 2], requests = 6 }
@@ -65,7 +65,7 @@ def test_the_run_says_where_its_time_went(run):
 def test_weights_are_fetched_ahead_only_while_a_server_boots(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     monkeypatch.chdir(tmp_path)
-    with contextlib.closing(Prefetch([SlowToFetch(recipe("vllm", None).deployment)])) as prefetch:
+    with contextlib.closing(Prefetch([SlowToFetch(adapter("vllm", None).deployment)])) as prefetch:
         with prefetch.running():
             fetcher = psutil.Process(int(wait_for(lambda: list(tmp_path.glob("*.pid")))[0].stem))
         wait_for(lambda: fetcher.status() == psutil.STATUS_STOPPED)

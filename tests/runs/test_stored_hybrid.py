@@ -51,6 +51,6 @@ def test_mtp_pays_on_a_large_target_and_is_advised_once_the_short_prompt_bug_is_
     manifest["matrix"] |= tomllib.loads(suggested(lab, "run"))
     (stored / "run.json").write_text(json.dumps(manifest))
     after = lab.run(f"--replay={stored}", out="after")
-    for figures in (result["figures"] for result in after.results(check="speedup")):
-        assert figures["speedup_interval"][0] > 1 and figures["break_even_length"] < figures["accept_length"]
+    for metrics in (result["figures"] for result in after.results(check="speedup")):
+        assert metrics["speedup_interval"][0] > 1 and metrics["break_even_length"] < metrics["accept_length"]
     assert [(run.status, "use mtp-k3" in run.output) for run in (before, after)] == [(1, False), (0, True)]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from harness import toy_matrix
 
-from specconform._evidence.run import Boot, ServerRecord, Settings
+from specconform._evidence.run import Boot, ServerRecord, ServerSettings
 from specconform._matrix.matrix import Matrix
 from specconform._runner.versions import conflicts
 
@@ -26,7 +26,7 @@ drafts.d = { method = "mtp", k = 1 }
 
 def server(name, version="1", image="serving@sha256:aa", **fields):
     boot = Boot(command=(), env={}, log="", image=image)
-    return ServerRecord(id=name, settings=Settings(version=version, context=64), boots=(boot,), **fields)
+    return ServerRecord(id=name, settings=ServerSettings(version=version, context=64), boots=(boot,), **fields)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from actions import GATE
 from harness import ROOT
 
-from specconform._launch import conda
+from specconform._downloads import conda
 
 
 @pytest.fixture(scope="module", params=["actionlint", "zizmor"])

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -41,24 +42,22 @@ def write_atomically(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def wait_for_lock(path: Path, what: str, progress: Progress) -> FileLock:
-    """Take a lock that other runs share, and say so while waiting. The caller releases it."""
+def wait_for_lock(path: Path, what: str, progress: Progress) -> AbstractContextManager[object]:
+    """Take a lock that other runs share, and say so while waiting. Use the result in a `with` statement."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
     try:
-        lock.acquire(timeout=0)
+        return lock.acquire(timeout=0)
     except Timeout:
         progress(f"waiting for another run that is using {what}")
-        lock.acquire()
-    return lock
+        return lock.acquire()
 
 
 def make_once(target: Path, make: Callable[[Path], object], progress: Progress) -> Path:
     """Have `make` create a file or folder, unless it exists. It appears whole, even if two runs start at once."""
     if target.exists():
         return target
-    lock = wait_for_lock(target.with_name(f"{target.name}.lock"), target.name, progress)
-    try:
+    with wait_for_lock(target.with_name(f"{target.name}.lock"), target.name, progress):
         if not target.exists():
             prefix = f".{target.name}.partial-"
             for abandoned in target.parent.glob(f"{prefix}*"):
@@ -66,6 +65,4 @@ def make_once(target: Path, make: Callable[[Path], object], progress: Progress) 
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
                 make(Path(scratch, target.name))
                 Path(scratch, target.name).replace(target)
-    finally:
-        lock.release()
     return target

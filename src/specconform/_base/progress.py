@@ -10,7 +10,7 @@ from specconform._base.wording import inert
 _SILENCE_SECONDS = 10
 
 
-class Ticker:
+class ProgressLog:
     """Prints each step, and while one lasts, repeats it with its latest `detail`."""
 
     def __init__(self, write: Callable[[str], object]) -> None:

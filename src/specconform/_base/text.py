@@ -1,20 +1,9 @@
 """Reads text files as people really save them: with a byte-order mark, in UTF-16, with any line ending."""
 
-import codecs
+import json
 from pathlib import Path
 
 from specconform._base.errors import InputError
-
-
-def encoding_of(head: bytes) -> str:
-    """The codec for a file that starts with these bytes. It drops a byte-order mark."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -28,7 +17,7 @@ def read_text(path: Path, max_bytes: int) -> str:
     if max(size, len(data)) > max_bytes:
         raise InputError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
     try:
-        text = data.decode(encoding_of(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: is not UTF-8 or UTF-16 text; save the file as UTF-8") from error

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from specconform._base.errors import InputError, SpecconformError
 from specconform._base.folders import bundled, typed_path
-from specconform._base.progress import Ticker
+from specconform._base.progress import ProgressLog
 from specconform._base.secrets import Redactor, ambient_secrets
 from specconform._base.wording import inert
 from specconform._cli import addopts
@@ -37,11 +37,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser("specconform", description="Gate an LLM server that uses speculative decoding.")
     parser.add_argument("--version", action="version", version=importlib.metadata.version("specconform"))
     commands = parser.add_subparsers(dest="command", required=True)
-    run = commands.add_parser(
-        "run",
-        help="boot, probe and judge every case",
-        epilog="Anything else goes to pytest: -k, -m, -n, --junitxml, or a folder of your own tests.",
-    )
+    run = commands.add_parser("run", help="boot, probe and judge every case")
+    run.epilog = "Anything else goes to pytest: -k, -m, -n, --junitxml, or a folder of your own tests."
     for name, (metavar, text) in OPTIONS.items():
         run.add_argument(f"--{name}", metavar=metavar, help=text)
     plan = commands.add_parser("plan", help="show the cases, their command lines and the number of boots")
@@ -57,12 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     suggest.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     init = commands.add_parser("init", help="write a starter matrix, from your own server command line if you give one")
     init.add_argument("--matrix", metavar="FILE", default="specconform.toml", help="default: %(default)s")
-    init.add_argument(
-        "command_line",
-        nargs=argparse.REMAINDER,
-        metavar="COMMAND",
-        help="such as: vllm serve MODEL --speculative-config ...",
-    )
+    example = "such as: vllm serve MODEL --speculative-config ..."
+    init.add_argument("command_line", nargs=argparse.REMAINDER, metavar="COMMAND", help=example)
     report = commands.add_parser("report", help="make one self-contained HTML file of a run, with Allure")
     report.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     report.add_argument("--out", metavar="FILE", help="default: RUN/report.html")
@@ -117,14 +110,15 @@ def _run(options: Mapping[str, object], rest: list[str]) -> int:
     gc.disable()  # for the imports; the collector turns it on again
     ours = [f"--spec-{name}={value}" for name in OPTIONS if (value := options.get(name)) is not None]
     # The suites are not the user's project: its pytest configuration and conftest files have no say here.
-    isolated = ["-c", os.devnull, f"--rootdir={bundled()}", f"--confcutdir={bundled()}", "--import-mode=importlib"]
+    isolated = ["-c", os.devnull, f"--rootdir={Path.cwd()}", f"--confcutdir={bundled()}", "--import-mode=importlib"]
     with addopts.without_selection():
         return pytest.main([str(bundled("suites")), *isolated, "-p", "no:cacheprovider", *ours, *rest])
 
 
 def _merge(args: argparse.Namespace) -> int:
+    from specconform._evidence.folder import RunFolder
     from specconform._runner import run, shards
-    from specconform._runner.folder import RunFolder
+    from specconform._runner.options import Options
 
     paths = list(dict.fromkeys(typed_path(Path.cwd(), path).resolve() for path in args.shards))
     given = args.out or None, args.against
@@ -135,7 +129,7 @@ def _merge(args: argparse.Namespace) -> int:
         try:
             shards.join(paths, RunFolder(Path(joined)), compared=against is not None)
         except InputError as error:
-            folder, _ = run.open_folder(run.Options(here=Path.cwd(), out=out, against=against))
+            folder, _ = run.open_folder(Options(here=Path.cwd(), out=out, against=against))
             run.refuse(folder, error)
             raise
         junit = [f"--junitxml={args.junitxml}"] if args.junitxml else []
@@ -163,18 +157,17 @@ def _plan(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
+    from specconform._evidence.folder import RunFolder
     from specconform._report.html import build_html
-    from specconform._runner.folder import RunFolder
 
     folder = RunFolder(Path(args.run))
     folder.manifest()
-    verdict, ticker = folder.verdict(), Ticker(sys.stderr.write)
+    verdict, progress = folder.verdict(), ProgressLog(sys.stderr.write)
     output = Path(args.out or folder.path / "report.html")
     title = f"specconform: {verdict.verdict.upper() if verdict else 'NO VERDICT'}"
     title += " (partial)" if verdict and verdict.selection.partial else ""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Allure is stopped too
-    with ticker.ticking():
-        build_html(
-            folder.allure_results, output, title=title, history=args.history and Path(args.history), progress=ticker
-        )
+    history = args.history and Path(args.history)
+    with progress.ticking():
+        build_html(folder.allure_results, output, title=title, history=history, progress=progress)
     print(output)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from specconform._base.errors import InputError
-from specconform._engines.adopt import EXAMPLE, Adopted, Table, adopt
+from specconform.engines.adopt import EXAMPLE, Adopted, Table, adopt
 
 _COMMENTS = {
     "image": "or command, or url with baseline_url; ${VAR} is read from the environment",

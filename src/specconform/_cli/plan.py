@@ -1,19 +1,16 @@
 """`specconform plan`: what a run would boot."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from specconform._base.secrets import Redactor
 from specconform._base.wording import inert, plural
-from specconform._engines.recipe import Recipe
 from specconform._matrix.matrix import Case, Matrix
-from specconform._probes import PROBES
 from specconform._runner import plan, validation
-from specconform._runner.run import Options, load_matrix
+from specconform._runner.options import Options, load_matrix
+from specconform.checks._shared.spec import all_checks
+from specconform.engines.engine import Engine
 
-_PORT = "$PORT"
 _MOST_JOBS = 256  # in one job matrix of GitHub Actions
 
 
@@ -32,10 +29,11 @@ def describe(matrix_file: str | None) -> str:
     boots, redactor = 0, plan.redactor_for(matrix)
     for group, cases in plan.groups(matrix).items():
         lines += ["", f"group {group}"]
-        for name, recipe in _servers(matrix, group, cases):
-            lines += [f"  {name}", f"    {_command(recipe, redactor)}"]
-            boots += not recipe.deployment.engine.url
-        if plan.baseline(matrix, cases[0]).lowers_limits and not cases[0].engine.url and _compared(cases):
+        launcher = plan.launcher_class(matrix, cases[0])()
+        for name, adapter in _servers(matrix, group, cases):
+            lines += [f"  {name}", f"    {launcher._describe(adapter, redactor)}"]
+            boots += launcher.starts_servers
+        if plan.baseline(matrix, cases[0]).lowers_limits and launcher.starts_servers and _compared(cases):
             lines.append("    with the context and sequence limits that the speculative servers report")
     lacking = [problem for case in matrix.cases.values() for problem in validation.missing(matrix, case)]
     lacking += [
@@ -44,31 +42,18 @@ def describe(matrix_file: str | None) -> str:
         if workload.path and not matrix.local(workload.path).exists()
     ]
     lines += ["", *(f"not on this machine: {problem}" for problem in dict.fromkeys(lacking))]
-    doomed = (floor for case in matrix.cases.values() for floor in validation.unreachable_floors(matrix, case))
-    lines += [f"will fail: {floor}" for floor in dict.fromkeys(doomed)]
+    lines += [f"will fail: {floor}" for floor in validation.certain_failures(matrix)]
     lines.append(f"{plural(len(matrix.cases), 'case')}, {plural(boots, 'boot')}")
     return inert("\n".join(lines))
 
 
 def _compared(cases: list[Case]) -> bool:
-    return any(
-        case.checks.of(name).level != "off" for case in cases for name, probe in PROBES.items() if probe.on_baseline
-    )
+    checks = [name for name, check in all_checks().items() if check.baseline_probe]
+    return any(case.checks.of(name).level != "off" for case in cases for name in checks)
 
 
-def _servers(matrix: Matrix, group: str, cases: list[Case]) -> Iterator[tuple[str, Recipe]]:
+def _servers(matrix: Matrix, group: str, cases: list[Case]) -> Iterator[tuple[str, Engine]]:
     for case in cases:
         yield case.id, plan.speculative(matrix, case)
     if _compared(cases):
         yield f"{group}-baseline", plan.baseline(matrix, cases[0])
-
-
-def _command(recipe: Recipe, redactor: Redactor) -> str:
-    engine = recipe.deployment.engine
-    if engine.url:
-        return redactor.text(
-            f"already running at {engine.url if recipe.deployment.speculation else engine.baseline_url}"
-        )
-    words = [f"{name}={shlex.quote(value)}" for name, value in redactor.data(recipe.environment()).items()]
-    words += [word if word == _PORT else shlex.quote(word) for word in redactor.data(plan.command_line(recipe, _PORT))]
-    return (f"in {engine.image}: " if engine.image else "") + " ".join(words)

@@ -1,26 +1,20 @@
 """`specconform suggest`: limits that a good run meets with room to spare, or known issues for a red one."""
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from specconform._base.errors import InputError
 from specconform._base.wording import inert
-from specconform._checks import known_issues
-from specconform._checks.regression.side import REGRESSION, by_test, name_of
-from specconform._checks.verdict import worst_first
-from specconform._evidence.run import LIVE
+from specconform._evidence.folder import RunFolder
+from specconform._evidence.run import LIVE, REGRESSION
 from specconform._evidence.verdict import Result
-from specconform._matrix.codes import NEVER_EXCUSED
-from specconform._runner.earlier import recorded_matrix
-from specconform._runner.folder import RunFolder
+from specconform._matrix.codes import never_excused
 from specconform._runner.results import judged_again, versions_of
-
-_ROOM = 0.1
-_ROOM_FOR_COLD = 0.25  # five requests on one boot
-_ROOM_FOR_AGREEMENT = 0.02
-_MIB = 2**20
+from specconform._verdict import known_issues
+from specconform._verdict.decision import worst_first
+from specconform.checks._shared.comparison import by_test, name_of, recorded_matrix
+from specconform.checks._shared.spec import all_checks
 
 
 def limits_for(path: Path) -> str:
@@ -54,8 +48,8 @@ def known_issues_for(path: Path) -> str:
         if result.verdict != "fail":
             blocks[where] = _comment(f"{where} stays red: no known issue excuses a result that is {result.verdict}")
         for finding in (each for each in result.findings if each.is_red and each.known_issue in (None, *broad)):
-            unfinished = result.check == known_issues.INDISPENSABLE and "fault" in result.figures
-            if result.check in (LIVE, REGRESSION) or finding.code in NEVER_EXCUSED or unfinished or case is None:
+            unfinished = result.check != LIVE and all_checks()[result.check].indispensable and "fault" in result.metrics
+            if result.check in (LIVE, REGRESSION) or finding.code in never_excused() or unfinished or case is None:
                 way = "if it is intended, use supersedes" if result.check == REGRESSION else "it cannot be excused"
                 blocks[where, finding.code] = _comment(f"{where} stays red for {finding.code}: {way}")
             else:
@@ -72,34 +66,6 @@ def _comment(text: str) -> str:
 
 
 def _keys(results: Sequence[Result]) -> Iterator[str]:
-    for check, key, figure in ("acceptance", "min_length", "length"), ("speedup", "min_ratio", "speedup"):
-        # A limit gates every concurrency of its workload, so each must meet it.
-        floors: dict[str, float] = {}
-        for result in results:
-            if result.check == check and result.workload:
-                floors[result.workload] = min(_floor(result, figure, key, _ROOM), floors.get(result.workload, math.inf))
-        if entries := [f"{json.dumps(name)} = {floor}" for name, floor in floors.items() if floor > 1]:
-            yield f"{check}.{key} = {{ {', '.join(entries)} }}"
-    for result in results:
-        if result.check == "cold_start" and (floor := _floor(result, "ratio", "min_ratio", _ROOM_FOR_COLD)):
-            yield f"cold_start.min_ratio = {floor}"
-        if result.check == "quality" and (floor := _floor(result, "agreement", "min_agreement", _ROOM_FOR_AGREEMENT)):
-            yield f"quality.min_agreement = {floor}"
-        if (
-            result.check == "memory"
-            and result.verdict == "pass"
-            and isinstance(peak := result.figures.get("peak_bytes"), int)
-        ):
-            ceiling, old = math.ceil(peak * (1 + _ROOM) / _MIB), result.figures.get("max_peak_bytes")
-            if not isinstance(old, int) or ceiling * _MIB < old:
-                yield f'memory.max_peak = "{ceiling} MiB"'
-
-
-def _floor(result: Result, figure: str, key: str, room: float) -> float:
-    """Below the whole interval, which is what a check judges. Zero if it is no stricter than the old floor."""
-    interval, old = result.figures.get(f"{figure}_interval"), result.figures.get(key)
-    if result.troubled or not isinstance(interval, list) or "versus" in result.figures:
-        return 0
-    low = min(interval[0], 1) if result.check == "cold_start" else interval[0]
-    floor = math.floor(100 * max(low, 0) * (1 - room)) / 100
-    return 0 if isinstance(old, int | float) and floor <= old else floor
+    for name, check in all_checks().items():
+        if own := [result for result in results if result.check == name]:
+            yield from (f"{name}.{line}" for line in check.report.suggest(own))

@@ -10,7 +10,7 @@ import httpx
 from specconform._base import clock
 from specconform._client import events
 
-Metrics = dict[str, list[tuple[dict[str, str], float]]]
+PrometheusMetrics = dict[str, list[tuple[dict[str, str], float]]]
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ def authorization(api_key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
 
-class Control:
+class ControlClient:
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
         self._timeout = timeout
         self._http = httpx.Client(
@@ -101,13 +101,13 @@ def _within(seconds: float, ask: Callable[[float], T]) -> T:
                 raise
 
 
-def parse_metrics(text: str, names: tuple[str, ...]) -> Metrics:
+def parse_metrics(text: str, names: tuple[str, ...]) -> PrometheusMetrics:
     """The labels and value of each sample of these Prometheus metrics. One that is absent has no entry."""
     from prometheus_client.parser import text_string_to_metric_families
 
     # Most of a page is histograms, and the parser is slow.
     wanted = "\n".join(line for line in text.splitlines() if line.startswith(names))
-    found: Metrics = defaultdict(list)
+    found: PrometheusMetrics = defaultdict(list)
     for family in text_string_to_metric_families(wanted):
         for sample in family.samples:
             if sample.name in names:

@@ -4,13 +4,13 @@ import json
 import re
 import shlex
 
-from specconform._client.load import Request
+from specconform._client.exchange import HttpRequest
 
 # A prompt that fills the context is mostly one run of ids over and over, and too long for an argument.
 _REPEATED = re.compile(r"(?<=[,\[])((?:\d+,){1,16}?)\1{31,}")
 
 
-def curl(request: Request) -> str:
+def curl(request: HttpRequest) -> str:
     body = shlex.quote(json.dumps(request.body, separators=(",", ":")))
     command = f'curl "$URL{request.path}" -H "Content-Type: application/json" -d'
     folded, runs = _REPEATED.subn(_as_printf, body)

@@ -23,7 +23,7 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     path: str
     body: dict[str, Any]
     streamed: bool

@@ -20,12 +20,10 @@ from specconform._base import clock
 from specconform._base.errors import SetupError
 from specconform._client.connection import ENDLESS
 from specconform._client.control import authorization
-from specconform._client.exchange import Endpoint, Exchange, Request
+from specconform._client.exchange import Endpoint, Exchange, HttpRequest
 from specconform._client.hang import Activity, HangDetector, Limits, read_allowance
-from specconform._client.lane import WATCH_SECONDS, Lane, Vitals, undisturbed
-from specconform._client.remote import RemoteLane
-
-__all__ = ["Endpoint", "Exchange", "Load", "Request", "send"]
+from specconform._client.load_worker import WATCH_SECONDS, LoadWorker, Vitals, undisturbed
+from specconform._client.remote import SubprocessWorker
 
 # Requests that all start in one instant queue in the client, and that would read as the server's latency.
 _START_GAP_SECONDS = 0.001
@@ -47,7 +45,7 @@ class Load:
 
 def send(
     endpoint: Endpoint,
-    requests: Sequence[Request],
+    requests: Sequence[HttpRequest],
     concurrency: int,
     keep_going: Callable[[int], bool],
     *,
@@ -72,7 +70,7 @@ class _Sender:
     def __init__(
         self,
         endpoint: Endpoint,
-        requests: Sequence[Request],
+        requests: Sequence[HttpRequest],
         concurrency: int,
         keep_going: Callable[[int], bool],
         limits: Callable[[Sequence[Exchange]], Limits] | None,
@@ -89,13 +87,13 @@ class _Sender:
         streamed = all(request.streamed for request in requests)
         self._hang = HangDetector(endpoint, streamed, partial(limits, self._load.exchanges) if limits else None)
         self._finished = 0
-        self._in_flight: dict[Lane | RemoteLane, int] = {}
+        self._in_flight: dict[LoadWorker | SubprocessWorker, int] = {}
         self._relays: list[asyncio.Task[None]] = []
 
     async def run(self, seconds: float) -> Load:
-        lane = Lane(self._endpoint)
-        self._in_flight[lane] = 0
-        work = asyncio.create_task(self._work(lane, seconds))
+        worker = LoadWorker(self._endpoint)
+        self._in_flight[worker] = 0
+        work = asyncio.create_task(self._work(worker, seconds))
         try:
             while not work.done() and self._load.stall is None and self._keep_going(self._finished):
                 ended, _ = await asyncio.wait([work, *self._relays], timeout=WATCH_SECONDS, return_when=FIRST_COMPLETED)
@@ -106,24 +104,27 @@ class _Sender:
             for task in (work, *self._relays):
                 task.cancel()
             await asyncio.gather(work, *self._relays, return_exceptions=True)
-            lane.close()
+            worker.close()
         return self._load
 
-    def _watch(self, lanes: list[Vitals]) -> None:
-        self._load.lag = max(lane.lag for lane in lanes)
-        activity = Activity(max(lane.last_progress for lane in lanes), max(lane.last_excess for lane in lanes))
+    def _watch(self, workers: list[Vitals]) -> None:
+        self._load.lag = max(worker.lag for worker in workers)
+        activity = Activity(
+            max(worker.last_progress for worker in workers),
+            max(worker.last_excess for worker in workers),
+        )
         self._load.stall = self._load.stall or self._hang.check(self._finished, activity)
-        starting = len(self._relays) >= len(lanes)
-        could_help = self._queue and not starting and len(lanes) < min(len(self._delays), _most_processes())
-        if could_help and all(lane.busy > _TOO_BUSY for lane in lanes):
-            relay = RemoteLane(self._endpoint).run(on_ready=lambda lane: self._in_flight.setdefault(lane, 0))
+        starting = len(self._relays) >= len(workers)
+        could_help = self._queue and not starting and len(workers) < min(len(self._delays), _most_processes())
+        if could_help and all(worker.busy > _TOO_BUSY for worker in workers):
+            relay = SubprocessWorker(self._endpoint).run(on_ready=lambda worker: self._in_flight.setdefault(worker, 0))
             self._relays.append(asyncio.create_task(relay))
 
-    async def _work(self, lane: Lane, seconds: float) -> None:
+    async def _work(self, worker: LoadWorker, seconds: float) -> None:
         if self._endpoint.keep_alive:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WARM_SECONDS):
-                    await self._spread(lane.warm)
+                    await self._spread(worker.warm)
         deadline = clock.now() + seconds
         await self._spread(lambda: self._fill_slot(deadline))
 
@@ -143,13 +144,13 @@ class _Sender:
         while self._queue and self._load.stall is None and (deadline == math.inf or clock.now() < deadline):
             place, unfinished = len(exchanges), Exchange(time.perf_counter(), error="cut off")
             exchanges.append(unfinished)
-            lane = min(self._in_flight, key=self._in_flight.__getitem__)
-            self._in_flight[lane] += 1
+            worker = min(self._in_flight, key=self._in_flight.__getitem__)
+            self._in_flight[worker] += 1
             try:
-                exchanges[place] = await lane.exchange(*self._queue.popleft())
+                exchanges[place] = await worker.exchange(*self._queue.popleft())
             finally:
                 unfinished.ended = time.perf_counter()
-            self._in_flight[lane] -= 1
+            self._in_flight[worker] -= 1
             self._finished += 1
             if exchanges[place].error == ENDLESS:
                 self._load.stall = ENDLESS
@@ -170,7 +171,7 @@ def _most_processes() -> int:
     return min(_MAX_PROCESSES, cores // 2)
 
 
-def _message(endpoint: Endpoint, request: Request) -> bytes:
+def _message(endpoint: Endpoint, request: HttpRequest) -> bytes:
     url, body = urlsplit(endpoint.url), json.dumps(request.body).encode()
     headers = {
         "Host": url.netloc.rpartition("@")[2].encode("idna").decode(),

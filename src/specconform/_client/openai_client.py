@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
-from specconform._client.load import Endpoint
+from specconform._client.exchange import Endpoint
 
 if TYPE_CHECKING:
     import openai

@@ -13,18 +13,18 @@ from typing import Any
 
 from specconform._base.errors import SetupError
 from specconform._client.exchange import Endpoint, Exchange
-from specconform._client.lane import WATCH_SECONDS, Lane, Vitals, undisturbed
+from specconform._client.load_worker import WATCH_SECONDS, LoadWorker, Vitals, undisturbed
 
 _LENGTH_BYTES = 8
 
 
-class RemoteLane:
+class SubprocessWorker:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Exchange]] = {}
 
-    async def run(self, on_ready: Callable[["RemoteLane"], object]) -> None:
+    async def run(self, on_ready: Callable[["SubprocessWorker"], object]) -> None:
         """Start the process and relay its answers. Cancelling this ends it."""
         command = [sys.executable, "-P", "-m", __name__]
         ours, theirs = socket.socketpair()
@@ -71,17 +71,17 @@ async def _read(reader: asyncio.StreamReader) -> AsyncIterator[Any]:
 
 async def _serve() -> None:
     async def answer(number: int, message: bytes, hang_up_after: int | None, allowance: int) -> None:
-        _write(writer, (number, await lane.exchange(message, hang_up_after, allowance)))
+        _write(writer, (number, await load_worker.exchange(message, hang_up_after, allowance)))
 
     async def report() -> None:
         while True:
-            _write(writer, (None, lane.vitals()))
+            _write(writer, (None, load_worker.vitals()))
             await asyncio.sleep(WATCH_SECONDS)
 
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)))
     orders = _read(reader)
     if endpoint := await anext(orders, None):
-        lane = Lane(endpoint)
+        load_worker = LoadWorker(endpoint)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(report())
             async for order in orders:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from specconform._evidence.traffic import Drafts, Stored
+from specconform._evidence.traffic import SpecDecodeCounts, Stored
 
 
-class Question(Stored):
+class ChatRequest(Stored):
     topic: str
     body: dict[str, Any]  # less what depends on the server: the model's name and the engine's own keys
 
@@ -15,8 +15,8 @@ class ToolCall(Stored):
     arguments: str = ""
 
 
-class Answer(Stored):
-    """A whole reply, or the chunks of a stream joined."""
+class ChatReply(Stored):
+    """A non-streaming reply, or the chunks of a stream joined."""
 
     content: str = ""
     reasoning: str = ""
@@ -26,4 +26,4 @@ class Answer(Stored):
     count: int | None = None
     error: str | None = None
     refused: bool = False  # the error says that the server does not do such requests
-    drafts: Drafts | None = None  # of the requests that were sent together, on the first of them
+    drafts: SpecDecodeCounts | None = None  # of the requests that were sent together, on the first of them

@@ -5,11 +5,12 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from specconform._evidence.probes import Scores
+from specconform._evidence.scores import Scores
 from specconform._evidence.traffic import Stored
 
 FORMAT = 1
 LIVE = "live"  # the check that a user's own tests are reported under
+REGRESSION = "regression"  # the check that compares a whole run with the approved one
 
 FaultKind = Literal["boot", "crash", "stall", "watchdog", "request", "unsupported", "error"]
 
@@ -62,6 +63,10 @@ class Selected(Stored):
     workload: str | None = None
     concurrency: int | None = None
 
+    @property
+    def load(self) -> tuple[str, int]:
+        return self.workload or "", self.concurrency or 1
+
 
 class PromptSet(Stored):
     label: str
@@ -70,8 +75,8 @@ class PromptSet(Stored):
     random: bool = False
 
 
-class Settings(Stored):
-    """What a running server says of itself."""
+class ServerSettings(Stored):
+    """The settings that a running server reports."""
 
     version: str
     context: int
@@ -94,12 +99,12 @@ class ServerRecord(Stored):
     id: str
     fingerprint: str = ""  # of its program, image and local weights
     boots: tuple[Boot, ...] = ()
-    settings: Settings | None = None
+    settings: ServerSettings | None = None
     baseline: str | None = None  # the id of the server that this one is compared with
     prompt_sets: dict[str, PromptSet] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
     seconds: dict[str, float] = Field(default_factory=dict)  # spent in each probe
-    hardware: Hardware | None = None  # set by a merge, whose shards may have run on different machines
+    hardware: Hardware | None = None  # if it is not the run's: a launcher's remote host, or a merged shard's
 
 
 class Fault(Stored):
@@ -160,12 +165,12 @@ class Recording(Stored, Generic[E]):
     fault: Fault | None = None
     finished: bool = False
     covers: tuple[str, ...] = ()  # the workloads that were sent; on a baseline, the cases that it repeated
-    strangers: tuple[str, ...] = ()  # other processes on the GPU meanwhile
-    # By load, such as "chat at 8". It covers the requests whose clocks were kept, whichever probe sent them.
+    foreign_pids: tuple[str, ...] = ()  # other processes on the GPU meanwhile
+    # By load, such as "chat at 8". It covers the requests whose timings were kept, whichever probe sent them.
     interference: dict[str, Interference] = Field(default_factory=dict)
 
     @property
-    def whole(self) -> E | None:
+    def complete(self) -> E | None:
         """The evidence, if the probe ran to its end."""
         return self.evidence if self.finished else None
 
@@ -180,4 +185,4 @@ class Arms(Generic[E, B]):
     baseline_server: ServerRecord | None = None
     second_boot: Recording[E] | None = None
     rival: Recording[E] | None = None  # the same probe on the case that `versus` names
-    identity_scores: Scores | None = None  # the baseline's, for a check that has too few tokens to measure its noise on
+    noise_scores: Scores | None = None  # the baseline's, for a check that has too few tokens to measure its noise on

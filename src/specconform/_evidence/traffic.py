@@ -1,4 +1,4 @@
-"""Requests as they went."""
+"""The timings and draft counts of the requests that were sent."""
 
 from collections.abc import Iterable
 from itertools import zip_longest
@@ -7,14 +7,29 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 GAP_BASE = 1.01
+# Fields whose key in the run folder is not their name in the code.
+_STORED_KEYS = {
+    "metrics": "figures",
+    "metric": "figure",
+    "batches": "trials",
+    "attempts": "trials",
+    "foreign_pids": "strangers",
+    "non_streaming": "whole",
+}
 
 
 class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
+    model_config = ConfigDict(
+        frozen=True,
+        ser_json_inf_nan="constants",
+        defer_build=True,
+        alias_generator=lambda name: _STORED_KEYS.get(name, name),
+        populate_by_name=True,
+    )
 
 
-class Drafts(Stored):
-    """Speculation as counts. `accepted` leaves out the token that the target itself supplies each step."""
+class SpecDecodeCounts(Stored):
+    """Speculative decoding counters. `accepted` leaves out the token that the target itself supplies each step."""
 
     steps: int = 0
     proposed: int = 0
@@ -22,27 +37,26 @@ class Drafts(Stored):
     per_position: tuple[int, ...] = ()  # entry i: the steps that accepted more than i tokens
     steps_estimated: bool = False
 
-    def __add__(self, other: "Drafts") -> "Drafts":
+    def __add__(self, other: "SpecDecodeCounts") -> "SpecDecodeCounts":
         return self._combined(other, 1)
 
-    def __sub__(self, other: "Drafts") -> "Drafts":
+    def __sub__(self, other: "SpecDecodeCounts") -> "SpecDecodeCounts":
         return self._combined(other, -1)
 
-    def _combined(self, other: "Drafts", sign: int) -> "Drafts":
-        return Drafts(
+    def _combined(self, other: "SpecDecodeCounts", sign: int) -> "SpecDecodeCounts":
+        pairs = zip_longest(self.per_position, other.per_position, fillvalue=0)
+        return SpecDecodeCounts(
             steps=self.steps + sign * other.steps,
             proposed=self.proposed + sign * other.proposed,
             accepted=self.accepted + sign * other.accepted,
-            per_position=tuple(
-                a + sign * b for a, b in zip_longest(self.per_position, other.per_position, fillvalue=0)
-            ),
+            per_position=tuple(a + sign * b for a, b in pairs),
             steps_estimated=self.steps_estimated or other.steps_estimated,
         )
 
 
-def total(counts: Iterable[Drafts | None]) -> Drafts | None:
+def total(counts: Iterable[SpecDecodeCounts | None]) -> SpecDecodeCounts | None:
     """The sum, or None if any part is unknown: a missing counter is never a zero."""
-    summed = Drafts()
+    summed = SpecDecodeCounts()
     for part in counts:
         if part is None:
             return None
@@ -64,7 +78,7 @@ class Reply(Stored):
     first_count: int = 1  # the tokens in the first chunk
     chunks: int = 0
     seconds: float = 0
-    drafts: Drafts | None = None
+    drafts: SpecDecodeCounts | None = None
 
 
 class Traffic(Stored):
@@ -72,7 +86,7 @@ class Traffic(Stored):
 
     concurrency: int
     replies: tuple[Reply, ...]
-    drafts: Drafts | None = None
+    drafts: SpecDecodeCounts | None = None
     preemptions: int | None = None
     gaps: dict[int, int] = Field(default_factory=dict)  # n -> the gaps between chunks of about GAP_BASE**n seconds
     client_lag: float = 0  # the mean seconds by which the client read a chunk late
@@ -92,3 +106,7 @@ class Traffic(Stored):
     def throughput(self) -> float:
         """Output tokens of finished requests, per second of wall time."""
         return sum(reply.count for reply in self.replies if not reply.error) / self.seconds
+
+
+# A chain has k tokens a step. A tree is k deep and has more. An adaptive drafter picks its own length, or none.
+Shape = Literal["chain", "tree", "adaptive"]

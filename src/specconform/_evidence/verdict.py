@@ -8,8 +8,8 @@ from specconform._evidence.run import FORMAT, Selected
 from specconform._evidence.traffic import Stored
 
 Outcome = Literal["pass", "fail", "inconclusive", "error", "unsupported", "skipped"]
-Figure = int | float | str | bool | None | list[float] | list[int]
-Figures = dict[str, Figure]
+Metric = int | float | str | bool | None | list[float] | list[int]
+Metrics = dict[str, Metric]
 Arm = Literal["speculative", "both"]
 Status = Literal["same", "fixed", "warn", "fail"]
 
@@ -17,12 +17,12 @@ TEMPLATE_DROPS_INPUT = "template_drops_input"
 
 
 class Compared(Stored):
-    """One figure of a test, or its verdict, in the approved run and in this one."""
+    """One metric of a test, or its verdict, in the approved run and in this one."""
 
     check: str
     workload: str | None = None
     concurrency: int | None = None
-    figure: str
+    metric: str
     approved: int | float | str
     now: int | float | str
     ratio_interval: list[float] | None = None  # of now over approved
@@ -39,7 +39,7 @@ class Finding(Stored):
     arm: Arm = "speculative"
     known_issue: str | None = None
     upstream: str | None = None  # a public bug report that looks like it
-    caused_by: str | None = None  # the code of a finding of `identity` that explains it
+    caused_by: str | None = None  # the code of another check's finding that explains it
 
     @property
     def is_red(self) -> bool:
@@ -53,7 +53,7 @@ class Result(Stored):
     verdict: Outcome
     level: Literal["gate", "warn", "off"]
     summary: str
-    figures: Figures = Field(default_factory=dict)
+    metrics: Metrics = Field(default_factory=dict)
     findings: tuple[Finding, ...] = ()  # the worst first
     workload: str | None = None
     concurrency: int | None = None

@@ -6,28 +6,21 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from specconform._base.errors import nearest
 from specconform._base.folders import typed_path
 from specconform._base.secrets import secrets_in_arguments, secrets_in_variables
 from specconform._matrix import source as matrix_source
-from specconform._matrix.limits import Checks
-from specconform._matrix.profiles import sizes_for
-from specconform._matrix.schema import (
-    LOOKUP_METHODS,
-    RANDOM,
-    Device,
-    Draft,
-    Engine,
-    MatrixFile,
-    Model,
-    Workload,
-)
+from specconform._matrix.checks import Checks, CheckSettings, installed_checks
+from specconform._matrix.profiles import FIRST_WORKLOAD_CONCURRENCY, Sizes
+from specconform._matrix.schema import LOOKUP_METHODS, Device, Draft, EngineSettings, MatrixFile, Model, Workload
 from specconform._matrix.source import Key, Source
 
 REPETITIVE = "repetitive"
 _MAX_CASES = 5000
+
+S = TypeVar("S", bound=CheckSettings)
 
 
 @dataclass(frozen=True)
@@ -36,12 +29,16 @@ class Case:
     model_name: str
     draft_name: str
     k: int
-    engine: Engine
+    engine: EngineSettings
     model: Model
     draft: Draft
     checks: Checks
     device: Device
     ambiguous: bool = False  # another engine and model of the matrix spell the same ENGINE-MODEL
+
+    def settings(self, kind: type[S]) -> S:
+        """This case's settings for the check whose settings class is `kind`."""
+        return next(each for each in vars(self.checks).values() if type(each) is kind)
 
     @property
     def group(self) -> str:
@@ -57,7 +54,7 @@ class Case:
         return f"{self.draft_name}-k{self.k}"
 
     @property
-    def looks_up(self) -> bool:
+    def is_prompt_lookup(self) -> bool:
         """Whether drafts are copied from earlier text, and so appear only where text repeats."""
         return self.draft.method in LOOKUP_METHODS
 
@@ -66,13 +63,13 @@ class Matrix:
     def __init__(self, source: Source, file: MatrixFile) -> None:
         self.source = source
         self.file = file
-        self.sizes = sizes_for(file.profile, file.device)
+        self.sizes = Sizes(file.profile, file.device)
         self.cases = self._expand_cases()
         self.workloads = self._fill_workloads()
         self.busiest = self._busiest_by_group()
         self._check_patterns()
-        for case in self.cases.values():
-            self.rival(case)
+        for check in installed_checks().values():
+            check.validate(self)
 
     @classmethod
     def load(cls, path: Path, unexpanded: Collection[str] = ()) -> "Matrix":
@@ -89,28 +86,9 @@ class Matrix:
     def local(self, path: str) -> Path:
         return typed_path(self.source.path.parent, path).resolve()
 
-    def workloads_of(self, case: Case, check: str = "acceptance") -> dict[str, Workload]:
+    def workloads_of(self, case: Case, check: str) -> dict[str, Workload]:
         """The workloads on which this check is judged."""
-        # Only a floor adds a test. A check's `workload` key just picks the traffic that the check sends.
-        limits = case.checks.acceptance
-        timed = REPETITIVE in case.checks.speedup.min_ratio
-        counted = timed or case.looks_up or REPETITIVE in limits.min_length | limits.min_rate
-        wanted = {"speedup": timed, "acceptance": counted}.get(check, False)
-        return self.workloads | ({REPETITIVE: Workload()} if wanted else {})
-
-    def rival(self, case: Case) -> Case | None:
-        """The case whose speed this one is judged against, in place of the baseline's."""
-        versus = case.checks.speedup.versus
-        if versus is None or versus in (case.draft_name, case.name_in_group):
-            return None
-        drafts = self.file.drafts
-        name = f"{versus}-k{drafts[versus].k[0]}" if versus in drafts and len(drafts[versus].k) == 1 else versus
-        if (rival := self.cases.get(f"{case.engine_name}-{case.model_name}-{name}")) and rival.group == case.group:
-            return rival
-        others = [other.name_in_group for other in self.cases.values() if other.group == case.group]
-        keys = next(keys for keys, checks in self._limit_tables() if checks.speedup.versus == versus)
-        cause = f"{versus!r} does not name one draft and k of {case.group}; {nearest(versus, others)}"
-        raise self.source.error(cause, *keys, "speedup", "versus")
+        return self.workloads | ({REPETITIVE: Workload()} if installed_checks()[check].judges_repetitive(case) else {})
 
     def secrets(self) -> list[str]:
         found = []
@@ -146,46 +124,31 @@ class Matrix:
         file = self.file
         for engine, model, draft in itertools.product(file.engines, file.models, file.drafts):
             fits = file.models[model].engines, file.drafts[draft].engines, file.drafts[draft].models
-            if any(
-                allowed and name not in allowed for allowed, name in zip(fits, (engine, engine, model), strict=True)
-            ):
+            names = engine, engine, model
+            if any(allowed and name not in allowed for allowed, name in zip(fits, names, strict=True)):
                 continue
             for k in file.drafts[draft].k:
                 checks = file.checks
                 for pattern, settings in file.cases.items():
                     if fnmatchcase(f"{engine}-{model}-{draft}-k{k}", pattern.lower()):
                         checks = checks.overlaid(settings.checks)
-                if checks.quality.reference == model:  # a reference is not scored against itself
-                    checks = Checks.model_validate(checks.model_dump(exclude_unset=True, exclude={"quality"}))
-                yield Case(
-                    engine,
-                    model,
-                    draft,
-                    k,
-                    file.engines[engine],
-                    file.models[model],
-                    file.drafts[draft],
-                    checks,
-                    file.device,
-                )
+                tables = file.engines[engine], file.models[model], file.drafts[draft]
+                yield Case(engine, model, draft, k, *tables, checks.for_model(model), file.device)
 
     def _check_names(self, names: list[str] | None, known: Iterable[str], *keys: Key) -> None:
         for name in names or ():
             if name not in known:
                 raise self.source.error(f"there is no {name!r}; {nearest(name, known)}", *keys)
 
-    def _limit_tables(self) -> Iterator[tuple[tuple[str, ...], Checks]]:
+    def check_tables(self) -> Iterator[tuple[tuple[str, ...], Checks]]:
         yield ("checks",), self.file.checks
         for pattern, settings in self.file.cases.items():
             yield ("cases", pattern, "checks"), settings.checks
 
     def _fill_workloads(self) -> dict[str, Workload]:
         declared = self.file.workloads
-        named = {
-            name: (*keys, *rest)
-            for keys, checks in self._limit_tables()
-            for name, rest in checks.workloads_named().items()
-        }
+        tables = self.check_tables()
+        named = {name: (*keys, *rest) for keys, checks in tables for name, rest in checks.workloads_named().items()}
         public = self.file.profile != "quick"
         datasets = {
             "sharegpt": "sharegpt",
@@ -203,15 +166,14 @@ class Matrix:
             if name == REPETITIVE:
                 raise self.source.error("this name belongs to the built-in repeating prompts", "workloads", name)
             if name == "sharegpt" and (workload.dataset or name) != name:
-                raise self.source.error(
-                    "another set may not go by this name; call the workload chat", "workloads", name
-                )
+                cause = "another set may not go by this name; call the workload chat"
+                raise self.source.error(cause, "workloads", name)
             if not workload.path and not workload.dataset:
                 workload = workload.model_copy(update={"dataset": datasets.get(name, name)})
             if workload.random and not workload.shaped:
-                raise self.source.error(f"{RANDOM} prompts need input_tokens and output_tokens", "workloads", name)
+                raise self.source.error("random prompts need input_tokens and output_tokens", "workloads", name)
             if not workloads and "concurrency" not in workload.model_fields_set:
-                workload = workload.model_copy(update={"concurrency": list(self.sizes.speed_ladder)})
+                workload = workload.model_copy(update={"concurrency": self.sizes.of(FIRST_WORKLOAD_CONCURRENCY)})
             if workload.enabled:
                 workloads[name] = workload
         if not workloads:
@@ -226,8 +188,7 @@ class Matrix:
         for case in self.cases.values():
             busiest[case.group] = max(
                 busiest.get(case.group, 1),
-                case.checks.identity.concurrency or self.sizes.identity_concurrency,
-                *((case.checks.memory.concurrency or self.sizes.ladder) if case.checks.memory.level != "off" else ()),
+                *(check.highest_concurrency(case, self.sizes) for check in installed_checks().values()),
                 *(max(workload.concurrency) for workload in self.workloads.values()),
             )
         return busiest

@@ -1,91 +1,37 @@
-"""Sample sizes and ladders."""
+"""Sample sizes by profile. Those that only one check needs are in that check's settings."""
 
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 
+@dataclass(frozen=True, kw_only=True)
+class PerProfile(Generic[T]):
+    quick_on_cpu: T  # two cores serve about 50 tokens a second
+    quick: T
+    standard: T
+    thorough: T
+    larger_on_cpu: T | None = None  # in place of `standard` and `thorough`
+
+
 @dataclass(frozen=True)
 class Sizes:
-    rank: int
-    output_tokens: int
-    max_prompt_chars: int
-    identity_alone: int
-    identity_batched: int
-    identity_concurrency: int
-    timed_tokens: int
-    warm_requests: tuple[int, int]  # the fewest, and the most while the answer is unclear
-    acceptance_requests: tuple[int, int]
-    ladder: tuple[int, ...]
-    ladder_rounds: int
-    speed_ladder: tuple[int, ...]  # of the first workload
+    profile: str
+    device: str
 
-    def pick(self, quick_on_cpu: T, quick: T, standard: T, thorough: T) -> T:
-        """For a size that only one probe needs."""
-        return (quick_on_cpu, quick, standard, thorough)[self.rank]
+    def of(self, size: PerProfile[T]) -> T:
+        if self.profile == "quick":
+            return size.quick_on_cpu if self.device == "cpu" else size.quick
+        on_cpu = size.larger_on_cpu if self.device == "cpu" else None
+        return on_cpu or (size.standard if self.profile == "standard" else size.thorough)
 
 
-_QUICK = Sizes(
-    rank=1,
-    output_tokens=64,
-    max_prompt_chars=2000,
-    identity_alone=10,
-    identity_batched=16,
-    identity_concurrency=8,
-    timed_tokens=128,
-    warm_requests=(10, 30),
-    acceptance_requests=(10, 60),
-    ladder=(1, 8, 32),
-    ladder_rounds=2,
-    speed_ladder=(1, 8),
+OUTPUT_TOKENS = PerProfile(quick_on_cpu=32, quick=64, standard=128, thorough=256)
+TIMED_TOKENS = PerProfile(quick_on_cpu=16, quick=128, standard=256, thorough=256)
+THINKING_TOKENS = PerProfile(quick_on_cpu=512, quick=1536, standard=3072, thorough=4096)
+MAX_PROMPT_CHARS = PerProfile(quick_on_cpu=400, quick=2000, standard=4000, thorough=4000)
+BATCH_CONCURRENCY = PerProfile(quick_on_cpu=4, quick=8, standard=16, thorough=32)
+FIRST_WORKLOAD_CONCURRENCY = PerProfile(
+    quick_on_cpu=[1], quick=[1, 8], standard=[1, 8, 32], thorough=[1, 8, 32, 128], larger_on_cpu=[1, 4]
 )
-_STANDARD = Sizes(
-    rank=2,
-    output_tokens=128,
-    max_prompt_chars=4000,
-    identity_alone=20,
-    identity_batched=40,
-    identity_concurrency=16,
-    timed_tokens=256,
-    warm_requests=(15, 60),
-    acceptance_requests=(30, 200),
-    ladder=(1, 8, 32, 64, 128),
-    ladder_rounds=2,
-    speed_ladder=(1, 8, 32),
-)
-_THOROUGH = replace(
-    _STANDARD,
-    rank=3,
-    output_tokens=256,
-    identity_alone=50,
-    identity_batched=128,
-    identity_concurrency=32,
-    warm_requests=(30, 120),
-    acceptance_requests=(100, 500),
-    ladder=(1, 8, 32, 64, 128, 256),
-    ladder_rounds=4,
-    speed_ladder=(1, 8, 32, 128),
-)
-# Two cores serve about 50 tokens a second.
-_QUICK_ON_CPU = Sizes(
-    rank=0,
-    output_tokens=32,
-    max_prompt_chars=400,
-    identity_alone=5,
-    identity_batched=5,
-    identity_concurrency=4,
-    timed_tokens=16,
-    warm_requests=(6, 20),
-    acceptance_requests=(4, 24),
-    ladder=(1, 2, 4),
-    ladder_rounds=1,
-    speed_ladder=(1,),
-)
-_PROFILES = {"quick": _QUICK, "standard": _STANDARD, "thorough": _THOROUGH}
-
-
-def sizes_for(profile: str, device: str) -> Sizes:
-    if device == "gpu":
-        return _PROFILES[profile]
-    return _QUICK_ON_CPU if profile == "quick" else replace(_PROFILES[profile], ladder=(1, 4, 16), speed_ladder=(1, 4))

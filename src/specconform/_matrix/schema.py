@@ -1,13 +1,13 @@
 """The tables of a matrix file."""
 
 import fnmatch
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from specconform._base.errors import nearest
 from specconform._matrix import codes
-from specconform._matrix.limits import CHECK_NAMES, Checks
+from specconform._matrix.checks import CheckTables, installed_checks, parse_checks
 from specconform._matrix.values import (
     Argument,
     Count,
@@ -65,7 +65,7 @@ class Container(Table):
         return self
 
 
-class Engine(Serving):
+class EngineSettings(Serving):
     kind: Name | None = None
     image: Filled | None = None
     command: OneOrMore[Filled] | None = None
@@ -75,6 +75,12 @@ class Engine(Serving):
     api_key_env: Filled | None = None
     keep_compile_cache: bool = False
     container: Container = Field(default_factory=Container)
+    launcher: Name | None = None
+    launcher_options: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def launcher_name(self) -> str:
+        return self.launcher or ("attached" if self.url else "docker" if self.image else "process")
 
     @model_validator(mode="after")
     def _one_way_to_start(self) -> Self:
@@ -85,6 +91,10 @@ class Engine(Serving):
             )
         if bool(self.url) != bool(self.baseline_url):
             raise KeyProblem("url and baseline_url go together", "url" if self.url else "baseline_url")
+        if self.launcher and self.url:
+            raise KeyProblem("a server at a url is running already, so it takes no launcher", "launcher")
+        if self.launcher_options and not self.launcher:
+            raise KeyProblem("applies only to an engine with a launcher", "launcher_options")
         if "container" in self.model_fields_set and not self.image:
             raise KeyProblem("applies only to an engine with an image", "container")
         return self
@@ -143,7 +153,7 @@ class Workload(Table):
 
 
 class CaseSettings(Table):
-    checks: Checks = Field(default_factory=Checks)
+    checks: CheckTables = Field(default_factory=parse_checks)
 
 
 class KnownIssue(Table):
@@ -156,13 +166,13 @@ class KnownIssue(Table):
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
-        if self.check not in CHECK_NAMES:
-            raise KeyProblem(f"there is no check {self.check!r}; {nearest(self.check, CHECK_NAMES)}", "check")
+        if self.check not in installed_checks():
+            raise KeyProblem(f"there is no check {self.check!r}; {nearest(self.check, installed_checks())}", "check")
         known = codes.of_check(self.check)
         for pattern in self.finding or ():
             if not (matched := fnmatch.filter(known, pattern)):
                 raise KeyProblem(f"{self.check} has no finding {pattern!r}; {nearest(pattern, known)}", "finding")
-            if codes.NEVER_EXCUSED.issuperset(matched):
+            if codes.never_excused().issuperset(matched):
                 raise KeyProblem(f"no known issue can excuse {matched[0]}", "finding")
         return self
 
@@ -192,11 +202,11 @@ class MatrixFile(Table):
     profile: Annotated[Literal["quick", "standard", "thorough"], Lower] = "standard"
     device: Annotated[Device, Lower] = "gpu"
     seed: Annotated[int, Field(ge=0)] = 0
-    engines: Annotated[Named[Engine], Field(min_length=1)]
+    engines: Annotated[Named[EngineSettings], Field(min_length=1)]
     models: Annotated[Named[Model], Field(min_length=1)]
     drafts: Annotated[Named[Draft], Field(min_length=1)]
     workloads: Named[Workload] = Field(default_factory=dict)
-    checks: Checks = Field(default_factory=Checks)
+    checks: CheckTables = Field(default_factory=parse_checks)
     cases: dict[str, CaseSettings] = Field(default_factory=dict)
     known_issues: list[KnownIssue] = Field(default_factory=list)
     timeouts: Timeouts = Field(default_factory=Timeouts)

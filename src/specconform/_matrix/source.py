@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from specconform._base.errors import InputError, nearest
 from specconform._base.text import read_text
-from specconform._matrix.limits import EVERY_WORKLOAD
+from specconform._matrix.checks import EVERY_WORKLOAD
 from specconform._matrix.schema import MatrixFile
 from specconform._matrix.values import KeyProblem
 
@@ -79,10 +79,8 @@ def read(path: Path, unexpanded: Collection[str]) -> tuple[Source, MatrixFile]:
     """Variables are left as they are in the tables named by `unexpanded`."""
     source = Source(path, read_text(path, _MAX_BYTES))
     tables = _parse(source)
-    expanded = {
-        key: value if key.lower() in unexpanded else _expand(source, value, (key,)) for key, value in tables.items()
-    }
-    return source, validate(source, expanded)
+    tables |= {key: _expand(source, value, (key,)) for key, value in tables.items() if key.lower() not in unexpanded}
+    return source, validate(source, tables)
 
 
 def _parse(source: Source) -> dict[str, Any]:

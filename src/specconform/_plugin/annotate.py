@@ -5,12 +5,13 @@ from typing import Any
 
 import allure
 
+from specconform._base.wording import code_span
+from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import Arms, Selected
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
 from specconform._report import markdown, page
 from specconform._report.names import name_of
-from specconform._runner.folder import RunFolder
 
 dynamic: Any = allure.dynamic
 attach: Any = allure.attach
@@ -33,7 +34,7 @@ def describe(case: Case, results: Sequence[Result], arms: Arms[Any, Any] | None,
     hardware = folder.server(case.id).hardware or folder.manifest().hardware
     description, attachments = page.build(case, results, arms, hardware, folder.path)
     if result.changes:
-        description += "\n\n" + "\n".join(f"- Changed: {markdown.code(change)}" for change in result.changes)
+        description += "\n\n" + "\n".join(f"- Changed: {code_span(change)}" for change in result.changes)
     if result.compared:
         description += f"\n\n{markdown.old_beside_new(result.compared)}"
     dynamic.description(description)

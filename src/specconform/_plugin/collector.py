@@ -2,28 +2,34 @@
 
 import functools
 import gc
+import itertools
+import os
 from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
 
 import pytest
 
-from specconform._checks.regression import BothRuns
-from specconform._checks.regression.side import REGRESSION
-from specconform._evidence.run import LIVE, Selected
-from specconform._matrix.limits import CHECK_NAMES
+from specconform._base.errors import InputError
+from specconform._base.folders import bundled
+from specconform._base.wording import inert
+from specconform._evidence.folder import RunFolder
+from specconform._evidence.run import LIVE, REGRESSION, Selected
 from specconform._matrix.matrix import Case, Matrix
-from specconform._matrix.references import reference_of
 from specconform._plugin.items import TEST, function_of, name_of, selected
-from specconform._plugin.live import LiveServer
-from specconform._probes import PROBES
+from specconform._plugin.paired import paired_functions, worker_of
+from specconform._probing.server import Server
 from specconform._runner.approved import Approved
-from specconform._runner.folder import RunFolder
+from specconform._runner.options import Options
 from specconform._runner.resume import Resumed
-from specconform._runner.run import Options
+from specconform._runner.selection import tests_of
+from specconform.checks._shared.spec import all_checks
 
 CASE = "spec_case"
 # pytest-timeout is only a backstop: boots, requests and stalls have deadlines of their own.
 _REQUEST_DEADLINES_PER_SERVER = 50
-_EVIDENCE_FIXTURES = {f"{name}_evidence": name for name in PROBES}
+MARKER = "spec_check"
+_LOAD = ("spec_workload", "spec_concurrency")
 
 
 class Collector:
@@ -36,43 +42,33 @@ class Collector:
         self._resumed_cases = {test.case for test in options.resumed.stored.tests} if options.resumed else set()
 
     @pytest.fixture
-    def live(self, request: pytest.FixtureRequest, spec_case: str) -> Iterator[LiveServer]:
+    def live(self, request: pytest.FixtureRequest, spec_case: str) -> Iterator[Server]:
         """The case's speculative server, running, with an `openai` client. The test runs once for every case."""
-        worker = request.config.pluginmanager.get_plugin("specconform-worker")
-        assert worker
-        with worker.live(self.matrix.cases[spec_case]) as server:
+        with worker_of(request).executor.serve(spec_case) as server:
             yield server
-
-    @pytest.fixture
-    def both_runs(self, request: pytest.FixtureRequest, spec_case: str) -> BothRuns:
-        """The case in the approved run, and in this one."""
-        worker = request.config.pluginmanager.get_plugin("specconform-worker")
-        assert worker
-        runs: BothRuns = worker.both_runs(request.node)
-        return runs
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if CASE not in metafunc.fixturenames:
             return
-        check = _check_of(metafunc.definition)
-        cases = self._cases_of(check)
-        # By strings and numbers, since Allure's history hashes parameter values.
-        if "spec_workload" not in metafunc.fixturenames:
-            metafunc.parametrize(CASE, [pytest.param(case.id, marks=self._marks[case.group]) for case in cases])
+        if (marker := metafunc.definition.get_closest_marker(MARKER)) is None:
+            metafunc.parametrize(
+                CASE, [pytest.param(case.id, marks=self._marks[case.group]) for case in self._cases_of(LIVE)]
+            )
             return
-        metafunc.parametrize(
-            (CASE, "spec_workload", "spec_concurrency"),
-            [
-                pytest.param(
-                    *(case.id, name, concurrency),
-                    id=f"{case.id}-{name}" + (f"-c{concurrency}" if concurrency > 1 else ""),
-                    marks=self._marks[case.group],
+        # Without a name, the test stands for every check that another package has installed.
+        checks = marker.args or [name for name, check in all_checks().items() if not check.shows_speculation]
+        # By strings and numbers, since Allure's history hashes parameter values.
+        names = [CASE, *(() if marker.args else (MARKER,)), *(name for name in _LOAD if name in metafunc.fixturenames)]
+        params = []
+        for check, case in [(each, case) for each in checks for case in self._cases_of(each)]:
+            for test in tests_of(self.matrix, case, check):
+                values = (case.id, *(() if marker.args else (check,)), *(test.load if test.workload else ()))
+                load = (
+                    f"-{test.workload}" + (f"-c{test.concurrency}" if test.load[1] > 1 else "") if test.workload else ""
                 )
-                for case in cases
-                for name, workload in self.matrix.workloads_of(case, check).items()
-                for concurrency in workload.concurrency
-            ],
-        )
+                name = ("" if marker.args else f"{check}-") + case.id + load
+                params.append(pytest.param(*values, id=name, marks=self._marks[case.group]))
+        metafunc.parametrize(names, params)
 
     def _cases_of(self, check: str) -> list[Case]:
         if check == REGRESSION and not self.approved:
@@ -80,8 +76,7 @@ class Collector:
         return [
             case
             for case in (self.cases if check == REGRESSION else self.matrix.cases).values()
-            if (self.options.shard in (None, case.group) or case.id in self._resumed_cases)
-            and (check == LIVE or not case.checks.unasked(check))
+            if self.options.shard in (None, case.group) or case.id in self._resumed_cases
         ]
 
     @functools.cached_property
@@ -100,8 +95,8 @@ class Collector:
     @functools.cached_property
     def _references(self) -> dict[str, str]:
         """A quant's group needs its reference model's, so it runs after that one, and on the same worker."""
-        cases = self.matrix.cases.values()
-        return {case.group: reference.group for case in cases if (reference := reference_of(self.matrix, case))}
+        pairs = itertools.product(self.matrix.cases.values(), all_checks().values())
+        return {case.group: other.group for case, check in pairs if (other := check.reference(self.matrix, case))}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
@@ -114,6 +109,22 @@ class Collector:
             gc.enable()
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makemodule(self, module_path: Path) -> Generator[None, Any, Any]:
+        """Pytest gives a file outside its rootdir no path. The suites keep their ids wherever they are installed."""
+        module = yield
+        if module_path.parent == bundled("suites"):
+            nodeid = f"suites/{module_path.name}"
+        elif not module_path.is_relative_to(module.config.rootpath):
+            nodeid = os.path.relpath(module_path, module.config.rootpath)
+        else:
+            return module
+        return type(module).from_parent(module.parent, path=module_path, nodeid=nodeid)
+
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: pytest.CollectReport) -> None:
+        if call.when == "collect" and call.excinfo and isinstance(call.excinfo.value, InputError):
+            report.longrepr = inert(str(call.excinfo.value))
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """Notes what each test judges, and drops the stand-in that pytest makes for a test that has no case."""
         report = yield
@@ -121,9 +132,9 @@ class Collector:
         for node in report.result:
             params = node.callspec.params if hasattr(node, "callspec") else {}
             if isinstance(case := params.get(CASE), str) and isinstance(node, pytest.Item):
-                workload, concurrency = params.get("spec_workload"), params.get("spec_concurrency")
+                workload, concurrency = map(params.get, _LOAD)
                 node.stash[TEST] = Selected(
-                    case=case, check=_check_of(node), workload=workload, concurrency=concurrency
+                    case=case, check=params.get(MARKER) or _check_of(node), workload=workload, concurrency=concurrency
                 )
             elif CASE in params:
                 continue
@@ -143,19 +154,20 @@ class Collector:
             self._keep_resumed(config, items, offered, self.options.resumed)
         self.offered = offered
         cases = {case_id: index for index, case_id in enumerate(self.cases)}
-        groups = {case.group: cases[case.id] for case in self.cases.values()}
+        groups, checks = {case.group: cases[case.id] for case in self.cases.values()}, list(all_checks())
 
-        def place(item: pytest.Item) -> tuple[int, ...]:
+        def place(item: Any) -> tuple[int, ...]:
             if (test := selected(item)) is None:
                 return (-1,)
             # Live tests first: every other test needs the whole group to have been recorded, and stopped.
             group = self.cases[test.case].group
-            return group in self._references, groups[group], (LIVE, *CHECK_NAMES).index(test.check), cases[test.case]
+            order = checks.index(test.check) if test.check != LIVE else -2 if LIVE in item.fixturenames else -1
+            return group in self._references, groups[group], order, cases[test.case]
 
         items.sort(key=place)
 
     def _add_companions(self, config: pytest.Config, items: list[pytest.Item], offered: list[pytest.Item]) -> None:
-        """`-k identity` is still compared with the approved run, and `-k regression` needs results to compare."""
+        """A check picked with `-k` is still compared with the approved run, and `-k regression` needs the others."""
         checks: dict[str, set[str]] = {}
         for test in filter(None, map(selected, items)):
             checks.setdefault(test.case, set()).add(test.check)
@@ -213,16 +225,19 @@ def _keep_recorded(config: pytest.Config, items: list[pytest.Item], folder: RunF
             return test.case in cases or test.case not in matrix.cases
         return test is None or test in stored or Selected(case=test.case, check=test.check) in stored
 
-    keep = {item: recorded(selected(item)) for item in items}
+    def is_stored(item: pytest.Item, test: Selected | None) -> bool:
+        functions = paired_functions(item) if test and test.check == LIVE and test.case in cases else []
+        return bool(functions) or recorded(test)
+
+    keep = {item: is_stored(item, selected(item)) for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not keep[item]])
     items[:] = [item for item in items if keep[item]]
 
 
 def _check_of(item: pytest.Item) -> str:
-    if "both_runs" in getattr(item, "fixturenames", ()):
-        return REGRESSION
-    return item.path.stem.removeprefix("test_") if probes_of(item) else LIVE
-
-
-def probes_of(item: pytest.Item) -> set[str]:
-    return {_EVIDENCE_FIXTURES[name] for name in getattr(item, "fixturenames", ()) if name in _EVIDENCE_FIXTURES}
+    if marker := item.get_closest_marker(MARKER):
+        return str(marker.args[0])
+    if LIVE in getattr(item, "fixturenames", ()) and paired_functions(item):
+        cause = "a paired fixture is ready only once both servers have stopped, so a test cannot use `live` too"
+        raise InputError(f"{item.path}, line {(item.location[1] or 0) + 1}: {function_of(item)}: {cause}")
+    return LIVE

@@ -8,11 +8,11 @@ import pytest
 
 from specconform._base.wording import inert
 from specconform._evidence.verdict import Result
-from specconform._report import overview, terminal
-from specconform._report.whole import WholeRun
+from specconform._report import terminal
 from specconform._runner.replay import FAILED_OUTSIDE
 from specconform._runner.run import Run
-from specconform._runner.validation import unreachable_floors
+from specconform._runner.validation import certain_failures
+from specconform.checks._shared.reporting import FinishedRun
 
 _TROUBLE = {
     pytest.ExitCode.INTERRUPTED: "the run was interrupted",
@@ -26,7 +26,7 @@ class Controller:
         self._run = run
         self._users_allure_dir = users_allure_dir
         self._results: list[Result] = []
-        self._whole: WholeRun | None = None
+        self._whole: FinishedRun | None = None
 
     def pytest_report_header(self) -> list[str]:
         matrix, resumed = self._run.matrix, self._run.options.resumed
@@ -34,7 +34,7 @@ class Controller:
             f"matrix: {matrix.source.path} ({matrix.file.profile} profile, on {matrix.file.device})",
             f"run folder: {self._run.folder.path}",
             *([inert(self._run.folder.redactor.text(str(resumed)))] if resumed else ()),
-            *dict.fromkeys(floor for case in matrix.cases.values() for floor in unreachable_floors(matrix, case)),
+            *certain_failures(matrix),
         ]
 
     @pytest.hookimpl(optionalhook=True)
@@ -53,7 +53,6 @@ class Controller:
         if session.exitstatus == pytest.ExitCode.TESTS_FAILED and not any(result.blocks for result in self._results):
             trouble = FAILED_OUTSIDE
         self._whole = self._run.finish(self._results, folder.selection() if session.testscollected else [], trouble)
-        overview.write(folder.path, self._whole)
         folder.mask_allure_results()
         if self._users_allure_dir:
             shutil.copytree(folder.allure_results, self._users_allure_dir, dirs_exist_ok=True)

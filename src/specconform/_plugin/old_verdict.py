@@ -24,7 +24,8 @@ def withdrawn_unless_replaced(
         yield
     finally:
         if before and _stamp(folder) == before:
-            from specconform._runner.run import Options, withdraw_verdict
+            from specconform._runner.options import Options
+            from specconform._runner.run import withdraw_verdict
 
             earlier = resolved(replay or resume)
             options = Options(here, out=folder, earlier=earlier, replay=bool(replay), against=resolved(against))

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
-from specconform._checks.regression.side import REGRESSION
-from specconform._evidence.run import LIVE, Selected
+from specconform._evidence.folder import RunFolder, StoredSelection
+from specconform._evidence.run import LIVE, REGRESSION, Selected
 from specconform._plugin.collector import Collector
 from specconform._plugin.items import function_of, is_own, name_of, selected
-from specconform._runner.folder import RunFolder, StoredSelection
 
 
 class SelectionRecorder:

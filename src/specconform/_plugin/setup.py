@@ -12,19 +12,21 @@ import pytest
 
 from specconform._base.errors import InputError, SpecconformError
 from specconform._base.folders import typed_path
-from specconform._base.progress import Ticker
+from specconform._base.progress import ProgressLog
 from specconform._base.wording import inert
-from specconform._plugin.collector import Collector
+from specconform._evidence.folder import RunFolder
+from specconform._plugin.abort_handler import AbortHandler
+from specconform._plugin.collector import MARKER, Collector
 from specconform._plugin.controller import Controller
-from specconform._plugin.mishaps import Mishaps
 from specconform._plugin.selection import SelectionRecorder
 from specconform._plugin.worker import Worker
-from specconform._probes.supply import Supply
+from specconform._probing.sampler import PromptSampler
 from specconform._runner import plan
 from specconform._runner.approved import Approved
-from specconform._runner.folder import RunFolder
+from specconform._runner.context import RunContext
+from specconform._runner.options import Options, load_matrix, recalled
 from specconform._runner.resume import Resumed
-from specconform._runner.run import Options, Run, load_matrix, recalled
+from specconform._runner.run import Run
 
 _ALLURE_TEST_PLAN = "ALLURE_TESTPLAN_PATH"
 
@@ -32,6 +34,7 @@ _ALLURE_TEST_PLAN = "ALLURE_TESTPLAN_PATH"
 def set_up(config: pytest.Config) -> None:
     for device in ("gpu", "cpu"):
         config.addinivalue_line("markers", f"{device}: a specconform case whose matrix has device = {device!r}")
+    config.addinivalue_line("markers", f"{MARKER}(name): private; the specconform check that a suite file specifies")
     _ignore_allure_test_plan(config)
     try:
         _register(config, _options(config))
@@ -46,8 +49,8 @@ def _register(config: pytest.Config, options: Options) -> None:
         _select_as_resumed(config, options)
         register(Collector(load_matrix(options), options, _approved(options)), "specconform-collector")
         return
-    register(Mishaps(), "specconform-mishaps")
-    ticker = _ticker(config)
+    register(AbortHandler(), "specconform-mishaps")
+    progress = _progress(config)
     _interrupt_on_sigterm(config)
     if from_controller := getattr(config, "workerinput", None):
         path = Path(from_controller["specconform_folder"])
@@ -56,21 +59,21 @@ def _register(config: pytest.Config, options: Options) -> None:
             options = options.resuming(Resumed.model_validate_json(resumed))
         matrix = load_matrix(options)
         folder = RunFolder(path, plan.redactor_for(matrix))
-        supply, approved = Supply(matrix, ticker), _approved(options)
+        context = RunContext(matrix, folder, PromptSampler(matrix, progress), progress, _approved(options))
         config.option.loadgroup = True
     else:
-        run = Run(options, ticker)
-        options, matrix, folder, supply, approved = run.options, run.matrix, run.folder, run.supply, run.approved
+        run = Run(options, progress)
+        options, folder, context = run.options, run.folder, run.context
         register(Controller(run, config.option.allure_report_dir), "specconform-controller")
         if config.getoption("dist", "no") != "no":
             config.option.dist = "loadgroup"  # any other mode would spread a group over workers, and boot it on each
-    ticker.mask = folder.redactor.text
+    progress.mask = folder.redactor.text
     config.option.allure_report_dir = str(folder.allure_results)
     config.option.clean_alluredir = False
     _select_as_resumed(config, options)
-    collector = Collector(matrix, options, approved)
+    collector = Collector(context.matrix, options, context.approved)
     register(collector, "specconform-collector")
-    register(Worker(collector, folder, supply, ticker), "specconform-worker")
+    register(Worker(context, options, shares_the_run=bool(from_controller)), "specconform-worker")
     if not from_controller or from_controller["workerid"] == "gw0":
         register(SelectionRecorder(collector, folder), "specconform-selection")
 
@@ -95,7 +98,7 @@ def _test_paths(config: pytest.Config) -> tuple[str, ...]:
         file, colons, test = argument.partition("::")
         path = (config.invocation_params.dir / file).resolve()
         folder = path if path.is_dir() else path.parent
-        if not (folder.name == "suites" and (folder / "test_cold_start.py").exists()):
+        if not (folder.name == "suites" and (folder / "test_regression.py").exists()):
             found.append(f"{path}{colons}{test}")
     return tuple(found)
 
@@ -131,11 +134,11 @@ def _options(config: pytest.Config) -> Options:
     )
 
 
-def _ticker(config: pytest.Config) -> Ticker:
+def _progress(config: pytest.Config) -> ProgressLog:
     """Writes to the real standard error, which pytest has not captured yet and which workers share."""
     stream = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     config.add_cleanup(stream.close)
-    return Ticker(stream.write)
+    return ProgressLog(stream.write)
 
 
 def _interrupt_on_sigterm(config: pytest.Config) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,8 @@ from specconform._prompts.rows import MAX_DEPTH, read_rows
 
 def load_file(path: Path, *, seed: int, size: int, max_chars: int, progress: Progress) -> Pool:
     """At most `size` distinct prompts of up to `max_chars` characters, in an order that the seed decides."""
-    pool = remembered(
-        path,
-        (seed, size, max_chars),
-        lambda: scan(path, seed=seed, size=size, max_chars=max_chars, progress=progress),
-    )
+    read = partial(scan, path, seed=seed, size=size, max_chars=max_chars, progress=progress)
+    pool = remembered(path, (seed, size, max_chars), read)
     if path.resolve().parent == bundled("datasets").resolve() and path.name.startswith("bundled-"):
         return replace(pool, label=f"{path.stem} (model-written)", model_written=True)
     return pool

@@ -28,11 +28,8 @@ class Pool:
 def length_of(prompt: Prompt) -> int:
     """Characters that the model has to read, leaving out the chat template."""
     structured = [*prompt.tools, *(call for message in prompt.messages for call in message.get("tool_calls", ()))]
-    return (
-        len(prompt.text or "")
-        + sum(len(message["content"]) for message in prompt.messages)
-        + sum(len(json.dumps(part, ensure_ascii=False)) for part in structured)
-    )
+    texts = [prompt.text or "", *(message["content"] for message in prompt.messages)]
+    return sum(map(len, texts)) + sum(len(json.dumps(part, ensure_ascii=False)) for part in structured)
 
 
 def digest_of(prompts: Iterable[Prompt]) -> str:

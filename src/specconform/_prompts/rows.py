@@ -108,9 +108,7 @@ def _json_lines(path: Path, chunks: Iterable[bytes]) -> Rows:
 def _too_deep(row: Any) -> bool:
     level = [row]
     for _ in range(MAX_DEPTH):
-        groups = (
-            value.values() if isinstance(value, dict) else value for value in level if type(value) in (dict, list)
-        )
+        groups = (each.values() if isinstance(each, dict) else each for each in level if type(each) in (dict, list))
         level = [value for group in groups for value in group]
     return any(type(value) in (dict, list) for value in level)
 

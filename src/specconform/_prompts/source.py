@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import json
 import re
 import time
 import zlib
@@ -11,7 +12,6 @@ from pathlib import Path
 
 from specconform._base.errors import InputError
 from specconform._base.folders import Progress
-from specconform._base.text import encoding_of
 
 CHUNK_BYTES = 256 * 1024
 MAX_TEXT_BYTES = 16 * 1024**3
@@ -41,7 +41,7 @@ def utf8_chunks(path: Path, progress: Progress) -> Iterator[bytes]:
     for signature, problem in _NOT_PROMPTS.items():
         if re.match(signature, head):
             raise InputError(f"{path}: {problem}")
-    encoding = encoding_of(head)
+    encoding = json.detect_encoding(head)
     if encoding == "utf-8-sig":
         yield head.removeprefix(codecs.BOM_UTF8)
         yield from chunks

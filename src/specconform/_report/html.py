@@ -9,14 +9,14 @@ import shutil
 import subprocess
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
 
 from specconform._base.errors import InputError, SetupError
 from specconform._base.folders import Progress, bundled, cache, make_once, wait_for_lock, write_atomically
-from specconform._launch import conda
+from specconform._downloads import conda
 
 NODE_SPEC = "nodejs ==24.14.1"
 OLDEST_NODE = (20, 19)  # the highest that a package in the lock file asks for
@@ -74,19 +74,13 @@ def _identify(results: Path) -> str:
     return str(uuid.UUID(bytes=digest.digest()[:16]))
 
 
-@contextmanager
-def _locked(history: Path | None, progress: Progress) -> Iterator[None]:
+def _locked(history: Path | None, progress: Progress) -> AbstractContextManager[object]:
     if history is None:
-        yield
-        return
+        return nullcontext()
     try:
-        lock = wait_for_lock(history.parent / f"{history.name}.lock", str(history), progress)
+        return wait_for_lock(history.parent / f"{history.name}.lock", str(history), progress)
     except OSError as error:
         raise InputError(f"{history}: cannot be written: {error.strerror}") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _read_history(path: Path) -> list[Entry]:
@@ -162,10 +156,10 @@ def _keep_offline(page: str) -> str:
 
 
 def _node_environment(progress: Progress) -> dict[str, str]:
-    """An environment whose PATH has a fit node and npm. The user's own ALLURE_ settings are for their reports."""
+    """An environment with a recent node and npm on its PATH. The user's ALLURE_ settings are for their own reports."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("ALLURE_")}
     env["NO_COLOR"] = "1"
-    if not _has_fit_node():
+    if not _has_recent_node():
         try:
             prefix = conda.install(NODE_SPEC, progress)
         except SetupError as error:
@@ -175,7 +169,7 @@ def _node_environment(progress: Progress) -> dict[str, str]:
     return env
 
 
-def _has_fit_node() -> bool:
+def _has_recent_node() -> bool:
     if not shutil.which("npm"):
         return False
     try:
@@ -204,20 +198,12 @@ def _install_allure(env: dict[str, str], progress: Progress) -> Path:
     return make_once(cache("programs", f"allure-{digest}"), install, progress)
 
 
-def _run(name: str, command: list[str], folder: Path, env: dict[str, str], deadline_s: float, advice: str) -> str:
+def _run(name: str, command: list[str], folder: Path, env: dict[str, str], seconds: float, advice: str) -> str:
     """Run a program to its end and return the last of what it said."""
     try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=deadline_s,
-        )
+        done = subprocess.run(command, cwd=folder, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, timeout=seconds)
     except subprocess.TimeoutExpired as error:
-        raise SetupError(f"{name} did not finish within {deadline_s:g} s; {advice}") from error
+        raise SetupError(f"{name} did not finish within {seconds:g} s; {advice}") from error
     except OSError as error:
         raise SetupError(f"{name} could not be started: {error}") from error
     said = done.stdout.decode(errors="replace").strip()[-2000:]

@@ -1,30 +1,26 @@
 """The run in Markdown, for a job's summary and a pull request."""
 
-import re
 from collections.abc import Iterator, Sequence
 
-from specconform._base.wording import inert, plural
-from specconform._checks.regression.side import REGRESSION, label_of, name_of
-from specconform._evidence.verdict import Compared, Result, Verdict
-from specconform._report import advice, names, time_spent
-from specconform._report.whole import WholeRun
+from specconform._base.wording import code_span, plural
+from specconform._evidence.folder import headline
+from specconform._evidence.run import REGRESSION
+from specconform._evidence.verdict import Compared, Result
+from specconform._report import names, time_spent
+from specconform.checks._shared.comparison import label_of, name_of
+from specconform.checks._shared.reporting import FinishedRun, metric_text
 
 _MOST_CHARACTERS = 60_000  # GitHub refuses a comment over 65,536
-_LONGEST_TEXT = 900
 
 
-def headline(verdict: Verdict) -> str:
-    return f"## specconform: {verdict.verdict.upper()}\n\n{code(verdict.summary)}\n"
-
-
-def render(run: WholeRun) -> str:
+def render(run: FinishedRun) -> str:
     """What matters most comes first, so that a long summary can be cut."""
     results = run.verdict.results
     text = headline(run.verdict)
     blocks = [
         *(["Only part of the matrix was selected."] if run.verdict.selection.partial else []),
         *_causes("What is red", [result for result in results if result.blocks]),
-        *_against([result for result in results if result.check == REGRESSION and "approved_run" in result.figures]),
+        *_against([result for result in results if result.check == REGRESSION and "approved_run" in result.metrics]),
         *_grid(results),
         *_causes("Warnings and known issues", [r for r in results if r.stale or (r.troubled and not r.blocks)]),
         *_advice(run),
@@ -37,17 +33,9 @@ def render(run: WholeRun) -> str:
     return text
 
 
-def code(text: str) -> str:
-    """In a code span nothing is markup, and GitHub makes no link, mention or emoji of it."""
-    text = " ".join(inert(text).split())
-    text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
-
-
 def old_beside_new(rows: Sequence[Compared]) -> str:
-    lines = [(name_of(row), label_of(row.figure), *_values(row), _change(row), _mark(row.status)) for row in rows]
-    return _table(("Test", "Figure", "Approved", "Now", "Change", ""), lines)
+    lines = [(name_of(row), label_of(row.metric), *_values(row), _change(row), _mark(row.status)) for row in rows]
+    return _table(("Test", "Metric", "Approved", "Now", "Change", ""), lines)
 
 
 def _causes(title: str, results: Sequence[Result]) -> Iterator[str]:
@@ -55,35 +43,35 @@ def _causes(title: str, results: Sequence[Result]) -> Iterator[str]:
         yield f"### {title}"
     for (status, cause), reached in causes.items():
         cases = list(dict.fromkeys(result.case for result in reached))
-        where = code(cases[0]) if len(cases) == 1 else plural(len(cases), "case")
+        where = code_span(cases[0]) if len(cases) == 1 else plural(len(cases), "case")
         tests = name_of(reached[0].test) if len(reached) == 1 else ", ".join(dict.fromkeys(r.check for r in reached))
-        yield f"- **{status}** {where}, {code(tests)}: {code(cause)}"
+        yield f"- **{status}** {where}, {code_span(tests)}: {code_span(cause)}"
 
 
 def _against(results: Sequence[Result]) -> Iterator[str]:
     if not results:
         yield "Nothing was compared with an approved run."
         return
-    run_id = str(results[0].figures["approved_run"])
-    yield f"### Against the approved run {code(run_id)}"
+    run_id = str(results[0].metrics["approved_run"])
+    yield f"### Against the approved run {code_span(run_id)}"
     if any(result.blocks for result in results):
         setting = f'supersedes = "{run_id}"'
-        yield f"If the differences are intended, put {code(setting)} under `[checks.regression]` in the matrix."
+        yield f"If the differences are intended, put {code_span(setting)} under `[checks.regression]` in the matrix."
     reach: dict[str, list[str]] = {}
     for result in results:
         for change in result.changes or ():
             reach.setdefault(change, []).append(result.case)
     for change, cases in reach.items():
-        where = "" if len(cases) == len(results) else f" in {code(', '.join(cases))}"
-        yield f"- Changed{where}: {code(change)}"
+        where = "" if len(cases) == len(results) else f" in {code_span(', '.join(cases))}"
+        yield f"- Changed{where}: {code_span(change)}"
     if not reach:
         yield "The image, version, flags and driver are the same."
     for result in sorted(results, key=lambda result: not result.blocks):
         rows = result.compared or ()
         if notable := [row for row in rows if row.status != "same"]:
-            yield f"{code(result.case)}\n\n{old_beside_new(notable)}"
+            yield f"{code_span(result.case)}\n\n{old_beside_new(notable)}"
         if steady := [row for row in rows if row.status == "same"]:
-            title = f"{plural(len(steady), 'figure')} no worse in <code>{result.case}</code>"
+            title = f"{plural(len(steady), 'metric')} no worse in <code>{result.case}</code>"
             yield f"<details><summary>{title}</summary>\n\n{old_beside_new(steady)}\n\n</details>"
 
 
@@ -93,20 +81,20 @@ def _grid(results: Sequence[Result]) -> Iterator[str]:
         cells.setdefault(result.case, {}).setdefault(result.check, []).append(result)
     checks = list(dict.fromkeys(result.check for result in results))
     rows = [
-        (code(case), *(_mark(names.worst_status(row[check])) if check in row else "" for check in checks))
+        (code_span(case), *(_mark(names.worst_status(row[check])) if check in row else "" for check in checks))
         for case, row in cells.items()
     ]
     if rows:
         yield f"### Results\n\n{_table(('Case', *checks), rows)}"
 
 
-def _advice(run: WholeRun) -> Iterator[str]:
-    if lines := advice.lines(run):
+def _advice(run: FinishedRun) -> Iterator[str]:
+    if lines := names.advice(run):
         yield "### Advice"
-        yield from (f"- {code(line)}" for line in lines)
+        yield from (f"- {code_span(line)}" for line in lines)
 
 
-def _context(run: WholeRun) -> Iterator[str]:
+def _context(run: FinishedRun) -> Iterator[str]:
     machines = (names.hardware_text(server.hardware or run.manifest.hardware) for server in run.servers)
     facts = {
         "Engines": [server.settings.version for server in run.servers if server.settings],
@@ -114,9 +102,9 @@ def _context(run: WholeRun) -> Iterator[str]:
         "Time": [spent.removeprefix("time: ")] if (spent := time_spent.line(run)) else [],
         "Prompts": [f"{name} = {label}" for name, label in names.prompt_sets(run.servers).items()],
     }
-    lines = [f"- {title}: {code('; '.join(dict.fromkeys(values)))}" for title, values in facts.items() if values]
+    lines = [f"- {title}: {code_span('; '.join(dict.fromkeys(values)))}" for title, values in facts.items() if values]
     boots = plural(sum(len(server.boots) for server in run.servers), "boot")
-    yield "\n".join(["### This run\n", f"- Recorded {code(run.manifest.started)}, with {boots}", *lines])
+    yield "\n".join(["### This run\n", f"- Recorded {code_span(run.manifest.started)}, with {boots}", *lines])
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -129,7 +117,7 @@ def _mark(status: str) -> str:
 
 def _values(row: Compared) -> list[str]:
     values = row.approved, row.now
-    return [code(each) if isinstance(each, str) else names.figure_text(row.figure, round(each, 2)) for each in values]
+    return [code_span(each) if isinstance(each, str) else metric_text(row.metric, round(each, 2)) for each in values]
 
 
 def _change(row: Compared) -> str:

@@ -3,15 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from specconform._base.wording import size
-from specconform._checks.verdict import worst_first
 from specconform._evidence.run import Hardware, ServerRecord
-from specconform._evidence.verdict import Figure, Finding, Result
+from specconform._evidence.verdict import Finding, Result
+from specconform._verdict.decision import worst_first
+from specconform.checks._shared.reporting import CheckReport, FinishedRun, load_text
+from specconform.checks._shared.spec import all_checks
 
 WORST_FIRST = ("fail", "error", "inconclusive", "known", "warn", "pass", "unsupported", "skipped")
-
-
-def load_text(workload: str, concurrency: int) -> str:
-    return workload + (f" at {concurrency}" if concurrency > 1 else "")
 
 
 def workload_of(result: Result) -> str:
@@ -33,7 +31,7 @@ def worst_status(results: Iterable[Result]) -> str:
 
 
 def by_cause(results: Iterable[Result]) -> dict[tuple[str, str], list[Result]]:
-    """By status and cause, the worst first, so that a cause is told once, however many tests it reached."""
+    """By status and cause, the worst first, so that a cause is reported once, however many tests it reached."""
     results = worst_first(results)
     causes: dict[tuple[str, str], list[Result]] = {}
     for result in results:
@@ -48,19 +46,17 @@ def _causes(result: Result, results: Sequence[Result]) -> Iterator[tuple[str, st
     elif result.verdict != "fail" or not result.findings:
         yield status_of(result), result.summary
     elif len(result.findings) == 1 and not result.follows:
-        yield (
-            status_of(result),
-            _told(result.findings[0], result.summary) + _effects(result, result.findings[0], results),
-        )
+        (only,) = result.findings
+        yield status_of(result), _told(only, result.summary) + _effects(result, only, results)
     else:
-        # What the baseline has too is a result of its own, and what follows from a cause is told with it.
+        # What the baseline has too is a result of its own, and what follows from a cause is shown with it.
         for finding in (each for each in result.findings if each.is_red and (each.known_issue or not each.caused_by)):
             status = "known" if finding.known_issue else status_of(result)
             yield status, _told(finding, finding.summary) + _effects(result, finding, results)
 
 
 def _effects(result: Result, cause: Finding, results: Sequence[Result]) -> str:
-    same_case = (other for other in results if other.case == result.case and result.check == "identity")
+    same_case = (other for other in results if other.case == result.case)
     checks = [other.check for other in same_case if any(each.caused_by == cause.code for each in other.unexcused)]
     return f". This also fails {', '.join(checks)}" if checks else ""
 
@@ -77,7 +73,7 @@ def finding_lines(result: Result) -> list[str]:
         notes = [
             f"{finding.count:,} of {finding.of:,}",
             "without speculation too" if finding.arm == "both" else None,
-            finding.caused_by and f"follows from {finding.caused_by} in identity",
+            finding.caused_by and f"follows from {finding.caused_by}",
             finding.known_issue and f"known issue: {finding.known_issue}",
             finding.upstream and f"looks like {finding.upstream}",
         ]
@@ -88,22 +84,8 @@ def finding_lines(result: Result) -> list[str]:
 def explanation(result: Result) -> list[str | None]:
     """For a test's failure. What only follows from another test's is kept short; the report has the rest."""
     if result.follows:
-        return ["this follows from the wrong tokens that identity found", *finding_lines(result)]
+        return ["this follows from wrong tokens that another check found", *finding_lines(result)]
     return [result.summary, *finding_lines(result), result.details]
-
-
-def figure_label(name: str) -> str:
-    return name.removesuffix("_bytes").replace("_per_s", "/s").replace("_", " ")
-
-
-def figure_text(name: str, value: Figure) -> str:
-    if isinstance(value, list):
-        return (" to " if name.endswith("_interval") else ", ").join(figure_text(name, item) for item in value)
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int | float) and name.endswith("_bytes"):
-        return size(value)
-    return f"{value:,}" if isinstance(value, int) else f"{value:,g}" if isinstance(value, float) else str(value)
 
 
 def hardware_text(hardware: Hardware) -> str:
@@ -116,7 +98,7 @@ def prompt_sets(servers: Iterable[ServerRecord]) -> dict[str, str]:
 
 
 def differences(server: ServerRecord, baseline: ServerRecord | None) -> list[str]:
-    """The effective settings in which the two arms differ. KV capacity is the memory check's to judge."""
+    """The effective settings in which the two arms differ. KV capacity is judged as a metric."""
     if not server.settings or not baseline or not baseline.settings:
         return []
     ours, theirs = (
@@ -125,3 +107,12 @@ def differences(server: ServerRecord, baseline: ServerRecord | None) -> list[str
     )
     pairs = {key: (ours.get(key, "the default"), theirs.get(key, "the default")) for key in ours | theirs}
     return [f"{key} is {own} against {other}" for key, (own, other) in pairs.items() if own != other]
+
+
+def advice(run: FinishedRun) -> list[str]:
+    return [line for check in all_checks().values() for line in check.report.advice(run)]
+
+
+def report_of(check: str) -> CheckReport:
+    """A user's own tests are no check, and add nothing to a report."""
+    return found.report if (found := all_checks().get(check)) else CheckReport()

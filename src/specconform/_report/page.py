@@ -5,26 +5,18 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from specconform._base.wording import inert
 from specconform._evidence.run import Arms, Hardware, ServerRecord
-from specconform._evidence.verdict import Figures, Result
+from specconform._evidence.verdict import Metrics, Result
 from specconform._matrix.matrix import Case
-from specconform._report import names, plots, tables
+from specconform._report import names
+from specconform.checks._shared.reporting import Attachment, metric_label, metric_text
 
 # Each of a case's tests carries its logs, and all go into one HTML file. The run folder has them whole.
 _LOG_BYTES = 48 * 1024
-
-
-@dataclass(frozen=True)
-class Attachment:
-    name: str
-    body: str | bytes
-    media_type: str = "text/plain"
-    extension: str = "txt"
 
 
 def build(
@@ -37,13 +29,15 @@ def build(
     if result.known_issue:
         parts.append(f"**{'stale ' if result.stale else ''}known issue**: {_literal(result.known_issue)}")
     attachments = []
-    for title, png in plots.draw(case, arms) if arms else ():
+    report = names.report_of(result.check)
+    if arms and (plot := report.plot(case, arms)) and isinstance(plot.body, bytes):
         # Allure folds attachments away, and a plot should be seen at once.
-        parts.append(f"![{title}](data:image/png;base64,{base64.b64encode(png).decode()})")
-        attachments.append(Attachment(title, png, "image/png", "png"))
-    if result.figures:
-        parts += _figure_tables(result.figures)
-    attachments.append(_json("figures", result.figures))
+        parts.append(f"![{plot.name}](data:image/png;base64,{base64.b64encode(plot.body).decode()})")
+        attachments.append(plot)
+    grid, rest = report.metric_grid(result.metrics) or (None, result.metrics)
+    parts += ["\n".join(map(_row, [grid.header, ["---"] * len(grid.header), *grid.rows]))] if grid else []
+    parts += [_metric_table(rest)] if rest else []
+    attachments.append(_json("metrics", result.metrics))
     attachments.append(_json("limits", case.checks.of(result.check).model_dump(mode="json", exclude_none=True)))
     attachments.append(_json("hardware", hardware.model_dump(exclude_none=True)))
     if arms:
@@ -61,29 +55,19 @@ def _literal(text: str) -> str:
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(inert(text).split()))
 
 
-def _figure_tables(figures: Figures) -> list[str]:
-    if "e2e_mean_ms" not in figures:
-        return [_figure_table(figures)]
-    grid = tables.latencies(figures)
-    rest = {
-        name: value for name, value in figures.items() if name.removeprefix("baseline_") not in tables.LATENCY_FIGURES
-    }
-    return ["\n".join(map(_row, [grid.header, ["---"] * len(grid.header), *grid.rows])), _figure_table(rest)]
-
-
 def _row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _figure_table(figures: Figures) -> str:
-    """The baseline's figure stands beside ours."""
-    paired = any(name.startswith("baseline_") and value is not None for name, value in figures.items())
-    rows = ["| Figure | Speculative | Baseline |", "|---|---|---|"] if paired else ["| Figure | Value |", "|---|---|"]
-    for name, value in figures.items():
+def _metric_table(metrics: Metrics) -> str:
+    """The baseline's metric stands beside ours."""
+    paired = any(name.startswith("baseline_") and value is not None for name, value in metrics.items())
+    rows = ["| Metric | Speculative | Baseline |", "|---|---|---|"] if paired else ["| Metric | Value |", "|---|---|"]
+    for name, value in metrics.items():
         if value is not None and not name.startswith("baseline_"):
-            values = [value, figures.get(f"baseline_{name}")] if paired else [value]
-            cells = ["" if each is None else _literal(names.figure_text(name, each)) for each in values]
-            rows.append(_row([names.figure_label(name), *cells]))
+            values = [value, metrics.get(f"baseline_{name}")] if paired else [value]
+            cells = ["" if each is None else _literal(metric_text(name, each)) for each in values]
+            rows.append(_row([metric_label(name), *cells]))
     return "\n".join(rows)
 
 
@@ -99,9 +83,8 @@ def _about(role: str, server: ServerRecord, folder: Path) -> Iterator[Attachment
     for boot in server.boots:
         lines += ["", "never ready:" if boot.seconds is None else f"ready after {boot.seconds:g} s:"]
         lines += [f"image {boot.image}"] if boot.image else []
-        lines.append(
-            " ".join([*(f"{name}={shlex.quote(value)}" for name, value in boot.env.items()), shlex.join(boot.command)])
-        )
+        variables = (f"{name}={shlex.quote(value)}" for name, value in boot.env.items())
+        lines.append(" ".join([*variables, shlex.join(boot.command)]))
     if lines:
         yield Attachment(f"{role}: version, settings and command line", inert("\n".join(lines)))
     for boot in server.boots:

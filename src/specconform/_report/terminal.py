@@ -11,13 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from specconform._base.folders import bundled
-from specconform._base.wording import inert, plural, size
-from specconform._checks.known_issues import BROAD
-from specconform._checks.regression.side import REGRESSION
-from specconform._evidence.run import LIVE
-from specconform._evidence.verdict import Figures, Result
-from specconform._report import advice, names, tables, time_spent
-from specconform._report.whole import WholeRun
+from specconform._base.wording import inert, plural
+from specconform._evidence.run import LIVE, REGRESSION
+from specconform._evidence.verdict import Result
+from specconform._report import names, time_spent
+from specconform._verdict.known_issues import BROAD
+from specconform.checks._shared.reporting import FinishedRun, estimate
+from specconform.checks._shared.spec import all_checks
 
 _STYLES = {
     "fail": "bold red",
@@ -29,41 +29,30 @@ _STYLES = {
     "unsupported": "dim",
     "skipped": "dim",
 }
-_WIDE_ENOUGH = 1000
+_WIDTH = 1000  # so that no table is wrapped
 _CASES_IN_A_TABLE = 4
-# check -> the figure whose range its cell shows, and its unit
-_RANGES = {"acceptance": ("length", ""), "speedup": ("speedup", "x")}
 
 
-def render(run: WholeRun, folder: Path, colour: bool) -> str:
+def render(run: FinishedRun, folder: Path, colour: bool) -> str:
     verdict = run.verdict
     text = io.StringIO()
     console = Console(
-        file=text,
-        force_terminal=colour,
-        no_color=not colour,
-        width=_WIDE_ENOUGH,
-        markup=False,
-        highlight=False,
-        emoji=False,
+        file=text, force_terminal=colour, no_color=not colour, width=_WIDTH, markup=False, highlight=False, emoji=False
     )
-    measured = [result for result in verdict.results if "length" in result.figures]
+    checks = all_checks().values()
     for table in (
         *_by_case("check", verdict.results, lambda result: result.check, _check_cell),
-        *_by_case("accept length", measured, names.workload_of, _acceptance_cell),
-        *(_table(grid.header, grid.rows) for grid in (*tables.speedups(run), *tables.drafters_against_quants(run))),
+        *(table for check in checks for table in _by_workload(check.name, verdict.results)),
+        *(_table(grid.header, grid.rows) for check in checks for grid in check.report.tables(run)),
     ):
         console.print(table, "")
-    advised = (f"advice: {line}" for line in advice.lines(run))
+    advised = (f"advice: {line}" for line in names.advice(run))
     for line in filter(None, (*advised, *_remarks(verdict.results), *_context(run), time_spent.line(run))):
         console.print(line)
     how = "replayed" if verdict.replayed else plural(verdict.boots, "boot")
     how += "; only part of the matrix was selected" if verdict.selection.partial and verdict.results else ""
-    console.print(
-        Text.assemble(
-            "\n", (verdict.verdict.upper(), f"bold {_STYLES[verdict.verdict]}"), f": {verdict.summary} ({how})"
-        )
-    )
+    outcome = verdict.verdict.upper(), f"bold {_STYLES[verdict.verdict]}"
+    console.print(Text.assemble("\n", outcome, f": {verdict.summary} ({how})"))
     if any(result.blocks and result.unexcused and result.check not in (LIVE, REGRESSION) for result in verdict.results):
         console.print(f"To accept these findings: specconform suggest --known-issues {shlex.quote(str(folder))}")
     console.print(f"For the report: specconform report {shlex.quote(str(folder))}")
@@ -93,39 +82,22 @@ def _by_case(
 
 def _check_cell(results: list[Result]) -> Text:
     status = names.worst_status(results)
-    headline = _headline(results[0].check, results[0].figures)
-    if figure := _RANGES.get(results[0].check):
-        values = sorted(value for result in results if isinstance(value := result.figures.get(figure[0]), float))
-        headline = " to ".join(dict.fromkeys(f"{value:.2f}{figure[1]}" for value in values[:1] + values[-1:]))
+    headline = names.report_of(results[0].check).headline(results)
     return Text.assemble((status.upper() if status in ("fail", "error") else status, _STYLES[status]), f" {headline}")
 
 
-def _headline(check: str, figures: Figures) -> str:
-    if check == "identity" and "prompts" in figures:
-        return str(figures.get("match") or f"{figures['prompts_differing']}/{figures['prompts']} differ")
-    if check == "cold_start" and isinstance(ratio := figures.get("ratio"), float):
-        return f"{ratio:.2f}x"
-    if check == "quality" and isinstance(agreement := figures.get("agreement"), float):
-        return f"{agreement:.0%} agree"
-    if check == "memory" and isinstance(peak := figures.get("peak_bytes"), int):
-        return f"{size(peak)}, safe at {figures.get('highest_safe_concurrency') or 'none'}"
-    return ""
+def _by_workload(check: str, results: Sequence[Result]) -> Iterator[Table]:
+    def cell(own: list[Result]) -> Text:
+        return Text(str(estimate(own[0], str(metric))), _STYLES[names.worst_status(own)].replace("dim", ""))
 
-
-def _acceptance_cell(results: list[Result]) -> Text:
-    figures = results[0].figures
-    low, high = interval if isinstance(interval := figures["length_interval"], list) else (0, 0)
-    return Text(
-        f"{figures['length']:.2f} [{low:.2f}, {high:.2f}]", _STYLES[names.worst_status(results)].replace("dim", "")
-    )
-
-
-def _in_its_table(result: Result) -> bool:
-    return result.level == "warn" and "speedup" in result.figures
+    if metric := (report := names.report_of(check)).by_workload:
+        measured = [result for result in results if result.check == check and metric in result.metrics]
+        yield from _by_case(report.trends[metric].title, measured, names.workload_of, cell)
 
 
 def _needs_a_remark(result: Result) -> bool:
-    return result.stale or (not _in_its_table(result) and (result.troubled or result.verdict == "unsupported"))
+    in_tables = names.report_of(result.check).is_in_tables(result)
+    return result.stale or (not in_tables and (result.troubled or result.verdict == "unsupported"))
 
 
 def _remarks(results: Sequence[Result]) -> Iterator[Text]:
@@ -138,9 +110,8 @@ def _remarks(results: Sequence[Result]) -> Iterator[Text]:
             yield from (Text(f"{inert(result.details or '')}\n") for result in reached)
 
 
-def _context(run: WholeRun) -> Iterator[str]:
-    if slow := sum(result.troubled and _in_its_table(result) for result in run.verdict.results):
-        yield f"note: speedup only warns on {plural(slow, 'load')}, where it is not clearly over its floor"
+def _context(run: FinishedRun) -> Iterator[str]:
+    yield from (f"note: {note}" for check in all_checks().values() for note in check.report.notes(run))
     if run.matrix.source.path in (bundled("fixtures", "cpu.toml"), bundled("fixtures", "gpu.toml")):
         yield "note: this is the example matrix; to judge your own server, start with `specconform init`"
     servers = run.servers

@@ -1,9 +1,9 @@
 """Where a run's time went."""
 
-from specconform._report.whole import WholeRun
+from specconform.checks._shared.reporting import FinishedRun
 
 
-def line(run: WholeRun) -> str | None:
+def line(run: FinishedRun) -> str | None:
     boots = [boot for server in run.servers for boot in server.boots]
     if not run.manifest.seconds or not boots or any(boot.serving is None for boot in boots):
         return None

@@ -1,18 +1,21 @@
 """Which servers a matrix needs."""
 
+import inspect
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from specconform._base.errors import nearest
+from specconform._base import plugins
+from specconform._base.errors import SetupError, nearest
 from specconform._base.folders import bundled, typed_path
 from specconform._base.secrets import Redactor, ambient_secrets
-from specconform._engines import RECIPES
-from specconform._engines.recipe import Deployment, Recipe, Speculation, Weights
-from specconform._evidence.run import Settings
+from specconform._evidence.run import ServerSettings
 from specconform._matrix.matrix import Case, Matrix
 from specconform._matrix.schema import Draft, Model
+from specconform.engines.engine import Deployment, Engine, Speculation, Weights
+from specconform.launchers.launcher import Launcher
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
@@ -36,39 +39,45 @@ def groups(matrix: Matrix) -> dict[str, list[Case]]:
     return grouped
 
 
-def speculative(matrix: Matrix, case: Case) -> Recipe:
+def speculative(matrix: Matrix, case: Case) -> Engine:
     shared, draft = _deployment(matrix, case), case.draft
     drafter = _weights(matrix, draft.model, draft) if draft.model else None
-    deployment = replace(
-        shared,
-        speculation=Speculation(draft.method, case.k, drafter),
-        args=(*shared.args, *draft.args),
-        env={**shared.env, **draft.env},
-    )
-    return _recipe_class(matrix, case)(deployment)
+    speculation = Speculation(draft.method, case.k, drafter)
+    args, env = (*shared.args, *draft.args), {**shared.env, **draft.env}
+    return _adapter_class(matrix, case)(replace(shared, speculation=speculation, args=args, env=env))
 
 
-def baseline(matrix: Matrix, case: Case, like: Settings | None = None) -> Recipe:
+def baseline(matrix: Matrix, case: Case, like: ServerSettings | None = None) -> Engine:
     """The same server without the draft, held to the limits that the speculative one reported."""
-    recipe_class, deployment = _recipe_class(matrix, case), _deployment(matrix, case)
-    if like and recipe_class.lowers_limits:
-        deployment = replace(
-            deployment, context=like.context, max_sequences=like.max_sequences or deployment.max_sequences
-        )
-    return recipe_class(deployment)
+    adapter_class, deployment = _adapter_class(matrix, case), _deployment(matrix, case)
+    if like and adapter_class.lowers_limits:
+        max_sequences = like.max_sequences or deployment.max_sequences
+        deployment = replace(deployment, context=like.context, max_sequences=max_sequences)
+    return adapter_class(deployment)
 
 
-def command_line(recipe: Recipe, port: str) -> list[str]:
-    # Inside a container the server must listen on every address; Docker publishes it on loopback alone.
-    return [*recipe.executable(), *recipe.flags("0.0.0.0" if recipe.deployment.engine.image else "127.0.0.1", port)]
+def launcher_class(matrix: Matrix, case: Case) -> type[Launcher]:
+    launchers, name = plugins.installed("launchers"), case.engine.launcher_name
+    if name not in launchers:
+        cause = f"no launcher {name!r} is installed; {nearest(name, launchers)}"
+        raise matrix.source.error(cause, "engines", case.engine_name, "launcher")
+    launcher: type[Launcher] = _subclass_of(Launcher, name, launchers[name])
+    return launcher
 
 
-def _recipe_class(matrix: Matrix, case: Case) -> type[Recipe]:
-    kind = case.engine.kind or case.engine_name
-    if (found := RECIPES.get(re.sub(r"[._-]", "", kind))) is None:
+def _subclass_of(base: type, name: str, loaded: Any) -> Any:
+    if not (isinstance(loaded, type) and issubclass(loaded, base)) or inspect.isabstract(loaded):
+        raise SetupError(f"the entry point {name} must name a complete subclass of specconform.{base.__name__}")
+    return loaded
+
+
+def _adapter_class(matrix: Matrix, case: Case) -> type[Engine]:
+    kind, engines = case.engine.kind or case.engine_name, plugins.installed("engines")
+    if (found := engines.get(kind) or engines.get(re.sub(r"[._-]", "", kind))) is None:
         cause = f"unknown kind {kind!r}" if case.engine.kind else "needs a kind, since its name is not one"
-        raise matrix.source.error(f"{cause}; {nearest(kind, RECIPES)}", "engines", case.engine_name, "kind")
-    return found
+        raise matrix.source.error(f"{cause}; {nearest(kind, engines)}", "engines", case.engine_name, "kind")
+    adapter: type[Engine] = _subclass_of(Engine, kind, found)
+    return adapter
 
 
 def _deployment(matrix: Matrix, case: Case) -> Deployment:
@@ -77,9 +86,8 @@ def _deployment(matrix: Matrix, case: Case) -> Deployment:
         # Not resolved: a virtual environment's programs are links that must stay where they are.
         program = typed_path(matrix.source.path.parent, engine.command[0])
         engine = engine.model_copy(update={"command": [os.path.normpath(program), *engine.command[1:]]})
-    mounts = [
-        f"{matrix.local(host)}:{rest}" for host, _, rest in (mount.partition(":") for mount in engine.container.mounts)
-    ]
+    parts = (mount.partition(":") for mount in engine.container.mounts)
+    mounts = [f"{matrix.local(host)}:{rest}" for host, _, rest in parts]
     return Deployment(
         engine=engine.model_copy(update={"container": engine.container.model_copy(update={"mounts": mounts})}),
         device=matrix.file.device,
@@ -92,6 +100,7 @@ def _deployment(matrix: Matrix, case: Case) -> Deployment:
         tensor_parallel=model.tensor_parallel or engine.tensor_parallel or 1,
         memory_share=model.memory_share or engine.memory_share,
         busiest=matrix.busiest[case.group],
+        watchdog=matrix.file.watchdog,
     )
 
 

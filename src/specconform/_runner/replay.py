@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from specconform._checks.regression.side import REGRESSION
-from specconform._evidence.run import LIVE, Selected
+from specconform._evidence.run import LIVE, REGRESSION, Selected
 from specconform._evidence.verdict import Compared, Finding, Result, Verdict
 
+TEST_NAME = "test"  # the metric by which a replay knows a paired test that it has judged again
 # Stored verdicts are recognised by this sentence, so it must not change.
 FAILED_OUTSIDE = "a test failed outside the checks; see pytest's output"
 
 
 def kept_results(tests: Sequence[Selected], verdict: Verdict | None, *, compared: bool) -> list[Result]:
-    """A user's own tests leave no evidence, and a comparison needs the approved run. Neither may lose its red."""
+    """A user's own tests leave no evidence, and a comparison needs the approved run. Their failures are kept."""
     checks = (LIVE,) if compared else (LIVE, REGRESSION)
     results = [result for result in (verdict.results if verdict else ()) if result.check in checks]
     results += not_run([test for test in tests if test.check in checks], results)

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
-from specconform._checks import causes, known_issues
-from specconform._checks.judgement import Judgement
-from specconform._checks.registry import JUDGES
-from specconform._checks.regression.side import by_test
-from specconform._checks.verdict import results_of
-from specconform._engines import upstream
-from specconform._evidence.run import Selected, ServerRecord
+from specconform._evidence.folder import RunFolder
+from specconform._evidence.run import Arms, Selected, ServerRecord
 from specconform._evidence.verdict import Finding, Result
 from specconform._matrix.matrix import Case, Matrix
-from specconform._probes import PROBES
-from specconform._runner.folder import RunFolder
+from specconform._verdict import known_issues
+from specconform._verdict.decision import results_of, with_causes
+from specconform.checks._shared.comparison import by_test
+from specconform.checks._shared.judgement import Judgement
+from specconform.checks._shared.spec import all_checks
+from specconform.engines import upstream
 
 
 def versions_of(case: Case, server: ServerRecord) -> list[str]:
@@ -37,22 +37,25 @@ def results_for(
     judgement = replace(judgement, findings=tuple(map(with_upstream, judgement.findings)))
     issues = known_issues.for_test(matrix.file.known_issues, test)
     result, *warnings = results_of(judgement, test, case.checks.of(test.check), issues, versions)
-    return [causes.explain(result, earlier), *warnings]
+    return [with_causes(result, earlier), *warnings]
 
 
-def judge(matrix: Matrix, folder: RunFolder, test: Selected, earlier: Iterable[Result] = ()) -> Result:
-    """The check's own result, without its warnings."""
-    case = matrix.cases[test.case]
-    rival = matrix.rival(case) if test.check == "speedup" else None
-    arms = folder.arms(case.id, PROBES[test.check], rival.id if rival else None)
-    return results_for(matrix, case, arms.server, test, JUDGES[test.check](arms, case, test), earlier)[0]
+def judge_evidence(matrix: Matrix, folder: RunFolder, test: Selected) -> tuple[Judgement, Arms[Any, Any]]:
+    case, check = matrix.cases[test.case], all_checks()[test.check]
+    arms = check.arms(folder, case.id, check.rival(matrix, case))
+    return check.judge(arms, case, test), arms
+
+
+def results_of_test(matrix: Matrix, folder: RunFolder, test: Selected, earlier: Iterable[Result] = ()) -> list[Result]:
+    judgement, arms = judge_evidence(matrix, folder, test)
+    return results_for(matrix, matrix.cases[test.case], arms.server, test, judgement, earlier)
 
 
 def judged_again(matrix: Matrix, folder: RunFolder, stored: Iterable[Result]) -> Iterator[Result]:
     """So that a run of an earlier release has its findings, and two runs are compared under the same rules."""
     for test, result in by_test(stored).items():
         if result.level != "off" and test.case in matrix.cases:
-            again = judge(matrix, folder, test)
+            again = results_of_test(matrix, folder, test)[0]
             # A copy may have been thinned of the evidence that an earlier release did not compare.
             yield result if again.verdict == "error" else again
         else:

@@ -5,14 +5,13 @@ from pathlib import Path
 
 from specconform._base.errors import InputError
 from specconform._base.wording import plural
-from specconform._checks.regression.side import REGRESSION
-from specconform._evidence.run import LIVE, Invocation
+from specconform._evidence.folder import RunFolder, StoredSelection
+from specconform._evidence.run import LIVE, REGRESSION, Invocation
 from specconform._evidence.traffic import Stored
 from specconform._evidence.verdict import Selection, Verdict
-from specconform._runner.earlier import recorded_matrix
-from specconform._runner.folder import RunFolder, StoredSelection
 from specconform._runner.replay import failed_outside_the_checks
 from specconform._runner.selection import is_whole
+from specconform.checks._shared.comparison import recorded_matrix
 
 
 class Resumed(Stored):
@@ -65,9 +64,7 @@ def _shown_by(selection: Selection) -> Invocation:
 
 def _live_test_names(verdict: Verdict | None) -> tuple[str, ...]:
     """In release 0.1.0 only their results name them, as the first word of the summary."""
-    words = (
-        result.summary.partition(":")[0] for result in (verdict.results if verdict else ()) if result.check == LIVE
-    )
+    words = (each.summary.partition(":")[0] for each in (verdict.results if verdict else ()) if each.check == LIVE)
     return tuple(dict.fromkeys(word for word in words if word.isidentifier()))
 
 

@@ -5,91 +5,27 @@ import importlib.metadata
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from specconform._base.errors import InputError, SpecconformError, nearest
-from specconform._base.folders import Progress
-from specconform._checks.regression.side import REGRESSION
-from specconform._checks.verdict import decide, settle_known_issues
-from specconform._evidence.run import LIVE, Invocation, Manifest, Selected
+from specconform._base.errors import InputError, SpecconformError
+from specconform._base.progress import ProgressLog
+from specconform._evidence.folder import RunFolder
+from specconform._evidence.run import LIVE, REGRESSION, Invocation, Manifest, Selected
 from specconform._evidence.verdict import Result, Selection, Verdict
-from specconform._launch import machine
-from specconform._matrix.limits import CHECK_NAMES
-from specconform._matrix.matrix import Matrix
-from specconform._probes.supply import Supply
-from specconform._report import markdown
-from specconform._report.whole import WholeRun
-from specconform._runner import earlier, plan, replay, resume, versions
+from specconform._matrix.checks import installed_checks
+from specconform._probing.sampler import PromptSampler
+from specconform._report import markdown, overview
+from specconform._runner import earlier, plan, replay, versions
 from specconform._runner.approved import Approved
-from specconform._runner.folder import RunFolder
+from specconform._runner.context import RunContext
+from specconform._runner.options import Options, load_matrix, recalled
+from specconform._runner.replay import TEST_NAME
 from specconform._runner.selection import is_whole
-from specconform._runner.validation import validate
-
-
-@dataclass(frozen=True)
-class Options:
-    here: Path
-    matrix: str | None = None
-    out: Path | None = None
-    earlier: Path | None = None  # the stored run that this one starts from
-    replay: bool = False  # judge it again; otherwise finish it
-    against: Path | None = None
-    shard: str | None = None
-    device: str = "cpu"  # picks the bundled matrix
-    keyword: str = ""
-    marker: str = ""
-    select_all: bool = False  # `-k ""` was given, which lifts a resumed run's -k and -m
-    test_paths: tuple[str, ...] = ()  # of the user's own tests
-    resumed: resume.Resumed | None = None
-
-    @property
-    def invocation(self) -> Invocation:
-        against = str(self.against) if self.against else None
-        return Invocation(
-            keyword=self.keyword, marker=self.marker, shard=self.shard, test_paths=self.test_paths, against=against
-        )
-
-    def resuming(self, resumed: resume.Resumed) -> "Options":
-        now = resumed.invocation
-        selection = replace(self, keyword=now.keyword, marker=now.marker, shard=now.shard, test_paths=now.test_paths)
-        return replace(selection, against=Path(now.against) if now.against else None, resumed=resumed)
-
-
-def recalled(options: Options) -> Options:
-    """For a resume, these options together with those that the stored run was given."""
-    if options.earlier is None or options.replay:
-        return options
-    if options.shard is not None:
-        load_matrix(options)  # a misspelt shard is refused, even where it would add nothing
-    return options.resuming(
-        resume.recall(RunFolder(options.earlier), options.invocation, select_all=options.select_all)
-    )
-
-
-def load_matrix(options: Options) -> Matrix:
-    matrix = _matrix(options)
-    if options.shard is not None and options.shard not in (groups := plan.groups(matrix)):
-        raise matrix.source.error(f"there is no shard {options.shard!r}; {nearest(options.shard, groups)}")
-    return matrix
-
-
-def _matrix(options: Options) -> Matrix:
-    manifest = RunFolder(options.earlier).manifest() if options.earlier else None
-    given = manifest.matrix_path if manifest and options.matrix is None else options.matrix
-    path = plan.find_matrix(given, options.here, options.device)
-    if manifest and options.replay:
-        if options.matrix is None:
-            return earlier.recorded_matrix(manifest)
-        matrix = Matrix.load(path, unexpanded=earlier.RECORDED_TABLES)
-        earlier.require_same_traffic(matrix, manifest, "replay")
-        return earlier.with_limits_of(matrix, manifest)
-    matrix = Matrix.load(path)
-    validate(matrix)
-    if manifest:
-        earlier.require_same_traffic(matrix, manifest, "resume")
-    return matrix
+from specconform._verdict.decision import decide, settle_known_issues
+from specconform.checks._shared.comparison import recorded_matrix
+from specconform.checks._shared.reporting import FinishedRun
+from specconform.launchers import machine
 
 
 def open_folder(options: Options) -> tuple[RunFolder, RunFolder | None]:
@@ -130,7 +66,7 @@ def withdraw_verdict(options: Options) -> Path | None:
 class Run:
     """Owns the run folder. Its verdict is `error` before anything else is read, so no old pass can stand for it."""
 
-    def __init__(self, options: Options, progress: Progress) -> None:
+    def __init__(self, options: Options, progress: ProgressLog) -> None:
         try:
             options = recalled(options)  # first, since the run folder may not be the approved run that it names
         except SpecconformError as error:
@@ -147,10 +83,10 @@ class Run:
             self.approved = Approved(options.against) if options.against else None
             if self.approved:
                 self.approved.verify()
-            self.supply = Supply(self.matrix, progress)
+            sampler = PromptSampler(self.matrix, progress)
             for name, workload in () if options.replay else self.matrix.workloads.items():
                 if workload.path:
-                    self.supply.pool(name)
+                    sampler.pool(name)
             self.folder.redactor = plan.redactor_for(self.matrix)
             if stored:
                 self._take_over(stored)
@@ -160,6 +96,7 @@ class Run:
         except SpecconformError as error:
             refuse(self.folder, error)
             raise
+        self.context = RunContext(self.matrix, self.folder, sampler, progress, self.approved)
         self._stored_invocation = stored.manifest().invocation if stored else None
         self.manifest = self._manifest(stored)
         self.folder.write_manifest(self.manifest)
@@ -169,7 +106,7 @@ class Run:
             earlier.require_same_machine(stored, self.matrix, machine.describe())
         if stored.path != self.folder.path:
             self.folder.copy_evidence_from(stored)
-        now, then = self.matrix.file, earlier.recorded_matrix(stored.manifest()).file
+        now, then = self.matrix.file, recorded_matrix(stored.manifest()).file
         # A probe that one of our own limits ended deserves another try under a new one.
         if not self.options.replay and now.timeouts != then.timeouts:
             self.folder.forget_faults("boot", "stall")
@@ -208,14 +145,16 @@ class Run:
             invocation=self._invocation(None),
         )
 
-    def finish(self, results: Sequence[Result], tests: Sequence[Selected], trouble: str | None) -> WholeRun:
+    def finish(self, results: Sequence[Result], tests: Sequence[Selected], trouble: str | None) -> FinishedRun:
         """`trouble` says why the run may not pass, whatever its results."""
-        order = {name: index for index, name in enumerate([*self.matrix.cases, *CHECK_NAMES])}
+        order = {name: index for index, name in enumerate([*self.matrix.cases, *installed_checks()])}
         chosen = {test.case for test in tests}
         options = self.options
         idle = bool(options.resumed and results) and self._is_idle(results)
         # A case that the matrix has lost has only its comparison.
         kept = [result for result in self._kept if result.case in chosen or result.case not in self.matrix.cases]
+        again = [result.metrics[TEST_NAME] for result in results if TEST_NAME in result.metrics]
+        kept = [result for result in kept if result.metrics.get(TEST_NAME, "") not in again]
         results = settle_known_issues([*results, *kept, *replay.not_run(tests, results)])
         results.sort(key=lambda result: (order.get(result.case, len(order)), order.get(result.check, len(order))))
         cases = tuple(case for case in self.matrix.cases if case in chosen)
@@ -255,8 +194,9 @@ class Run:
             if options.resumed and not tests:  # a mistyped path or -k must not be remembered for the next resume
                 self.manifest = self.manifest.model_copy(update={"invocation": self._stored_invocation})
             self.folder.write_manifest(self.manifest)
-        whole = WholeRun(self.matrix, self.manifest, verdict, self.folder.servers())
+        whole = FinishedRun(self.matrix, self.manifest, verdict, self.folder.servers())
         self.folder.write_verdict(verdict, markdown.render(whole))
+        overview.write(self.folder.path, whole)
         self.folder.release()
         return whole
 

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from specconform._base.errors import InputError
-from specconform._checks.regression.side import REGRESSION, name_of
-from specconform._evidence.run import LIVE, Fault, Hardware, Invocation, Manifest, Recording, Selected
+from specconform._evidence.folder import RunFolder, StoredSelection
+from specconform._evidence.run import LIVE, REGRESSION, Fault, Hardware, Invocation, Manifest, Recording, Selected
 from specconform._evidence.verdict import Result, Verdict
 from specconform._matrix.matrix import Matrix
-from specconform._probes import PROBES
 from specconform._runner import versions
-from specconform._runner.earlier import recorded_matrix
-from specconform._runner.folder import RunFolder, StoredSelection
 from specconform._runner.selection import left_out
+from specconform.checks._shared.comparison import name_of, recorded_matrix
+from specconform.checks._shared.spec import recorded_checks
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def join(paths: Sequence[Path], joined: RunFolder, *, compared: bool) -> None:
     for case in cases.values():
         if case.id not in owners:
             fault = Fault(kind="error", message=excuses.get(case.id, f"the shard {case.group} is missing"))
-            for check in PROBES:
+            for check in recorded_checks():
                 tests.append(Selected(case=case.id, check=check))
                 joined.write_recording(case.id, check, Recording(fault=fault))
     joined.write_manifest(whole)
@@ -88,10 +87,8 @@ def _one_manifest(manifests: dict[Path, Manifest], paths: Sequence[Path]) -> Man
 
 def _require_one_selection(matrix: Matrix, shards: Sequence[_Shard]) -> None:
     """Shards may divide the cases in any way, but each must hold its cases to the same tests."""
-    lacking = {
-        shard.path: list(left_out(matrix, map(matrix.cases.__getitem__, _cases(shard)), shard.tests))
-        for shard in shards
-    }
+    cases = {shard.path: dict.fromkeys(test.case for test in shard.tests) for shard in shards}
+    lacking = {s.path: list(left_out(matrix, (matrix.cases[name] for name in cases[s.path]), s.tests)) for s in shards}
     for shard, other in itertools.permutations(shards, 2):
         if not lacking[shard.path] or not other.tests or (shard.keyword and shard.keyword == other.keyword):
             continue
@@ -107,10 +104,6 @@ def _require_one_selection(matrix: Matrix, shards: Sequence[_Shard]) -> None:
                     f"{shard.path} and {other.path} are shards of different selections: only the first leaves out "
                     f"{name_of(test)}, for {test.case}; run it again, or resume it with -k ''"
                 )
-
-
-def _cases(shard: _Shard) -> list[str]:
-    return list(dict.fromkeys(test.case for test in shard.tests))
 
 
 def _lack_own_tests(shards: Sequence[_Shard]) -> bool:

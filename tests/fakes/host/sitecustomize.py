@@ -28,7 +28,7 @@ class Finder:
 
     @staticmethod
     def find_spec(name, path, target=None):
-        if name != "specconform._launch.cpu":
+        if name != "specconform.launchers.cpu":
             return None
         spec = PathFinder.find_spec(name, path)
         execute = spec.loader.exec_module

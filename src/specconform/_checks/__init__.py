@@ -1,1 +1,0 @@
-"""Pure functions from evidence and limits to a judgement."""

@@ -1,0 +1,1 @@
+"""Fetches weights and programs onto this host."""

@@ -1,1 +1,0 @@
-"""Starting, watching and stopping servers, and fetching what they need."""

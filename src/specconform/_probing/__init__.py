@@ -1,0 +1,1 @@
+"""Sends requests to a running server, and turns the replies into evidence."""

@@ -1,0 +1,1 @@
+"""Applies known issues to the results of the checks, and decides the run."""

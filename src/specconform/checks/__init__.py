@@ -1,0 +1,1 @@
+"""One folder for each check. These modules are private: import public names from `specconform`."""

@@ -1,0 +1,1 @@
+"""What several checks need: statistics, scoring, and the rule for what the baseline excuses."""

@@ -1,0 +1,104 @@
+"""All that the runner and the reports know about a check. Each check's `check.py` fills one in."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, cast
+
+from specconform._evidence.folder import SECOND_BOOT, RunFolder
+from specconform._evidence.run import REGRESSION, Arms, B, E, Recording, Selected
+from specconform._evidence.scores import Scores
+from specconform._evidence.verdict import Arm, Finding
+from specconform._matrix.checks import CheckDefinition, installed_checks
+from specconform._matrix.matrix import REPETITIVE, Case, Matrix
+from specconform._matrix.profiles import Sizes
+from specconform._probing.job import Job, Step
+from specconform._probing.session import Session
+from specconform.checks._shared.comparison import CaseInRun
+from specconform.checks._shared.judgement import Judgement
+from specconform.checks._shared.measures import Measure
+from specconform.checks._shared.reporting import CheckReport
+
+Tests = Sequence[Selected]
+
+
+@dataclass(frozen=True)
+class BaselineWork:
+    """For a check that plans its own steps on a baseline."""
+
+    matrix: Matrix
+    folder: RunFolder
+    server_id: str
+    jobs: Sequence[Job]
+    approved: Callable[[str], CaseInRun | None]  # by case
+
+
+def repetitive_only(_: Job) -> Iterable[str]:
+    return (REPETITIVE,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckSpec(CheckDefinition, Generic[E, B]):
+    evidence: type[E]
+    baseline_evidence: type[B]
+    judge: Callable[[Arms[E, B], Case, Selected], Judgement]
+    report: CheckReport = field(default_factory=CheckReport)
+
+    # Recording. A probe yields all its evidence so far, which is stored as it arrives.
+    probe: Callable[[Session, Job], Iterator[E]] | None = None
+    baseline_probe: Callable[[Session, Sequence[tuple[Job, E]]], Iterator[B]] | None = None  # once for a group
+    baseline_steps: Callable[[BaselineWork], Iterator[Step]] = lambda _: iter(())
+    needs_baseline: Callable[[E], bool] = lambda _: True
+    baseline_covers: Callable[[B, E], bool] = lambda *_: False  # if so, a case that is added later reuses it
+    workloads: Callable[[Job], Iterable[str]] = lambda job: (job.sampler.first_workload, REPETITIVE)  # fetched first
+    output_tokens: Callable[[Case, Sizes], int] | None = None  # that must fit the context
+    cold: bool = False  # it needs a fresh boot
+    overloads: bool = False  # it may kill the server, so it comes after the user's own tests
+    timed: bool = False  # a resume takes disturbed timings again
+    keeps_partial_results: bool = False
+    second_boot: Callable[[Job, Arms[E, B], Tests, Tests], Step | None] | None = None
+    rival: Callable[[Matrix, Case], Case | None] = lambda *_: None  # a case of the group that is probed too
+    reference: Callable[[Matrix, Case], Case | None] = lambda *_: None  # a case whose group is recorded first
+
+    # Judging.
+    will_fail: Callable[[Matrix, Case], Iterable[str]] = lambda *_: ()  # as can be seen before any boot
+    noise_from: str | None = None  # the check whose baseline scores it needs too
+    explained_by: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a cause's code -> globs of our codes
+    indispensable: bool = False  # no fault that cuts it short can be excused
+    shows_speculation: bool = True  # a case passes only if one such check ran
+
+    # Comparing with an approved run.
+    compared_arms: tuple[str, ...] | None = None  # None if its evidence is not read; else the arms that must have some
+    measures: Callable[[Selected, CaseInRun, CaseInRun], Iterable[Measure]] = lambda *_: ()
+    comparable_counts: Callable[[Arms[E, B], Arms[E, B]], Counter[tuple[str, Arm]]] | None = None
+    comparison_caveats: Callable[[CaseInRun, CaseInRun], tuple[Iterable[str], Iterable[Finding]]] = lambda *_: ((), ())
+
+    def arms(self, folder: RunFolder, case_id: str, rival: Case | None = None) -> Arms[E, B]:
+        server, name, other = folder.server(case_id), self.name, self.noise_from
+        baseline = folder.recording(server.baseline, name, self.baseline_evidence) if server.baseline else None
+        scores = folder.recording(server.baseline, other, Scores) if server.baseline and other else None
+        return Arms(
+            speculative=folder.recording(case_id, name, self.evidence) or Recording(),
+            baseline=baseline or Recording(),
+            server=server,
+            baseline_server=folder.server(server.baseline) if server.baseline else None,
+            second_boot=folder.recording(case_id, name + SECOND_BOOT, self.evidence),
+            rival=(folder.recording(rival.id, name, self.evidence) or Recording()) if rival else None,
+            noise_scores=scores.complete if scores else None,
+        )
+
+
+def all_checks() -> dict[str, CheckSpec[Any, Any]]:
+    """In the order of a report."""
+    return cast("dict[str, CheckSpec[Any, Any]]", installed_checks())
+
+
+@functools.cache
+def in_probe_order() -> list[CheckSpec[Any, Any]]:
+    return sorted(all_checks().values(), key=lambda check: check.rank.probe)
+
+
+def recorded_checks() -> list[str]:
+    """All but the comparison with an approved run, which has no evidence of its own to judge."""
+    return [name for name in installed_checks() if name != REGRESSION]

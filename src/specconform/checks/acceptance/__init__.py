@@ -1,0 +1,1 @@
+"""Enough draft tokens are accepted on each workload."""

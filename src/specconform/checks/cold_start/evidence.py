@@ -1,0 +1,9 @@
+"""The first requests after a boot, and later ones of the same shape."""
+
+from specconform._evidence.traffic import Stored, Traffic
+
+
+class ColdStart(Stored):
+    workload: str
+    cold: Traffic
+    warm: tuple[Traffic, ...]

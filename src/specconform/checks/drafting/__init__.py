@@ -1,0 +1,1 @@
+"""The server drafts on every request that suits its drafter."""

@@ -1,0 +1,17 @@
+"""Registers the check."""
+
+from specconform._matrix.checks import Rank
+from specconform.checks._shared.spec import CheckSpec
+from specconform.checks.drafting import judge, probe
+from specconform.checks.drafting.evidence import Drafting
+
+CHECK = CheckSpec(
+    name="drafting",
+    rank=Rank(report=60, probe=110, severity=110),
+    codes=judge.CODES,
+    evidence=Drafting,
+    baseline_evidence=Drafting,
+    judge=lambda arms, case, _: judge.drafts_throughout(arms, case),
+    never_excused=("no_drafts",),
+    probe=probe.record,
+)

@@ -1,0 +1,1 @@
+"""Greedy output is the same with speculation as without."""

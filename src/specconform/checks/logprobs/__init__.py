@@ -1,0 +1,1 @@
+"""Drafted tokens have real logprobs."""

@@ -1,0 +1,1 @@
+"""The server survives its highest concurrency."""

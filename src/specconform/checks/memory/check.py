@@ -1,0 +1,37 @@
+"""Registers the check."""
+
+from specconform._matrix.checks import Rank
+from specconform._matrix.matrix import REPETITIVE, Case
+from specconform._matrix.profiles import TIMED_TOKENS, Sizes
+from specconform.checks._shared.spec import CheckSpec
+from specconform.checks.memory import compare, judge, probe, report, settings
+from specconform.checks.memory.evidence import Ladder
+
+
+def _highest_concurrency(case: Case, sizes: Sizes) -> int:
+    return 1 if case.settings(settings.MemorySettings).level == "off" else max(settings.ladder_of(case, sizes))
+
+
+def _rungs(ladder: Ladder) -> set[tuple[str, int, int]]:
+    return {(ladder.workload, rung.traffic.concurrency, rung.planned) for rung in ladder.rungs}
+
+
+CHECK = CheckSpec(
+    name="memory",
+    rank=Rank(report=40, probe=150, severity=60),
+    codes=judge.CODES,
+    settings=settings.MemorySettings,
+    evidence=Ladder,
+    baseline_evidence=Ladder,
+    judge=lambda arms, case, _: judge.stays_under_ceiling(arms, case.settings(settings.MemorySettings)),
+    report=report.REPORT,
+    highest_concurrency=_highest_concurrency,
+    probe=probe.record,
+    baseline_probe=probe.repeat,
+    baseline_covers=lambda baseline, ours: _rungs(baseline) >= _rungs(ours),
+    workloads=lambda job: [probe.workload_of(job), REPETITIVE],
+    output_tokens=lambda case, sizes: case.settings(settings.MemorySettings).output_tokens or sizes.of(TIMED_TOKENS),
+    overloads=True,
+    keeps_partial_results=True,
+    measures=compare.measures,
+)

@@ -1,0 +1,34 @@
+"""The keys of `[checks.memory]`, and the sample sizes."""
+
+from specconform._matrix.checks import CheckSettings
+from specconform._matrix.matrix import Case
+from specconform._matrix.profiles import PerProfile, Sizes
+from specconform._matrix.values import Count, Counts, Name, Seconds, Share, Size
+
+PROMPT_SALT = 3
+LADDER = PerProfile(
+    quick_on_cpu=[1, 2, 4],
+    quick=[1, 8, 32],
+    standard=[1, 8, 32, 64, 128],
+    thorough=[1, 8, 32, 64, 128, 256],
+    larger_on_cpu=[1, 4, 16],
+)
+ROUNDS_PER_RUNG = PerProfile(quick_on_cpu=1, quick=2, standard=2, thorough=4)
+
+
+class MemorySettings(CheckSettings):
+    traffic_keys = ("concurrency", "workload", "requests", "seconds", "output_tokens")
+
+    max_peak: Size | None = None
+    max_over_baseline: Size | None = None
+    max_kv_loss: Share = 0.3
+    min_reached: Share = 0.9
+    concurrency: Counts | None = None
+    workload: Name | None = None
+    requests: Count | None = None
+    seconds: Seconds | None = None
+    output_tokens: Count | None = None
+
+
+def ladder_of(case: Case, sizes: Sizes) -> list[int]:
+    return case.settings(MemorySettings).concurrency or sizes.of(LADDER)

@@ -1,0 +1,1 @@
+"""A quant agrees with its reference model."""

@@ -1,0 +1,1 @@
+"""A run is no worse than the approved run."""

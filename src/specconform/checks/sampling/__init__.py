@@ -1,0 +1,1 @@
+"""Sampling settings hold for drafted tokens."""

@@ -1,0 +1,25 @@
+"""Registers the check."""
+
+from specconform._matrix.checks import Rank
+from specconform._matrix.codes import with_triggers
+from specconform.checks._shared.spec import CheckSpec, repetitive_only
+from specconform.checks.identity.check import CHECK as IDENTITY
+from specconform.checks.sampling import judge, probe
+from specconform.checks.sampling.evidence import Rescored, Sampled
+
+# Corrupt logits cause these too. A logit_bias applies whatever the logits are.
+_JUDGED_BY_LOGITS = ("wrong_distribution.*", *with_triggers("ignored_setting", "penalty", "min_p", "top_p", "top_k"))
+
+CHECK = CheckSpec(
+    name="sampling",
+    rank=Rank(report=110, probe=60, severity=40),
+    codes=judge.CODES,
+    evidence=Sampled,
+    baseline_evidence=Rescored,
+    judge=lambda arms, *_: judge.holds_in_runs(arms),
+    probe=probe.record,
+    baseline_probe=probe.rescore,
+    workloads=repetitive_only,
+    noise_from=IDENTITY.name,
+    explained_by=dict.fromkeys(("wrong_token.alone", "wrong_token.batched"), _JUDGED_BY_LOGITS),
+)

@@ -1,0 +1,1 @@
+"""The server does not degrade over time."""

@@ -1,0 +1,21 @@
+"""Registers the check."""
+
+from specconform._matrix.checks import Rank
+from specconform.checks._shared.spec import CheckSpec
+from specconform.checks.soak import judge, probe, settings
+from specconform.checks.soak.evidence import Soak
+
+CHECK = CheckSpec(
+    name="soak",
+    rank=Rank(report=130, probe=140, severity=100),
+    codes=judge.CODES,
+    settings=settings.SoakSettings,
+    evidence=Soak,
+    baseline_evidence=Soak,
+    judge=lambda arms, *_: judge.stays_level(arms),
+    on_request=True,
+    probe=probe.record,
+    baseline_probe=probe.repeat,
+    needs_baseline=judge.needs_baseline,
+    timed=True,
+)

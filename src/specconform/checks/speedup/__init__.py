@@ -1,0 +1,1 @@
+"""Speculation makes the server faster."""

@@ -1,0 +1,46 @@
+"""The speed-up tables, the advice and the serving benchmark's CSV file."""
+
+from collections.abc import Iterator
+
+from specconform._base.wording import plural
+from specconform._evidence.verdict import Metrics, Result
+from specconform.checks._shared.reporting import Attachment, CheckReport, FinishedRun, Grid, Trend, value_range
+from specconform.checks._shared.suggestions import floors_by_workload
+from specconform.checks.speedup import advice, page, tables
+
+
+def _is_in_tables(result: Result) -> bool:
+    return result.level == "warn" and "speedup" in result.metrics
+
+
+def _notes(run: FinishedRun) -> Iterator[str]:
+    if slow := sum(result.troubled and _is_in_tables(result) for result in run.verdict.results):
+        yield f"speculation is slower than its floor, or not clearly faster, on {plural(slow, 'load')}; this only warns"
+
+
+def _latency_grid(metrics: Metrics) -> tuple[Grid, Metrics] | None:
+    rest = {
+        name: each for name, each in metrics.items() if name.removeprefix("baseline_") not in tables.LATENCY_METRICS
+    }
+    return (tables.latencies(metrics), rest) if "e2e_mean_ms" in metrics else None
+
+
+def _attachments(run: FinishedRun) -> dict[str, Attachment]:
+    found = {
+        "speed": Attachment("Does speculation pay?", page.build(run) or "", "text/html", "html"),
+        "serving": Attachment("serving.csv", tables.serving_csv(run) or "", "text/csv", "csv"),
+    }
+    return {name: attachment for name, attachment in found.items() if attachment.body}
+
+
+REPORT = CheckReport(
+    headline=lambda results: value_range(results, "speedup", "x"),
+    trends={"speedup": Trend("speed-up", "x")},
+    metric_grid=_latency_grid,
+    suggest=lambda results: floors_by_workload(results, "speedup", "min_ratio"),
+    tables=lambda run: (*tables.speedups(run), *tables.drafters_against_quants(run)),
+    is_in_tables=_is_in_tables,
+    advice=advice.lines,
+    notes=_notes,
+    attachments=_attachments,
+)

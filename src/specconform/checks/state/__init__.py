@@ -1,0 +1,1 @@
+"""A reply does not depend on earlier requests."""

@@ -1,0 +1,9 @@
+"""The sample sizes. `[checks.state]` has no key but `level`."""
+
+from specconform._matrix.profiles import PerProfile
+
+PROMPT_SALT = 11
+ROUNDS = PerProfile(quick_on_cpu=1, quick=2, standard=4, thorough=8)
+LATER_TURNS = PerProfile(quick_on_cpu=1, quick=2, standard=3, thorough=3)
+REPLY_TOKENS = PerProfile(quick_on_cpu=12, quick=24, standard=32, thorough=32)
+LONG_PROMPT_TOKENS = PerProfile(quick_on_cpu=0, quick=2304, standard=4608, thorough=8192)

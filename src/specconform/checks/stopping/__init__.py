@@ -1,0 +1,1 @@
+"""A reply ends where it was asked to."""

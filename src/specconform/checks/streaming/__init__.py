@@ -1,0 +1,1 @@
+"""A streamed reply equals the non-streaming one."""

@@ -1,0 +1,1 @@
+"""Replies and tool calls follow their JSON schemas."""

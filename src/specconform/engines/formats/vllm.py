@@ -1,0 +1,48 @@
+"""The shape of a reply from vLLM's /v1/completions."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from specconform.engines.formats import Format
+
+_NamedById = Annotated[str, Field(pattern=r"^(token_id:)?[0-9]+$")]
+_Id = Annotated[str, Field(pattern=r"^[0-9]+$")]
+
+
+class _Choice(Format):
+    text: str
+    token_ids: list[int] | None
+
+
+class Message(Format):
+    choices: list[_Choice]
+
+
+class _Usage(Format):
+    completion_tokens: int
+
+
+class LastMessage(Format):
+    usage: _Usage
+
+
+class _Logprobs(Format):
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[_NamedById, float | None] | None]
+
+
+class ChoiceWithLogprobs(Format):
+    logprobs: _Logprobs | None
+
+
+class _Score(Format):
+    logprob: float | None
+
+
+class ChoiceWithScores(Format):
+    prompt_logprobs: list[object]
+
+
+class Scores(Format):
+    prompt_logprobs: list[dict[_Id, _Score]]

@@ -1,0 +1,218 @@
+"""vLLM 0.23 to 0.35."""
+
+import json
+import re
+import uuid
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from specconform._client.control import parse_metrics
+from specconform._client.events import Event
+from specconform._client.exchange import HttpRequest
+from specconform._evidence.run import ServerSettings
+from specconform.engines import client
+from specconform.engines.client import Completion, CompletionRequest, Counters, EngineClient, Top
+from specconform.engines.engine import Engine, Refusal, Speculation
+from specconform.engines.formats import vllm as formats
+
+_DRAFT_COUNTERS = client.draft_counters("vllm")
+_PREEMPTIONS = "vllm:num_preemptions_total"
+_CACHE_HITS = "vllm:prefix_cache_hits_total"
+_CACHE_INFO = "vllm:cache_config_info"
+_SETTINGS_SHOWN = ("block_size", "cache_dtype", "enable_prefix_caching", "gpu_memory_utilization")
+_SPECULATIVE = ("--speculative-config", "-sc")
+_DOTTED = tuple(f"{flag}." for flag in _SPECULATIVE)
+_FIRST_WITH_DSPARK = (0, 25)
+_TOP_LOGPROBS = 20
+# The scored token is always listed too, and each entry is sent for the whole prompt.
+_TOP_PROMPT_LOGPROBS = 4
+
+
+class VllmClient(EngineClient):
+    shaping_arguments: ClassVar = {
+        "adaptive": r'tokens_per_batch_size|disable_by_batch_size|enable_adaptive_verification"\s*:\s*true'
+    }
+
+    def cache_block(self, settings: ServerSettings) -> int:
+        size = settings.other.get("block_size", "")
+        return int(size) if size.isdigit() else 1
+
+    def settings(self, log: str) -> ServerSettings:
+        samples = parse_metrics(self.control.text("/metrics"), (_CACHE_INFO,)).get(_CACHE_INFO)
+        cache = samples[0][0] if samples else {}
+        other = {key: cache[key] for key in _SETTINGS_SHOWN if key in cache}
+        # Speculation changes both of these by itself, and only the log says so.
+        if scheduling := re.search(r"Asynchronous scheduling is (\w+)", log):
+            other["async_scheduling"] = scheduling[1]
+        if "Using V2 Model Runner" in log:
+            other["model_runner"] = "V2"
+        return ServerSettings(
+            version=self.control.json("/version").get("version", "unknown"),
+            context=self.control.json("/v1/models")["data"][0]["max_model_len"],
+            kv_tokens=_kv_tokens(cache, log),
+            other=other,
+        )
+
+    def encode_text(self, text: str) -> list[int]:
+        return list(self.control.json("/tokenize", {"prompt": text})["tokens"])
+
+    def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]:
+        chat = {"messages": list(messages)} | ({"tools": list(tools)} if tools else {})
+        return list(self.control.json("/tokenize", chat)["tokens"])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.control.json("/detokenize", {"tokens": list(tokens)})["prompt"])
+
+    def request(self, request: CompletionRequest) -> HttpRequest:
+        body: dict[str, Any] = {
+            "prompt": request.prompt,
+            "max_tokens": request.max_tokens,
+            "stream": request.stream,
+            "ignore_eos": request.ignore_eos,
+            "return_token_ids": True,
+            "temperature": 0,
+            "repetition_penalty": 1,
+            "presence_penalty": 0,
+            "frequency_penalty": 0,
+        }
+        if request.stream:
+            body["stream_options"] = {"include_usage": True}
+        if sampling := request.sampling:
+            body |= client.common_settings(sampling) | {"top_k": sampling.top_k, "seed": sampling.seed}
+            if sampling.bias:
+                body["logit_bias"] = {str(token): bias for token, bias in sampling.bias}
+        if request.recompute:
+            body["cache_salt"] = uuid.uuid4().hex
+        if request.stop:
+            body["stop"] = request.stop
+        if request.logprobs:
+            body |= {"logprobs": _TOP_LOGPROBS, "return_tokens_as_token_ids": True}
+        if request.score_last:
+            body["prompt_logprobs"] = _TOP_PROMPT_LOGPROBS
+        return HttpRequest("/v1/completions", body, request.stream)
+
+    def completion(self, request: CompletionRequest, events: list[Event]) -> Completion:
+        choices = [(stamp, message["choices"][0]) for stamp, message in events if message["choices"]]
+        last = choices[-1][1] if choices else {}
+        finish = client.finish_of(last.get("finish_reason"), {"stop": "stop", "length": "length"})
+        tops: list[Top] = []
+        own: list[float | None] = []
+        if request.score_last:
+            for listed in last["prompt_logprobs"][-request.score_last :]:
+                tops.append({int(token): client.logprob(entry["logprob"]) for token, entry in listed.items()})
+            own += map(dict.get, tops, request.prompt[-request.score_last :])
+        elif request.logprobs:
+            for part in (choice["logprobs"] for _, choice in choices if choice["logprobs"]):
+                own += map(client.logprob, part["token_logprobs"])
+                tops += map(_by_id, part["top_logprobs"])
+        return Completion(
+            tokens=tuple(token for _, choice in choices for token in choice["token_ids"] or ()),
+            count=events[-1][1]["usage"]["completion_tokens"],
+            finish=finish,
+            text="".join(choice["text"] for _, choice in choices),
+            arrivals=client.arrivals((stamp, len(choice["token_ids"] or ())) for stamp, choice in choices),
+            tops=tuple(tops),
+            logprobs=tuple(own),
+        )
+
+    def format_error(self, request: CompletionRequest, messages: Sequence[dict[str, Any]]) -> str | None:
+        if found := formats.Message.format_error(messages) or formats.LastMessage.format_error(messages[-1:]):
+            return found
+        choices = [message["choices"][0] for message in messages if message["choices"]]
+        if count := request.score_last:
+            scores = ({"prompt_logprobs": choice["prompt_logprobs"][-count:]} for choice in choices[-1:])
+            return formats.ChoiceWithScores.format_error(choices[-1:]) or formats.Scores.format_error(scores)
+        return formats.ChoiceWithLogprobs.format_error(choices) if request.logprobs else None
+
+    def counters(self) -> Counters:
+        metrics = parse_metrics(self.control.text("/metrics"), (*_DRAFT_COUNTERS, _PREEMPTIONS, _CACHE_HITS))
+        drafts = client.drafts_in(metrics, _DRAFT_COUNTERS)
+        return Counters(drafts, client.summed(metrics, _PREEMPTIONS), client.summed(metrics, _CACHE_HITS))
+
+
+def _by_id(listed: dict[str, float | None] | None) -> Top:
+    return {int(name.removeprefix("token_id:")): client.logprob(value) for name, value in (listed or {}).items()}
+
+
+def _kv_tokens(cache: dict[str, str], log: str) -> int | None:
+    if cache.get("kv_cache_size_tokens", "").isdigit():
+        return int(cache["kv_cache_size_tokens"])
+    if logged := re.search(r"KV cache size: ([\d,]+) tokens", log):
+        return int(logged[1].replace(",", ""))
+    blocks, block_size = cache.get("num_gpu_blocks", ""), cache.get("block_size", "")
+    return int(blocks) * int(block_size) if blocks.isdigit() and block_size.isdigit() else None
+
+
+class VllmEngine(Engine):
+    title = "vLLM"
+    client = VllmClient
+    methods: ClassVar = {
+        "eagle": "eagle",
+        "eagle3": "eagle3",
+        "mtp": "mtp",
+        "dflash": "dflash",
+        "dspark": "dspark",
+        "draft": "draft_model",
+        "ngram": "ngram",
+        "suffix": "suffix",
+    }
+    speculation_flags = (*_SPECULATIVE, "--spec-method", "--spec-model")
+    api_key_variable = "VLLM_API_KEY"
+    compile_caches = ("VLLM_CACHE_ROOT", "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR")
+    tested_versions = ((0, 23), (0, 35))
+
+    def check(self) -> None:
+        super().check()
+        if self.given("--disable-log-stats"):
+            raise Refusal("leave out --disable-log-stats: it turns off the counters of drafted tokens")
+        if any(argument.replace("_", "-").startswith(_DOTTED) for argument in self.deployment.args):
+            raise Refusal("give --speculative-config as one JSON object, in a draft's args")
+        if not (speculation := self.deployment.speculation):
+            return
+        version = self.image_version()
+        if speculation.method == "dspark" and version and self.tested_versions[0] <= version < _FIRST_WITH_DSPARK:
+            raise Refusal(f"vLLM {'.'.join(map(str, version))} has no method dspark", "drafts", "method")
+        self._speculative_config(speculation)
+
+    def size_flags(self) -> tuple[str, ...]:
+        return ("--spec-tokens",)
+
+    def gpu_count(self) -> int:
+        tensor = self.number_given("--tensor-parallel-size", "-tp") or self.deployment.tensor_parallel
+        pipeline = self.number_given("--pipeline-parallel-size", "-pp") or 1
+        return tensor * pipeline * (self.number_given("--data-parallel-size", "-dp") or 1)
+
+    def context(self) -> int | None:
+        return self.number_given("--max-model-len") if self.given("--max-model-len") else self.deployment.context
+
+    def flags(self, host: str, port: str) -> list[str]:
+        deployment = self.deployment
+        options = self.options(
+            [
+                ("--host", host),
+                ("--port", port),
+                ("--revision", deployment.model.revision),
+                ("--max-model-len", deployment.context),
+                ("--max-num-seqs", deployment.max_sequences),
+                ("--tensor-parallel-size -tp", deployment.tensor_parallel if deployment.tensor_parallel > 1 else None),
+                ("--gpu-memory-utilization", deployment.memory_share),
+            ]
+        )
+        if deployment.speculation:
+            options += [_SPECULATIVE[0], json.dumps(self._speculative_config(deployment.speculation))]
+        return [str(deployment.model.source), *options, *self.args_without(*_SPECULATIVE)]
+
+    def _speculative_config(self, speculation: Speculation) -> dict[str, Any]:
+        """Ours, with the keys of a --speculative-config in the draft's `args` added."""
+        config: dict[str, Any] = {"method": self.methods[speculation.method], "num_speculative_tokens": speculation.k}
+        if drafter := speculation.drafter:
+            config |= {"model": str(drafter.source)} | ({"revision": drafter.revision} if drafter.revision else {})
+        elif speculation.method == "mtp" and self.deployment.model.revision:
+            config["revision"] = self.deployment.model.revision  # or the head would come from the main branch
+        try:
+            extra = dict(json.loads(self.value_given(*_SPECULATIVE) or "{}"))
+        except (ValueError, TypeError) as error:
+            raise Refusal(f"{_SPECULATIVE[0]} is not followed by a JSON object: {error}", "drafts", "args") from error
+        if extra.get("num_speculative_tokens", speculation.k) != speculation.k:
+            raise Refusal("num_speculative_tokens differs from k; leave it out", "drafts", "args")
+        return config | extra

@@ -1,0 +1,1 @@
+"""Launchers own what depends on where a server runs: devices, locks, weights, memory readings and clean-up."""

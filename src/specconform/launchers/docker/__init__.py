@@ -1,0 +1,1 @@
+"""Runs a server in Docker, safely enough for an image that nobody trusts."""
