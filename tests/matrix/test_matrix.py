@@ -166,7 +166,7 @@ def test_a_file_as_people_save_it_reads_the_same(load, encoding):
         ('[drafts.n]\nmethod = "ngram"', "line 10: drafts.n.k: is missing"),
         ('models = ["fp9"]', "line 10: drafts.mtp.models: there is no 'fp9'"),
         ('[models."../x"]\npath = "a/b"', "it becomes a folder's name"),
-        ('[engines.two]\nimage = "a"\ncommand = "b"', "line 10: engines.two: needs exactly one of"),
+        ('[engines.two]\nimage = "a"\ninstall = "b"', "line 10: engines.two: needs exactly one of"),
         ('[engines.mine]\nimage = "a"', "line 10: engines.mine.kind: needs a kind"),
         (
             '[engines.sglang]\nimage = "${NO_SUCH_IMAGE}"',

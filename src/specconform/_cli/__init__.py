@@ -6,16 +6,13 @@ import gc
 import importlib.metadata
 import os
 import shlex
-import signal
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from specconform._base.errors import InputError, SpecconformError
 from specconform._base.folders import bundled, typed_path
-from specconform._base.progress import ProgressLog
 from specconform._base.secrets import Redactor, ambient_secrets
 from specconform._base.wording import inert
 from specconform._cli import addopts
@@ -54,6 +51,8 @@ def _parser() -> argparse.ArgumentParser:
     suggest.add_argument("run", nargs="?", default="reports/latest", metavar="RUN", help="default: %(default)s")
     init = commands.add_parser("init", help="write a starter matrix, from your own server command line if you give one")
     init.add_argument("--matrix", metavar="FILE", default="specconform.toml", help="default: %(default)s")
+    kinds = "a shell script, a compose file, a Kubernetes manifest or a systemd unit that starts your server"
+    init.add_argument("--from", dest="source", metavar="FILE", help=kinds)
     example = "such as: vllm serve MODEL --speculative-config ..."
     init.add_argument("command_line", nargs=argparse.REMAINDER, metavar="COMMAND", help=example)
     report = commands.add_parser("report", help="make one self-contained HTML file of a run, with Allure")
@@ -116,24 +115,9 @@ def _run(options: Mapping[str, object], rest: list[str]) -> int:
 
 
 def _merge(args: argparse.Namespace) -> int:
-    from specconform._evidence.folder import RunFolder
-    from specconform._runner import run, shards
-    from specconform._runner.options import Options
+    from specconform._cli.merge import merge
 
-    paths = list(dict.fromkeys(typed_path(Path.cwd(), path).resolve() for path in args.shards))
-    given = args.out or None, args.against
-    out, against = (None if path is None else typed_path(Path.cwd(), path).resolve() for path in given)
-    if out in paths:
-        raise InputError(f"{out}: is one of the shards; give --out another folder")
-    with tempfile.TemporaryDirectory(prefix="specconform-merge-") as joined:
-        try:
-            shards.join(paths, RunFolder(Path(joined)), compared=against is not None)
-        except InputError as error:
-            folder, _ = run.open_folder(Options(here=Path.cwd(), out=out, against=against))
-            run.refuse(folder, error)
-            raise
-        junit = [f"--junitxml={args.junitxml}"] if args.junitxml else []
-        return _run({"replay": joined, "out": out, "against": against}, junit)
+    return merge(args, _run)
 
 
 def _suggest(args: argparse.Namespace) -> None:
@@ -145,7 +129,7 @@ def _suggest(args: argparse.Namespace) -> None:
 def _init(args: argparse.Namespace) -> None:
     from specconform._cli.init import write
 
-    for remark in write(Path(args.matrix), args.command_line):
+    for remark in write(Path(args.matrix), args.command_line, args.source):
         print(inert(remark))
     print(f"wrote {args.matrix}; see what it would boot with: specconform plan --matrix {shlex.quote(args.matrix)}")
 
@@ -157,17 +141,6 @@ def _plan(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from specconform._evidence.folder import RunFolder
-    from specconform._report.html import build_html
+    from specconform._cli.report import report
 
-    folder = RunFolder(Path(args.run))
-    folder.manifest()
-    verdict, progress = folder.verdict(), ProgressLog(sys.stderr.write)
-    output = Path(args.out or folder.path / "report.html")
-    title = f"specconform: {verdict.verdict.upper() if verdict else 'NO VERDICT'}"
-    title += " (partial)" if verdict and verdict.selection.partial else ""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Allure is stopped too
-    history = args.history and Path(args.history)
-    with progress.ticking():
-        build_html(folder.allure_results, output, title=title, history=history, progress=progress)
-    print(output)
+    report(args)

@@ -37,7 +37,7 @@ _TAIL = """\
 """
 
 
-def write(path: Path, command_line: Sequence[str]) -> list[str]:
+def write(path: Path, command_line: Sequence[str], source: str | None = None) -> list[str]:
     """Returns what was left out or guessed."""
     adopted = adopt(_words(command_line) or EXAMPLE)
     text = _starter(adopted, path.parent.resolve())

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from specconform._base.errors import nearest
 from specconform._matrix import codes
 from specconform._matrix.checks import CheckTables, installed_checks, parse_checks
+from specconform._matrix.kubernetes import Kubernetes
 from specconform._matrix.values import (
     Argument,
     Count,
@@ -75,20 +76,26 @@ class EngineSettings(Serving):
     api_key_env: Filled | None = None
     keep_compile_cache: bool = False
     container: Container = Field(default_factory=Container)
+    kubernetes: Kubernetes | None = None
     launcher: Name | None = None
     launcher_options: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def launcher_name(self) -> str:
-        return self.launcher or ("attached" if self.url else "docker" if self.image else "process")
+        if self.launcher or self.kubernetes:
+            return self.launcher or "kubernetes"
+        return "attached" if self.url else "docker" if self.image else "process"
 
     @model_validator(mode="after")
     def _one_way_to_start(self) -> Self:
         given = [key for key in ("image", "command", "install", "url") if getattr(self, key)]
-        if len(given) != 1:
-            raise ValueError(
-                f"needs exactly one of image, command, install and url; has {' and '.join(given) or 'none'}"
-            )
+        if len(given) != 1 and given != ["image", "command"]:
+            has = " and ".join(given) or "none"
+            raise ValueError(f"needs exactly one of image, command, install and url, or image with command; has {has}")
+        if self.kubernetes and not self.image:
+            raise KeyProblem("applies only to an engine with an image", "kubernetes")
+        if self.kubernetes and self.launcher not in (None, "kubernetes"):
+            raise KeyProblem("an engine with a kubernetes table runs in pods, so it takes no launcher", "launcher")
         if bool(self.url) != bool(self.baseline_url):
             raise KeyProblem("url and baseline_url go together", "url" if self.url else "baseline_url")
         if self.launcher and self.url:
