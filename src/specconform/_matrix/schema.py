@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from specconform._base.errors import nearest
 from specconform._matrix import codes
 from specconform._matrix.checks import CheckTables, installed_checks, parse_checks
+from specconform._matrix.container import Container as Container
 from specconform._matrix.kubernetes import Kubernetes
 from specconform._matrix.values import (
     Argument,
@@ -47,23 +48,6 @@ class Serving(Flags):
     max_sequences: Count | None = None
     tensor_parallel: Count | None = None
     memory_share: Share | None = None
-
-
-class Container(Table):
-    """What a container gets. Everything but `shared_memory` needs `trusted`."""
-
-    trusted: bool = False
-    shared_memory: Size = 16 * 2**30
-    pass_env: list[str] = Field(default_factory=list)
-    mounts: list[str] = Field(default_factory=list)
-    host_ipc: bool = False
-
-    @model_validator(mode="after")
-    def _needs_trust(self) -> Self:
-        for key in ("pass_env", "mounts", "host_ipc"):
-            if getattr(self, key) and not self.trusted:
-                raise KeyProblem("opens this machine to the image; add trusted = true if you trust it", key)
-        return self
 
 
 class EngineSettings(Serving):

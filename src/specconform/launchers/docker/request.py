@@ -1,19 +1,17 @@
 """All that a container is given, as the daemon's request to create it."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from specconform._base.errors import SetupError
-from specconform._matrix.schema import Container
+from specconform._matrix.container import DEVICE, MOUNT, Container, soft_and_hard
 from specconform.launchers.docker.daemon import connect, inspect_image
 from specconform.launchers.docker.weights import HUB_CACHE, WeightMounts, refuse_token_folder
 
 HOME = Path("/specconform/home")
 CACHE = HOME / ".cache"  # where a kept compile cache appears in the container
-_MOUNT = re.compile(r"(/[^:]*):(/[^:]*)(?::(ro|rw))?")
 
 
 def build(
@@ -58,7 +56,10 @@ def build(
             "NetworkMode": "bridge",
             "IpcMode": "host" if settings.host_ipc else "private",
             "ShmSize": settings.shared_memory,
+            "Ulimits": [_ulimit(name, value) for name, value in settings.ulimits.items()],
             "CapDrop": ["ALL"],
+            "CapAdd": settings.cap_add,
+            "Devices": list(map(_device, settings.devices)),
             "SecurityOpt": ["no-new-privileges"],
             "GroupAdd": groups,
             "Mounts": mounts,
@@ -100,9 +101,19 @@ def _passed(names: Sequence[str]) -> dict[str, str]:
 
 
 def _requested(mount: str) -> dict[str, Any]:
-    if not (parts := _MOUNT.fullmatch(mount)):
+    if not (parts := MOUNT.fullmatch(mount)):
         raise SetupError(f"the mount {mount!r} is not HOST:CONTAINER[:ro|rw] with absolute paths")
     return _bind(Path(parts[1]), Path(parts[2]), read_only=parts[3] == "ro")
+
+
+def _ulimit(name: str, value: int | str) -> dict[str, Any]:
+    soft, hard = soft_and_hard(value)
+    return {"Name": name, "Soft": soft, "Hard": hard}
+
+
+def _device(device: str) -> dict[str, str]:
+    ((host, inside, rights),) = DEVICE.findall(device)
+    return {"PathOnHost": host, "PathInContainer": inside or host, "CgroupPermissions": rights or "rwm"}
 
 
 def _prepared(folder: Path) -> Path:
