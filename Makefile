@@ -8,7 +8,7 @@ demo: .venv/installed
 
 # Three workers on two cores: most tests spend a part of their time waiting for a server.
 test: .venv/installed
-	$(BIN)/pytest tests -n 3 --dist loadfile -m "not slow and not extended" $(ARGS)
+	$(BIN)/pytest tests -n 3 --dist loadfile -m "not slow and not extended and not kubernetes" $(ARGS)
 
 # The lowest version of each dependency that pyproject.toml allows. Some of them have no wheel for Python 3.13.
 test-lowest: .venv/installed

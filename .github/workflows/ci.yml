@@ -31,7 +31,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make lint
       # The runner has Chrome and a Docker daemon of its own.
-      - run: make test ARGS="-m 'not docker and not slow'"
+      - run: make test ARGS="-m 'not docker and not kubernetes and not slow'"
       - run: make test-lowest
         if: matrix.python == '3.11'
       - run: make test ARGS="-m docker -n 0"

@@ -11,6 +11,7 @@ from specconform._evidence.traffic import Stored
 FORMAT = 1
 LIVE = "live"  # the check that a user's own tests are reported under
 REGRESSION = "regression"  # the check that compares a whole run with the approved one
+NOT_READ = "not read"  # begins the source of memory readings that a launcher could not take
 
 FaultKind = Literal["boot", "crash", "stall", "watchdog", "request", "unsupported", "error"]
 
@@ -31,6 +32,7 @@ class Hardware(Stored):
     memory: int
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
+    node: str | None = None  # its name in a cluster
 
 
 class Invocation(Stored):
@@ -105,6 +107,7 @@ class ServerRecord(Stored):
     notes: tuple[str, ...] = ()
     seconds: dict[str, float] = Field(default_factory=dict)  # spent in each probe
     hardware: Hardware | None = None  # if it is not the run's: a launcher's remote host, or a merged shard's
+    forwarded: bool = False  # requests went through a port-forward, whose delays are in every timing
 
 
 class Fault(Stored):

@@ -132,8 +132,15 @@ class Matrix:
                 for pattern, settings in file.cases.items():
                     if fnmatchcase(f"{engine}-{model}-{draft}-k{k}", pattern.lower()):
                         checks = checks.overlaid(settings.checks)
-                tables = file.engines[engine], file.models[model], file.drafts[draft]
+                tables = self._engine(engine), file.models[model], file.drafts[draft]
                 yield Case(engine, model, draft, k, *tables, checks.for_model(model), file.device)
+
+    def _engine(self, name: str) -> EngineSettings:
+        engine = self.file.engines[name]
+        if not engine.kubernetes:
+            return engine
+        variables = (variable for draft in self.file.drafts.values() for variable in draft.env)
+        return engine.model_copy(update={"kubernetes": engine.kubernetes.in_matrix(self.source.path.parent, variables)})
 
     def _check_names(self, names: list[str] | None, known: Iterable[str], *keys: Key) -> None:
         for name in names or ():

@@ -12,9 +12,6 @@ from specconform.engines.client import EngineClient
 from specconform.launchers.launcher import Instance
 from specconform.launchers.log import Log
 
-# A connection breaks a moment before the exit status of the process behind it can be read.
-_DEATH_SECONDS = 3
-
 
 @dataclass
 class Health:
@@ -43,7 +40,7 @@ class Health:
         return self.fault(faults.blame(error.status), str(error))
 
     def death(self, *, wait: bool = False) -> Fault | None:
-        deadline = clock.now() + (_DEATH_SECONDS if wait or self.watch.tripped else 0)
+        deadline = clock.now() + (self.instance._exit_delay if wait or self.watch.tripped else 0)
         while (ended := self.instance.exit_reason()) is None and clock.now() < deadline:
             time.sleep(0.05)
         if self.watch.tripped:
@@ -51,4 +48,6 @@ class Health:
         return self.fault("crash", f"the server {ended}") if ended else None
 
     def fault(self, kind: FaultKind, message: str) -> Fault:
+        if kind not in ("error", "unsupported", "watchdog") and (cause := self.instance._lost()):
+            kind, message = "error", cause
         return Fault(kind=kind, message=message, log_tail=self.log.tail())

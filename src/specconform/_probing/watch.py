@@ -18,7 +18,6 @@ class MemoryWatch:
     """Samples in a thread from launch to stop. `tripped` says why the watchdog killed the server, if it did."""
 
     def __init__(self, instance: Instance) -> None:
-        self.source = instance.memory_source
         self.readings: list[MemoryReading] = []
         self.tripped: str | None = None
         self._failure = ""  # of the latest reading that failed
@@ -30,6 +29,10 @@ class MemoryWatch:
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
+
+    @property
+    def source(self) -> str:
+        return self._instance.memory_source
 
     def close(self) -> None:
         self._done.set()

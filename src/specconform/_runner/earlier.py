@@ -37,7 +37,9 @@ def require_same_machine(stored: RunFolder, matrix: Matrix, here: Hardware) -> N
     """Otherwise the two arms' timings and noise would come from different machines."""
     recorded = stored.manifest().hardware
     for server, case in ((stored.server(case.id), case) for case in matrix.cases.values()):
-        both = server.hardware or recorded, launcher_class(matrix, case)().hardware() or here
+        if (launcher := launcher_class(matrix, case)())._schedules:
+            continue  # it compares the machine that it is given
+        both = server.hardware or recorded, launcher.hardware() or here
         then, now = (machine_of(each, matrix.file.device, server) for each in both)
         if server.settings and then != now:
             raise InputError(f"{stored.path}: cannot resume on {', '.join(now)}: it ran on {', '.join(then)}")

@@ -101,6 +101,8 @@ class Group:
                 raise SetupError(problem)
         for job in self._jobs:
             self._stage(job)
+        records = (self._folder.server(job.case.id) for job in self._jobs)
+        self._launcher._continue_from([record for record in records if record.settings])
         self._held.enter_context(self._launcher.reserve(gpus, self._context.progress))
 
     def _stage(self, job: Job) -> None:

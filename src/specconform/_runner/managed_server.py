@@ -16,6 +16,7 @@ from specconform._probing.job import Step
 from specconform._probing.session import Session
 from specconform._runner.boot import Booter
 from specconform.engines.engine import Engine
+from specconform.launchers.launcher import Instance
 from specconform.launchers.prefetch import Prefetch
 
 
@@ -39,10 +40,19 @@ class ManagedServer:
         except (Interrupted, SpecconformError) as error:
             fault = error.fault if isinstance(error, Interrupted) else Fault(kind="error", message=str(error))
             self._boot_fault = fault
+            if self._booter.launcher._schedules and (hardware := self._booter.launcher.hardware()):
+                self._booter.folder.update_server(self._id, hardware=hardware)
             self._booter.progress(f"{self._id}: {error}")
             return self._boot_fault
         self._session.deadlines.patient = self._patient
+        self._note(self._session.health.instance)
         return self._session
+
+    def _note(self, instance: Instance) -> None:
+        record = self._booter.folder.server(self._id)
+        if instance._notes or instance._forwarded:
+            notes, forwarded = (*record.notes, *instance._notes), record.forwarded or instance._forwarded
+            self._booter.folder.update_server(self._id, notes=notes, forwarded=forwarded)
 
     def run_steps(self, steps: Iterable[Step]) -> None:
         for step in steps:

@@ -12,6 +12,7 @@ from specconform._matrix.matrix import Case, Matrix
 from specconform._verdict import known_issues
 from specconform._verdict.decision import results_of, with_causes
 from specconform.checks._shared.comparison import by_test
+from specconform.checks._shared.contention import through_a_port_forward
 from specconform.checks._shared.judgement import Judgement
 from specconform.checks._shared.spec import all_checks
 from specconform.engines import upstream
@@ -35,6 +36,7 @@ def results_for(
         return finding.model_copy(update={"upstream": str(bug)}) if bug else finding
 
     judgement = replace(judgement, findings=tuple(map(with_upstream, judgement.findings)))
+    judgement = through_a_port_forward(judgement, test.check) if server.forwarded else judgement
     issues = known_issues.for_test(matrix.file.known_issues, test)
     result, *warnings = results_of(judgement, test, case.checks.of(test.check), issues, versions)
     return [with_causes(result, earlier), *warnings]

@@ -11,7 +11,7 @@ from typing import ClassVar
 from specconform._base.errors import SetupError
 from specconform._base.folders import Progress
 from specconform._base.secrets import Redactor
-from specconform._evidence.run import CpuUse, Hardware
+from specconform._evidence.run import CpuUse, Hardware, ServerRecord
 from specconform.engines.engine import Engine, Refusal
 from specconform.launchers.log import Log
 
@@ -36,6 +36,9 @@ class Instance(ABC):
     env: Mapping[str, str] = {}
     gpus: Sequence[str] = ()
     memory_source = "this launcher"
+    _exit_delay = 3.0  # the seconds for which `exit_reason` may lag behind a broken connection
+    _forwarded = False
+    _notes: Sequence[str] = ()  # for the report
 
     @abstractmethod
     def exit_reason(self) -> str | None:
@@ -63,6 +66,10 @@ class Instance(ABC):
     def _measuring_cpu(self) -> contextlib.AbstractContextManager[Callable[[], CpuUse]]:
         return contextlib.nullcontext(CpuUse)
 
+    def _lost(self) -> str | None:
+        """Why a failure now is not the engine's fault, if so: something else ended it, or cut it off."""
+        return None
+
     def _port_conflict(self) -> str | None:
         return None
 
@@ -72,6 +79,7 @@ class Launcher(ABC):
 
     starts_servers: ClassVar[bool] = True  # if not, they cannot be booted cold, booted again or overloaded
     _downloads_here: ClassVar[bool] = False
+    _schedules: ClassVar[bool] = False  # whether the machine is known only once a server has been placed on it
     image: str | None = None  # set by `stage`, and pinned, so that both arms run the same one
 
     def check(self, engine: Engine) -> None:
@@ -103,6 +111,10 @@ class Launcher(ABC):
     def _missing(self, engine: Engine) -> Iterator[Refusal]:
         """What this machine lacks. Another machine may have it, so `plan` only mentions it."""
         return iter(())
+
+    def _continue_from(self, earlier: Sequence[ServerRecord]) -> None:
+        """Called after `stage`, with the servers of this group that an earlier command booted."""
+        return
 
     def _require_gpus(self, count: int) -> None:
         return

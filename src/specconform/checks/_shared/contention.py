@@ -1,5 +1,6 @@
 """Detects timings that were taken while something else took the GPU or the cores, or while the run was suspended."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,10 @@ CONTENTION = "contention"
 
 _HARMLESS_SHARE = 0.15  # of the wall time
 _HARMLESS_SECONDS = 0.1  # the kernel counts CPU time in hundredths of a second, so less than this is noise
+_CHECKS_OF_CLOCKS = ("cold_start", "speedup", "goodput")
+_CODES_OF_CLOCKS = re.compile(
+    r"slow_start|low_speedup|low_goodput|decay\.speed|drop\.(throughput|speedup|cold_start|goodput)"
+)
 
 
 def lost_seconds(cpu: CpuUse) -> float:
@@ -50,6 +55,17 @@ def disturbed_timings(*recordings: Recording[Any], load: str | None = None) -> J
 def contention_metrics(*recordings: Recording[Any]) -> Metrics:
     """For a result whose verdict stands, but whose speeds must not be advised on."""
     return judgement.metrics if (judgement := disturbed_timings(*recordings)) else {}
+
+
+def through_a_port_forward(judgement: Judgement, check: str) -> Judgement:
+    """A tunnel's delays are in every timing, so what rests on clocks alone only warns. A crash still gates."""
+    red = [finding.code for finding in judgement.findings if finding.is_red]
+    by_clocks = all(map(_CODES_OF_CLOCKS.fullmatch, red)) if red else check in _CHECKS_OF_CLOCKS
+    if not by_clocks or judgement.verdict not in ("pass", "fail", "inconclusive"):
+        return judgement
+    return replace(
+        judgement, advisory=True, summary=f"{judgement.summary}; timed through a port-forward, so it only warns"
+    )
 
 
 def after_a_slow_boot(second: Judgement, first_ratio: Metric) -> Judgement:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from specconform._base.wording import size
-from specconform._evidence.run import Arms, Fault
+from specconform._evidence.run import NOT_READ, Arms, Fault
 from specconform._evidence.traffic import total
 from specconform._evidence.verdict import Finding, Metrics
 from specconform._matrix import codes
@@ -40,6 +40,9 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> J
     if reason:
         return Judgement("inconclusive", reason, metrics)
     peak = max(rung.peak for rung in ladder.rungs)
+    if ladder.source.startswith(NOT_READ):
+        summary = f"it served concurrency {safe}, but memory was {ladder.source}"
+        return Judgement("inconclusive", f'{summary}; fix that, or set checks.memory.level = "warn"', metrics)
     if peak == 0:
         summary = f"{ladder.source} shows no memory in use; is the server on this device?"
         return Judgement("inconclusive", summary, metrics)
@@ -47,8 +50,9 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> J
     if cost is None and limits.max_over_baseline is not None:
         if not arms.baseline.finished:
             return replace(no_baseline(arms.baseline), metrics=metrics)
-        summary = f"max_over_baseline cannot be judged: the baseline's requests failed at concurrency {max(baseline)}"
-        return Judgement("inconclusive", summary, metrics)
+        unread = theirs and theirs.source.startswith(NOT_READ) and f"memory was {theirs.source}"
+        cause = unread or f"requests failed at concurrency {max(baseline)}"
+        return Judgement("inconclusive", f"max_over_baseline cannot be judged: the baseline's {cause}", metrics)
     summary = f"safe up to concurrency {safe}: peak {size(peak)} ({ladder.source})"
     summary += "" if limits.max_peak is None else f", ceiling {size(limits.max_peak)}"
     summary += "" if cost is None else f", {size(abs(cost))} {'over' if cost >= 0 else 'under'} the baseline"
@@ -57,7 +61,7 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> J
 
 
 def _cost(rung: Rung, baseline: Rung | None) -> int | None:
-    return None if baseline is None or baseline.tainted else rung.peak - baseline.peak
+    return None if baseline is None or baseline.tainted or not baseline.peak else rung.peak - baseline.peak
 
 
 def _problems(rung: Rung, baseline: Rung | None, limits: MemorySettings, fault: Fault | None) -> Iterator[Finding]:

@@ -87,6 +87,8 @@ def stays_level(arms: Arms[Soak, Soak]) -> Judgement:
     unsure = [trend.wording for trend in bad if not trend.steady and trend not in own]
     unclear = f"{unsure[0]}, but the rounds vary too much to be sure; raise seconds" if unsure else None
     passed = f"over {requests:,} requests, " + "; ".join(trend.wording for trend in ours)
+    if soak.rounds[0].host_memory and not soak.rounds[0].memory:
+        passed += "; the device's memory was not read"
     acceptance, speed, memory = (trend.limit + trend.margin for trend in ours)
     smallest = f"a drop of {acceptance:.0%} in acceptance or {speed:.0%} in speed"
     smallest += f", or growth of {memory / 2**20:.2f} MiB a request" if soak.rounds[0].memory else ""
