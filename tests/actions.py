@@ -90,7 +90,8 @@ class GitHub:
         pull_request = {"number": 7, "head": {"repo": {"full_name": head}}} if "pull_request" in event else {}
         github = {"event_name": event, "ref": ref, "repository": REPOSITORY, "run_attempt": 1}
         github["event"] = {"repository": {"default_branch": "main"}, "pull_request": pull_request}
-        inputs = {name: each.get("default") for name, each in declared.items()} | {"package": self.package} | inputs
+        given = {"package": self.package, "python": sys.executable} | inputs
+        inputs = {name: each.get("default") for name, each in declared.items()} | given
         for name, job in GATE["jobs"].items():
             needs = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])
             context = {"github": github, "inputs": inputs, "needs": {need: outcome.jobs[need] for need in needs}}

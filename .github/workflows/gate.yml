@@ -9,9 +9,17 @@ on:
         type: string
         required: true
       runner:
-        description: The label of the self-hosted runners that have the GPUs
+        description: The label of the self-hosted runners that have the GPUs, or the name of a runner scale set
         type: string
         required: true
+      scale-set:
+        description: Whether runner names a scale set of Actions Runner Controller, which has no self-hosted label
+        type: boolean
+        default: false
+      python:
+        description: The runners' Python, 3.11 or later. By default it is installed on Ubuntu, and looked for elsewhere
+        type: string
+        default: ""
       matrix:
         description: The matrix, in the caller's repository
         type: string
@@ -40,9 +48,11 @@ on:
 permissions: {}
 
 # A new push to a pull request frees its GPUs. Other runs take turns, so that each sees the last one's approval.
+# By default only one run may wait, and the next cancels it.
 concurrency:
   group: ${{ inputs.name }}-gate-${{ github.ref }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  queue: ${{ github.event_name == 'pull_request' && 'single' || 'max' }}
 
 defaults:
   run:
@@ -106,7 +116,7 @@ jobs:
   run:
     name: Run ${{ matrix.shard }}
     needs: plan
-    runs-on: [self-hosted, "${{ inputs.runner }}"]
+    runs-on: ${{ fromJSON(format(inputs.scale-set && '["{0}"]' || '["self-hosted", "{0}"]', inputs.runner)) }}
     timeout-minutes: ${{ inputs.minutes }}
     permissions:
       contents: read
@@ -117,13 +127,32 @@ jobs:
       - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
         with:
           persist-credentials: false
+      # The builds of setup-python are for Ubuntu alone.
+      - name: Find a Python
+        id: python
+        env:
+          GIVEN: ${{ inputs.python }}
+        run: |
+          if [ -z "$GIVEN" ] && grep -qsx ID=ubuntu /etc/os-release; then exit; fi
+          if [ -n "$GIVEN" ]; then set -- "$GIVEN"; else set -- python3 python3.{14,13,12,11}; fi
+          for name; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "found=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          echo "::error::This runner has no Python 3.11 or later with venv (tried $*). Install one, or set the input python."
+          exit 1
       - uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
+        if: steps.python.outputs.found == ''
         with:
           python-version: "3.12"
       # This runner's Python outlives the job, so nothing is installed into it.
       - name: Install specconform
+        env:
+          PYTHON: ${{ steps.python.outputs.found || 'python' }}
         run: |
-          python -m venv "$RUNNER_TEMP/venv"
+          "$PYTHON" -m venv "$RUNNER_TEMP/venv"
           "$RUNNER_TEMP/venv/bin/python" -m pip install --quiet -- "$PACKAGE"
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
@@ -219,24 +248,30 @@ jobs:
         with:
           name: ${{ inputs.name }}-run
           path: run
+      # The branch is always one commit, so it does not grow. The push is refused if another run has moved it meanwhile.
       - name: Commit them
         env:
           GH_TOKEN: ${{ github.token }}
           RESULT: ${{ needs.verdict.result }}
+          HISTORY_BYTES: 20000000
         run: |
           gh auth setup-git
           remote="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
           found=$(git ls-remote "$remote" "refs/heads/$STORE")
           if [ -n "$found" ]; then git clone --quiet --depth 1 --branch "$STORE" "$remote" store; else git init --quiet store; fi
-          cp run/history.jsonl store/
+          base=$(git -C store rev-parse --quiet --verify HEAD || true)
+          tac run/history.jsonl | LC_ALL=C awk -v room="$HISTORY_BYTES" '(room -= length + 1) >= 0' | tac >store/history.jsonl
           if [ "$RESULT" = success ]; then
             rm -rf store/approved
             mkdir store/approved
             cp -r run/{run.json,selection.json,verdict.json,servers} store/approved/
+            find store/approved -name '*.log' -delete
+            echo "$GITHUB_SHA" >store/approved-commit
           fi
           git -C store add --all
-          git -C store -c user.name=specconform -c user.email= commit --quiet --allow-empty -m "$RESULT at $GITHUB_SHA"
-          git -C store push --quiet "$remote" "HEAD:refs/heads/$STORE"
+          tree=$(git -C store write-tree)
+          commit=$(git -C store -c user.name=specconform -c user.email= commit-tree -m "$RESULT at $GITHUB_SHA" "$tree")
+          git -C store push --quiet --force-with-lease="refs/heads/$STORE:$base" "$remote" "$commit:refs/heads/$STORE"
 
   pages:
     name: Publish the report

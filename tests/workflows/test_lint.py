@@ -1,5 +1,6 @@
 """The workflows, and the caller in the docs, under the linters' own eyes."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -7,7 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from actions import GATE
+import yaml
+from actions import GATE, expand
 from harness import ROOT
 
 from specconform._downloads import conda
@@ -17,6 +19,7 @@ from specconform._downloads import conda
 def lint(request):
     if request.param == "actionlint":
         command = [conda.install("actionlint ==1.7.12", print) / "bin" / "actionlint"]
+        command += ["-ignore", 'unexpected key "queue" for "concurrency"']  # which is newer than this release
     else:
         command = [Path(sys.executable).with_name("zizmor"), "--offline", "--strict-collection"]
 
@@ -27,7 +30,8 @@ def lint(request):
             if request.param == "actionlint"
             else f"a/b/.github/workflows/gate.yml@{'0' * 40}"
         )
-        (folder / ".github/workflows/caller.yml").write_text(re.sub(r"uses: \S+", f"uses: {gate}", caller()))
+        for page in "upgrades", "kubernetes":
+            (folder / f".github/workflows/{page}.yml").write_text(re.sub(r"uses: \S+", f"uses: {gate}", caller(page)))
         files = sorted(folder.glob(".github/workflows/*.yml"))
         return subprocess.run([*command, *files], cwd=folder, capture_output=True, text=True)
 
@@ -41,8 +45,8 @@ def repository(tmp_path):
     return tmp_path
 
 
-def caller():
-    (found,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/upgrades.md").read_text(), re.DOTALL)
+def caller(page="upgrades"):
+    (found,) = re.findall(r"```yaml\n(name: .*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     return found
 
 
@@ -71,3 +75,15 @@ def test_no_job_both_writes_and_runs_the_callers_code():
         steps = str(job["steps"])
         if "write" in job["permissions"].values():
             assert (job["runs-on"], "checkout" in steps, "pip install" in steps) == ("ubuntu-latest", False, False)
+
+
+@pytest.mark.parametrize(("event", "expected"), [("push", ["false", "max"]), ("pull_request", ["true", "single"])])
+def test_pushes_queue_and_a_pull_request_cancels_its_earlier_run(event, expected):
+    context = {"github": {"event_name": event}}
+    assert [expand(GATE["concurrency"][key], context) for key in ("cancel-in-progress", "queue")] == expected
+
+
+@pytest.mark.parametrize(("page", "labels"), [("upgrades", ["self-hosted", "gpu"]), ("kubernetes", ["specconform"])])
+def test_a_scale_set_is_asked_for_by_its_name_alone(page, labels):
+    inputs = yaml.safe_load(caller(page))["jobs"]["gate"]["with"]
+    assert json.loads(expand(GATE["jobs"]["run"]["runs-on"], {"inputs": inputs})) == labels
