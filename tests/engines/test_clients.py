@@ -117,3 +117,42 @@ def test_a_tokenizer_that_sglang_cannot_describe_is_no_fault_of_speculation():
 )
 def test_an_unknown_version_is_tried_with_a_note(version, noted):
     assert (adapter("vllm", None).version_note(version) is not None) == noted
+
+
+class Canned:
+    def __init__(self, **pages):
+        self.pages = pages
+
+    def text(self, path):
+        return ""
+
+    def json(self, path):
+        return self.pages[path.rpartition("/")[2]]
+
+
+@pytest.mark.parametrize(("dp_attention", "limit"), [(False, 48), (True, 96)])
+def test_sglangs_limit_is_read_as_its_flag_counts_it(dp_attention, limit):
+    info = {"version": "1.0.1", "context_length": 512, "max_total_num_tokens": 1, "enable_dp_attention": dp_attention}
+    info["internal_states"] = [{"effective_max_running_requests_per_dp": 48}] * 2
+    assert SglangClient(Canned(server_info=info), 0).settings("").max_sequences == limit
+
+
+@pytest.mark.parametrize(
+    ("log", "scheduling", "runner"),
+    [
+        ("Asynchronous scheduling is enabled.", "enabled", None),
+        ("Asynchronous scheduling is disabled.\nUsing V2 Model Runner", "disabled", "V2"),
+        ("Async scheduling will be disabled because it is not supported", "disabled", "unknown"),
+        ("", "unknown", "unknown"),
+    ],
+)
+def test_what_vllms_log_does_not_say_is_unknown(log, scheduling, runner):
+    other = VllmClient(Canned(version={}, models={"data": [{"max_model_len": 512}]}), 0).settings(log).other
+    assert (other["async_scheduling"], other.get("model_runner")) == (scheduling, runner)
+
+
+def test_llama_cpp_reports_the_config_files_that_it_read():
+    props = {"default_generation_settings": {"n_ctx": 512}, "total_slots": 1}
+    log = "I using config file: /etc/llama.cpp/config.ini\nI prompt cache is enabled, size limit: 8192 MiB\n"
+    other = LlamaCppClient(Canned(props=props), 0).settings(log).other
+    assert other == {"config_file": "/etc/llama.cpp/config.ini", "prompt_cache": "8192 MiB"}

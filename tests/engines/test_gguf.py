@@ -22,6 +22,18 @@ FILES = [
 ]
 
 
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    def download(repo, revision, files, progress, to):
+        to.mkdir()
+        for name in files:
+            (to / name).write_text(name)
+
+    monkeypatch.setenv("SPECCONFORM_CACHE", str(tmp_path))
+    monkeypatch.setattr(hub, "download", download)
+    return lambda names: monkeypatch.setattr(hub, "files_of", lambda *_: names)
+
+
 def test_the_quant_picks_one_model_of_a_folder_with_all_its_parts(tmp_path):
     for name in FILES:
         (tmp_path / name).touch()
@@ -33,16 +45,53 @@ def test_the_quant_picks_one_model_of_a_folder_with_all_its_parts(tmp_path):
             weights.check(Weights(tmp_path, quant=quant), "models")
 
 
-@pytest.mark.parametrize(("quant", "fetched"), [("q4_0", FILES[:1]), ("q8_0", FILES[3:5])])
-def test_only_that_quant_of_a_repository_is_fetched(tmp_path, monkeypatch, quant, fetched):
-    def download(repo, revision, files, progress, to):
-        to.mkdir()
-        for name in files:
-            (to / name).write_text(name)
+BESIDE = [
+    "M-Q8_0.gguf",
+    "mtp-M-Q8_0.gguf",
+    "mtp-M-Q4_0.gguf",
+    "M-dflash-Q8_0.gguf",
+    "imatrix_v2.gguf",
+    "M.imatrix.gguf",
+]
 
-    monkeypatch.setenv("SPECCONFORM_CACHE", str(tmp_path))
-    monkeypatch.setattr(hub, "files_of", lambda *_: FILES)
-    monkeypatch.setattr(hub, "download", download)
+
+@pytest.mark.parametrize(
+    ("names", "method", "quant", "picked"),
+    [
+        (BESIDE, None, "q8_0", "M-Q8_0.gguf"),
+        (BESIDE, None, None, "M-Q8_0.gguf"),
+        (BESIDE, None, "q4_0", None),
+        (BESIDE, "draft", "q8_0", "M-Q8_0.gguf"),
+        (BESIDE, "mtp", "q8_0", "mtp-M-Q8_0.gguf"),
+        (BESIDE, "dflash", None, "M-dflash-Q8_0.gguf"),
+        (["mtp-M-Q8_0.gguf"], None, "q8_0", None),
+        (["head-Q8_0.gguf"], "eagle3", "q8_0", "head-Q8_0.gguf"),
+        (["m-mtp-q8_0.gguf", "m-mtp-q4_0.gguf"], None, "q4_0", "m-mtp-q4_0.gguf"),
+        (["M-Q8_0.gguf", "M-imatrix-IQ2_M.gguf"], None, "iq2_m", "M-imatrix-IQ2_M.gguf"),
+    ],
+)
+def test_a_target_and_the_drafters_beside_it_are_told_apart(tmp_path, names, method, quant, picked):
+    for name in names:
+        (tmp_path / name).touch()
+    wanted = Weights(tmp_path, quant=quant, _method=method)
+    if picked:
+        assert weights.location(wanted).name == picked
+    else:
+        with pytest.raises(Refusal):
+            weights.check(wanted, "models")
+
+
+def test_a_drafter_from_the_repository_and_quant_of_its_target_is_a_file_of_its_own(repository):
+    repository(BESIDE)
+    pair = [Weights("maker/M-GGUF", quant="q8_0", _method=method) for method in (None, "mtp")]
+    for wanted in pair:
+        weights.provide(wanted, None, print)
+    assert [weights.location(wanted).read_text() for wanted in pair] == BESIDE[:2]
+
+
+@pytest.mark.parametrize(("quant", "fetched"), [("q4_0", FILES[:1]), ("q8_0", FILES[3:5])])
+def test_only_that_quant_of_a_repository_is_fetched(repository, quant, fetched):
+    repository(FILES)
     wanted = Weights("maker/M-GGUF", quant=quant)
     weights.provide(wanted, None, print)
     assert [part.read_text() for part in weights.parts_of(weights.location(wanted))] == fetched

@@ -10,8 +10,9 @@ from adapters import adapter
 from specconform._base import plugins
 from specconform._evidence.batches import Sampling
 from specconform.engines import sglang, vllm
+from specconform.engines.arguments import Flag
 from specconform.engines.client import CompletionRequest
-from specconform.engines.engine import Refusal
+from specconform.engines.engine import Engine, Refusal
 
 RELEASES = sorted((Path(__file__).parents[1] / "engine_names").glob("*.json"))
 REQUESTS = [
@@ -23,8 +24,12 @@ REQUESTS = [
         {"sampling": Sampling(temperature=1, bias=((1, 1),))},
     )
 ]
-# The adapter does without these: the first is newer than 0.23, and the second is in no class that could be read.
-OPTIONAL = {("metric_labels", "kv_cache_size_tokens"), ("response /version", "version")}
+# The adapter does without these: the first is newer than 0.23, and the others are in no class that could be read.
+OPTIONAL = {
+    ("metric_labels", "kv_cache_size_tokens"),
+    ("response /version", "version"),
+    ("response /server_info", "enable_dp_attention"),
+}
 
 
 class Spy(dict):
@@ -139,6 +144,25 @@ def unknown_names(release, monkeypatch):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
 def test_every_name_exists_in_the_release(release, monkeypatch):
     assert unknown_names(release, monkeypatch) == set()
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_no_flag_of_the_release_is_taken_for_an_abbreviation_of_another(release, monkeypatch):
+    kind, asked = release.stem.partition("-")[0], set()
+    monkeypatch.setattr(Engine, "_find", lambda _, *names: asked.add(names))
+    for method in (None, *plugins.installed("engines")[kind].methods):
+        server = adapter(kind, method)
+        server.check(), server.flags("h", "p"), server.gpu_count(), server.context(), server.api_key()
+    assert len(asked) > 15
+    flags = [Flag(name, None, "args") for name in json.loads(release.read_text())["flags"]]
+    misread = {
+        flag.written
+        for flag in flags
+        for names in asked
+        if flag.written not in names and flag.is_one_of(names, abbreviated=True)
+    }
+    # SGLang's own short names for the flags that they begin.
+    assert misread <= {"--model", "--speculative-draft-model", "--tp", "--dp"}
 
 
 @pytest.mark.parametrize(

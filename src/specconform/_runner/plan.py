@@ -1,14 +1,16 @@
 """Which servers a matrix needs."""
 
+import contextlib
 import inspect
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from specconform._base import plugins
-from specconform._base.errors import SetupError, nearest
+from specconform._base.errors import SetupError, SpecconformError, nearest
 from specconform._base.folders import bundled, typed_path
 from specconform._base.secrets import Redactor, ambient_secrets
 from specconform._evidence.run import ServerSettings
@@ -29,7 +31,15 @@ def find_matrix(given: str | None, folder: Path, device: str) -> Path:
 def redactor_for(matrix: Matrix | None) -> Redactor:
     engines = matrix.file.engines.values() if matrix else ()
     keys = [os.environ.get(engine.api_key_env, "") for engine in engines if engine.api_key_env]
-    return Redactor([*ambient_secrets(), *keys, *(matrix.secrets() if matrix else ())])
+    return Redactor([*ambient_secrets(), *keys, *(_secrets(matrix) if matrix else ())])
+
+
+def _secrets(matrix: Matrix) -> list[str]:
+    secrets = matrix.secrets()
+    for case in matrix.cases.values():
+        with contextlib.suppress(SpecconformError):  # a stored run is read where its engine may not be installed
+            secrets += speculative(matrix, case)._secrets()
+    return secrets
 
 
 def groups(matrix: Matrix) -> dict[str, list[Case]]:
@@ -41,9 +51,9 @@ def groups(matrix: Matrix) -> dict[str, list[Case]]:
 
 def speculative(matrix: Matrix, case: Case) -> Engine:
     shared, draft = _deployment(matrix, case), case.draft
-    drafter = _weights(matrix, draft.model, draft) if draft.model else None
+    drafter = replace(_weights(matrix, case, draft.model, draft), _method=draft.method) if draft.model else None
     speculation = Speculation(draft.method, case.k, drafter)
-    args, env = (*shared.args, *draft.args), {**shared.env, **draft.env}
+    args, env = (*shared.args, *_arguments(matrix, case, draft.args)), {**shared.env, **draft.env}
     return _adapter_class(matrix, case)(replace(shared, speculation=speculation, args=args, env=env))
 
 
@@ -54,6 +64,12 @@ def baseline(matrix: Matrix, case: Case, like: ServerSettings | None = None) -> 
         max_sequences = like.max_sequences or deployment.max_sequences
         deployment = replace(deployment, context=like.context, max_sequences=max_sequences)
     return adapter_class(deployment)
+
+
+def gpu_count(matrix: Matrix, cases: Iterable[Case]) -> int:
+    """What a group must hold. A draft's arguments may put its drafter on a card of its own."""
+    servers = (server for case in cases for server in (baseline(matrix, case), speculative(matrix, case)))
+    return max(server.gpu_count() for server in servers) if matrix.file.device == "gpu" else 0
 
 
 def launcher_class(matrix: Matrix, case: Case) -> type[Launcher]:
@@ -82,7 +98,7 @@ def _adapter_class(matrix: Matrix, case: Case) -> type[Engine]:
 
 def _deployment(matrix: Matrix, case: Case) -> Deployment:
     engine, model = case.engine, case.model
-    if engine.command and "/" in engine.command[0]:
+    if engine.command and not engine.image and "/" in engine.command[0]:
         # Not resolved: a virtual environment's programs are links that must stay where they are.
         program = typed_path(matrix.source.path.parent, engine.command[0])
         engine = engine.model_copy(update={"command": [os.path.normpath(program), *engine.command[1:]]})
@@ -91,9 +107,9 @@ def _deployment(matrix: Matrix, case: Case) -> Deployment:
     return Deployment(
         engine=engine.model_copy(update={"container": engine.container.model_copy(update={"mounts": mounts})}),
         device=matrix.file.device,
-        model=_weights(matrix, model.path, model),
+        model=_weights(matrix, case, model.path, model),
         speculation=None,
-        args=(*engine.args, *model.args),
+        args=_arguments(matrix, case, [*engine.args, *model.args]),
         env=engine.env | model.env,
         context=model.context or engine.context,
         max_sequences=model.max_sequences or engine.max_sequences,
@@ -101,9 +117,23 @@ def _deployment(matrix: Matrix, case: Case) -> Deployment:
         memory_share=model.memory_share or engine.memory_share,
         busiest=matrix.busiest[case.group],
         watchdog=matrix.file.watchdog,
+        _largest_k=max(other.k for other in matrix.cases.values() if other.group == case.group),
     )
 
 
-def _weights(matrix: Matrix, path: str, table: Model | Draft) -> Weights:
+def _arguments(matrix: Matrix, case: Case, args: list[str]) -> tuple[str, ...]:
+    """A server runs in the current folder. A config file that is not there is looked for beside the matrix."""
+    flags = () if case.engine.launcher_name == "kubernetes" else _adapter_class(matrix, case)._file_flags
+
+    def located(flag: str, word: str) -> str:
+        beside = flag in flags and not os.path.exists(word) and os.path.isfile(matrix.local(word))  # noqa: PTH110, PTH113
+        return str(matrix.local(word)) if beside else word
+
+    return tuple(map(located, ["", *args], args))
+
+
+def _weights(matrix: Matrix, case: Case, path: str, table: Model | Draft) -> Weights:
+    if case.engine.launcher_name == "kubernetes" and path.startswith("/"):  # this host's links mean nothing in a pod
+        return Weights(Path(path), table.revision, table.quant)
     on_hub = _HUB_ID.fullmatch(path) and not path.lower().endswith(".gguf") and not matrix.local(path).exists()
     return Weights(path if on_hub else matrix.local(path), table.revision, table.quant)

@@ -16,7 +16,7 @@ from specconform.engines.engine import Engine, Refusal
 
 
 def validate(matrix: Matrix) -> None:
-    """Raise InputError for what an engine lacks, or what cannot be safe. Looks at no file that a run would need."""
+    """Raise InputError for what an engine lacks, or what cannot be safe. A file that is absent is left to `missing`."""
     known = [*named_sets(), RANDOM]
     for name, workload in matrix.workloads.items():
         if (dataset := workload.dataset) and dataset not in known:
@@ -69,8 +69,13 @@ def missing(matrix: Matrix, case: Case) -> Iterator[str]:
     if engine.api_key_env and not os.environ.get(engine.api_key_env):
         cause = f"the environment variable {engine.api_key_env} is not set"
         yield str(matrix.source.error(cause, "engines", case.engine_name, "api_key_env"))
-    for refusal in launcher_class(matrix, case)()._missing(adapter):
+    for refusal in (*launcher_class(matrix, case)()._missing(adapter), *adapter._missing()):
         yield str(matrix.source.error(str(refusal), *_place(case, refusal), refusal.key))
+
+
+def notes(matrix: Matrix) -> list[str]:
+    """The settings of the user's own that will not take effect, or could not be checked."""
+    return list(dict.fromkeys(note for case in matrix.cases.values() for note in speculative(matrix, case)._notes()))
 
 
 def certain_failures(matrix: Matrix) -> list[str]:

@@ -1,16 +1,20 @@
 """The base class of an engine adapter, which turns a deployment into a command line."""
 
+import functools
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from specconform._base.folders import Progress
+from specconform._base.secrets import is_secret_name
 from specconform._downloads import hub
 from specconform._matrix.schema import Device, EngineSettings, Watchdog
+from specconform.engines import arguments
+from specconform.engines.arguments import Flag
 from specconform.engines.client import EngineClient
 
 _COMPILE_CACHES = (
@@ -22,7 +26,15 @@ _COMPILE_CACHES = (
     "DG_JIT_CACHE_DIR",
     "TVM_FFI_CACHE_DIR",
     "TILELANG_CACHE_DIR",
+    # These default to a folder under HOME or TMPDIR. Moving either would also hide packages, tokens and sockets.
+    "TORCH_EXTENSIONS_DIR",
+    "CUTE_DSL_CACHE_DIR",
+    "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR",
+    "HUMMING_CACHE_DIR",
+    "MINFER_FMHA_CACHE_DIR",
+    "FLYDSL_RUNTIME_CACHE_DIR",
 )
+_ADDRESS = ("--port", "--host")
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,7 @@ class Weights:
     source: Path | str  # a local file or folder, or an id on the model hub
     revision: str | None = None
     quant: str | None = None
+    _method: str | None = None  # of a drafter, which may share a repository and a quant with its target
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,7 @@ class Deployment:
     memory_share: float | None
     busiest: int  # the highest concurrency that the run may send
     watchdog: Watchdog = field(default_factory=Watchdog)
+    _largest_k: int = 0  # of the group, so that both arms can be sized alike
 
     @property
     def weights(self) -> list[Weights]:
@@ -85,6 +99,12 @@ class Engine(ABC):
     # Whether speculation can lower the context or the sequence limit, so that the baseline must be told to follow.
     lowers_limits: ClassVar[bool] = True
     tested_versions: ClassVar[tuple[tuple[int, ...], tuple[int, ...]] | None] = None
+    # Matches the word of a `command` after which the server's own flags begin. Those before it are a wrapper's.
+    _program: ClassVar[str | None] = None
+    _uses_argparse: ClassVar[bool] = False  # and so takes abbreviated flags, and `--config FILE` in YAML
+    _key_flags: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # a setting of the deployment -> the flags that it sets
+    _model_flags: ClassVar[tuple[str, ...]] = ()
+    _file_flags: ClassVar[tuple[str, ...]] = ("--config",)  # which name a file that we read too
 
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
@@ -102,14 +122,30 @@ class Engine(ABC):
         if speculation and speculation.method not in self.methods:
             known = ", ".join(self.methods)
             raise Refusal(f"{self.title} has no method {speculation.method}; it has {known}", "drafts", "method")
-        if self.given("--port", "--host"):
+        self._check_config_flag()
+        if self.given(*_ADDRESS):
             raise Refusal("leave out --host and --port: the run picks a free port on loopback")
         if self.deployment.device == "gpu" and "CUDA_VISIBLE_DEVICES" in self.deployment.env:
             raise Refusal("the run hands out GPUs; set CUDA_VISIBLE_DEVICES for the run itself to limit it", "", "env")
-        if not speculation and self.given(*self.speculation_flags):
-            raise Refusal("the baseline would speculate too; move these flags to a draft")
-        if flag := next(filter(self.given, self.size_flags()), None):
-            raise Refusal(f"leave out {flag}: k sets it, and names the case")
+        if not speculation and (flag := self._find(*self.speculation_flags)):
+            raise self._refusal(flag, f"the baseline would speculate too, because of {flag}; move that to a draft")
+        if (flag := self._find(*self.size_flags())) and not flag.in_file:
+            raise self._refusal(flag, f"leave out {flag}: k sets it, and names the case")
+        untrusted = self.deployment.engine.launcher_name == "docker" and not self.deployment.engine.container.trusted
+        if untrusted and (flag := next(iter(self._secrets_in_files()), None)):
+            raise Refusal(f"{flag} is a secret, which an untrusted image does not get; set container.trusted = true")
+
+    def _check_config_flag(self) -> None:
+        written = [word for word in (*self._command_words(), *self.deployment.args) if word.startswith("--conf")]
+        configs = [word for word in written if self._uses_argparse and "--config".startswith(word.partition("=")[0])]
+        if len(configs) > 1:
+            raise Refusal(f"{self.title} takes one --config, and this server would get {len(configs)}")
+        if configs and configs != ["--config"]:
+            raise Refusal(f"{self.title} ignores {configs[0]}; write --config and the file as two arguments")
+
+    def _refusal(self, flag: Flag, message: str) -> Refusal:
+        # The baseline is checked first, so what is left to refuse comes from the draft.
+        return Refusal(message, "drafts" if self.deployment.speculation and flag.key != "command" else "", flag.key)
 
     def size_flags(self) -> tuple[str, ...]:
         """The engine's own ways to set k."""
@@ -153,7 +189,40 @@ class Engine(ABC):
         if variable := self.deployment.engine.api_key_env:
             return os.environ.get(variable)
         inherited = os.environ if self.deployment.engine.launcher_name == "process" else {}
-        return self.value_given("--api-key") or {**inherited, **self.deployment.env}.get(self.api_key_variable or "")
+        return self.value_given("--api-key") or {**inherited, **self._variables()}.get(self.api_key_variable or "")
+
+    def _secrets(self) -> list[str]:
+        """What must be masked, beyond the matrix's own secrets. A replay asks too, so this must start no program."""
+        keys = (flag for flag in self._written if self._matches(flag, ["--api-key"]))
+        return [flag.value for flag in (*keys, *self._secrets_in_files()) if flag.value]
+
+    def _secrets_in_files(self) -> list[Flag]:
+        return [flag for flag in self._written if flag.in_file and is_secret_name(flag.written)]
+
+    def _notes(self) -> Iterator[str]:
+        """What the user wrote that will not take effect, or could not be checked."""
+        for flag in filter(self._is_overridden, self._written):
+            yield f"{flag} is overridden by the {'run' if self._matches(flag, _ADDRESS) else 'matrix'}"
+        if (config := self._config_name()) and not self._on_host(config) and not any(self._missing()):
+            yield (
+                f"{config} is not on this machine, so it was not checked for speculation; "
+                "if it sets several GPUs, give tensor_parallel too"
+            )
+
+    def _setup_problem(self, log: str) -> str | None:
+        """Why a failed boot says nothing against the engine, if the end of its log shows that."""
+        ours = {word for word in self.flags("host", "port") if arguments.is_flag(word)} - {*self.deployment.args}
+        for said, named in arguments.rejections(log):
+            if rejected := ", ".join(sorted(ours & named)):
+                advice = f"use {self.title} {self._tested_span()}" if self.tested_versions else "use another build"
+                return f"this {self.title} rejects {rejected}, which the run adds ({said}); {advice}"
+        return None
+
+    def _missing(self) -> Iterator[Refusal]:
+        """The files named in flags that this machine lacks."""
+        name = self._config_name()
+        if name and self.deployment.engine.launcher_name == "process" and not self._on_host(name):
+            yield Refusal(f"the config file {name} does not exist")
 
     def version_note(self, version: str) -> str | None:
         if not self.tested_versions:
@@ -162,23 +231,22 @@ class Engine(ABC):
         number = version_number(version)
         if number and number >= oldest and number[: len(newest)] <= newest:
             return None
-        span = " to ".join(".".join(map(str, end)) for end in self.tested_versions)
+        span = self._tested_span()
         return f"{self.title} {version} is outside the versions that this release was checked against ({span})"
+
+    def _tested_span(self) -> str:
+        return " to ".join(".".join(map(str, end)) for end in self.tested_versions or ())
 
     def image_version(self) -> tuple[int, ...] | None:
         name = (self.deployment.engine.image or "").partition("@")[0].rpartition("/")[2]
         return version_number(name.partition(":")[2])
 
     def given(self, *names: str) -> bool:
-        """Whether the user's `args` hold one of these spellings of a flag."""
-        return any(_flag_name(argument) in names for argument in self.deployment.args)
+        """Whether the user has set a flag, in one of these spellings."""
+        return self._find(*names) is not None
 
     def value_given(self, *names: str) -> str | None:
-        args = self.deployment.args
-        for index in reversed(range(len(args))):
-            if _flag_name(args[index]) in names:
-                return args[index].partition("=")[2] or next(iter(args[index + 1 :]), None)
-        return None
+        return flag.value if (flag := self._find(*names)) else None
 
     def number_given(self, *names: str) -> int | None:
         value = self.value_given(*names) or ""
@@ -188,7 +256,7 @@ class Engine(ABC):
         """The user's `args`, less a flag that takes one value."""
         kept, args = [], iter(self.deployment.args)
         for argument in args:
-            if _flag_name(argument) not in names:
+            if not any(self._matches(flag, names) for flag in arguments.flags_in([argument], "args")):
                 kept.append(argument)
             elif "=" not in argument:
                 next(args, None)
@@ -202,9 +270,67 @@ class Engine(ABC):
                 flags += [names.split()[0]] if value is True else [names.split()[0], str(value)]
         return flags
 
+    def _find(self, *names: str) -> Flag | None:
+        """The user's setting that takes effect."""
+        matching = (flag for flag in reversed(self._written) if self._matches(flag, names))
+        return next((flag for flag in matching if self._is_read(flag) and not self._is_overridden(flag)), None)
 
-def _flag_name(argument: str) -> str:
-    return argument.partition("=")[0].replace("_", "-")
+    def _is_read(self, flag: Flag) -> bool:
+        return True
+
+    def _matches(self, flag: Flag, names: Iterable[str]) -> bool:
+        return flag.is_one_of(names, abbreviated=self._uses_argparse)
+
+    def _is_overridden(self, flag: Flag) -> bool:
+        """Only `args` come after our flags. Of the rest, a config file also yields to the keys of the matrix."""
+        names = [] if flag.in_args else [*_ADDRESS, *self._model_flags]
+        if flag.in_file:
+            deployment = self.deployment
+            keys = vars(deployment) | {"revision": deployment.model.revision}
+            keys["tensor_parallel"] = deployment.tensor_parallel > 1
+            names += [name for key, spellings in self._key_flags.items() if keys[key] for name in spellings]
+        return self._matches(flag, names)
+
+    @functools.cached_property
+    def _written(self) -> list[Flag]:
+        """In the order in which the engine applies them, so that the last wins."""
+        before = [*self._file_settings(), *self._variable_settings(), *self._command_flags()]
+        before = [flag for flag in before if not (flag.is_off and self._matches(flag, self.speculation_flags))]
+        return [*before, *arguments.flags_in(self.deployment.args, "args")]
+
+    def _command_words(self) -> list[str]:
+        """What `command` gives to the server itself, if we can tell."""
+        words = arguments.words_of(self.deployment.engine.command or ())
+        programs = (at for at, word in enumerate(words) if self._program and re.fullmatch(self._program, word))
+        return words[next(programs, len(words)) + 1 :]
+
+    def _command_flags(self) -> list[Flag]:
+        if words := self._command_words():
+            return list(arguments.flags_in(words, "command"))
+        # A script of the user's own. Most of its flags could mean anything, but these it must pass on.
+        flags = arguments.flags_in(arguments.words_of(self.deployment.engine.command or ()), "command")
+        named = (flag for flag in flags if flag.written.startswith("--") or len(flag.written) > 2)
+        return [flag for flag in named if self._matches(flag, self.speculation_flags)]
+
+    def _variables(self) -> dict[str, str]:
+        engine = self.deployment.engine
+        passed = {name: os.environ[name] for name in engine.container.pass_env if name in os.environ}
+        return passed | dict(self.deployment.env) | arguments.assignments_in(arguments.words_of(engine.command or ()))
+
+    def _variable_settings(self) -> Iterable[Flag]:
+        return ()
+
+    def _file_settings(self) -> Iterable[Flag]:
+        path = self._on_host(name) if (name := self._config_name()) else None
+        return arguments.read_yaml(path) if path else ()
+
+    def _config_name(self) -> str | None:
+        flags = arguments.flags_in([*self._command_words(), *self.deployment.args], "args")
+        return next((flag.value for flag in flags if self._uses_argparse and flag.written == "--config"), None)
+
+    def _on_host(self, name: str) -> Path | None:
+        """The file that the server knows by this name, unless only its container or pod has it."""
+        return arguments.on_host(name, self.deployment.engine.container.mounts)
 
 
 def version_number(text: str) -> tuple[int, ...] | None:

@@ -1,5 +1,6 @@
 """SGLang 0.5.17 to 1.0.1."""
 
+import re
 import uuid
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -17,6 +18,10 @@ from specconform.engines.formats import sglang as formats
 
 _RETRACTIONS = "sglang:num_retracted_requests_total"
 _TOP_LOGPROBS = 20
+_SET_BY_A_DRAFT = (
+    *("algorithm", "draft-model-path", "num-steps", "num-draft-tokens", "dspark-block-size"),
+    *("eagle-topk", "ngram-max-bfs-breadth"),
+)
 # Only these are kept: some versions list their API keys on the same page.
 _SETTINGS_SHOWN = (
     "attention_backend",
@@ -43,10 +48,12 @@ class SglangClient(EngineClient):
     def settings(self, log: str) -> ServerSettings:
         info = self.control.json("/server_info")
         state = info["internal_states"][0]
+        # As --max-running-requests counts: over all groups of DP attention, but for each replica of plain DP.
+        groups = len(info["internal_states"]) if info.get("enable_dp_attention") else 1
         return ServerSettings(
             version=info["version"],
             context=info["context_length"] or self.control.json("/v1/models")["data"][0]["max_model_len"],
-            max_sequences=state["effective_max_running_requests_per_dp"] * len(info["internal_states"]),
+            max_sequences=state["effective_max_running_requests_per_dp"] * groups,
             kv_tokens=info["max_total_num_tokens"],
             other={key: str(info[key]) for key in _SETTINGS_SHOWN if key in info},
         )
@@ -193,6 +200,17 @@ class SglangEngine(Engine):
     unsafe_variables = ("SGLANG_SIMULATE_ACC_",)
     image_command = ("python3", "-m", "sglang.launch_server")
     tested_versions = ((0, 5, 17), (1, 0, 1))
+    _program = r"serve|sglang\.launch_server"
+    _uses_argparse = True
+    _key_flags: ClassVar = {
+        "revision": ("--revision",),
+        "context": ("--context-length",),
+        "max_sequences": ("--max-running-requests",),
+        "tensor_parallel": ("--tp-size", "--tensor-parallel-size"),
+        "memory_share": ("--mem-fraction-static",),
+        "speculation": tuple(f"--speculative-{name}" for name in _SET_BY_A_DRAFT),
+    }
+    _model_flags = ("--model-path",)
 
     def size_flags(self) -> tuple[str, ...]:
         # In a tree, k is the depth, and the number of tokens is the user's to choose.
@@ -208,6 +226,14 @@ class SglangEngine(Engine):
 
     def context(self) -> int | None:
         return self.number_given("--context-length") or self.deployment.context
+
+    def _setup_problem(self, log: str) -> str | None:
+        if found := re.search(r"Target model's context_length \((\d+)\) is greater than the derived\D+(\d+)", log):
+            return (
+                f"the drafter's context of {found[2]} tokens is shorter than the target's {found[1]}; lower context, "
+                "or set SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1 in the draft's env, as your deployment would"
+            )
+        return super()._setup_problem(log)
 
     def environment(self) -> dict[str, str]:
         # Otherwise each health poll generates a token, and the server is warm before its first request.

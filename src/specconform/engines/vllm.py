@@ -4,15 +4,18 @@ import json
 import re
 import uuid
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
+from specconform._base.errors import SetupError
+from specconform._base.folders import Progress
 from specconform._client.control import parse_metrics
 from specconform._client.events import Event
 from specconform._client.exchange import HttpRequest
 from specconform._evidence.run import ServerSettings
 from specconform.engines import client
 from specconform.engines.client import Completion, CompletionRequest, Counters, EngineClient, Top
-from specconform.engines.engine import Engine, Refusal, Speculation
+from specconform.engines.engine import Engine, Refusal, Speculation, Weights
 from specconform.engines.formats import vllm as formats
 
 _DRAFT_COUNTERS = client.draft_counters("vllm")
@@ -21,7 +24,7 @@ _CACHE_HITS = "vllm:prefix_cache_hits_total"
 _CACHE_INFO = "vllm:cache_config_info"
 _SETTINGS_SHOWN = ("block_size", "cache_dtype", "enable_prefix_caching", "gpu_memory_utilization")
 _SPECULATIVE = ("--speculative-config", "-sc")
-_DOTTED = tuple(f"{flag}." for flag in _SPECULATIVE)
+_API_SERVER = "vllm.entrypoints.openai.api_server"
 _FIRST_WITH_DSPARK = (0, 25)
 _TOP_LOGPROBS = 20
 # The scored token is always listed too, and each entry is sent for the whole prompt.
@@ -41,11 +44,13 @@ class VllmClient(EngineClient):
         samples = parse_metrics(self.control.text("/metrics"), (_CACHE_INFO,)).get(_CACHE_INFO)
         cache = samples[0][0] if samples else {}
         other = {key: cache[key] for key in _SETTINGS_SHOWN if key in cache}
-        # Speculation changes both of these by itself, and only the log says so.
-        if scheduling := re.search(r"Asynchronous scheduling is (\w+)", log):
-            other["async_scheduling"] = scheduling[1]
+        # Speculation can change both of these by itself. Only the log says so, and that of 0.35 no longer does.
+        scheduling = re.search(r"Async(?:hronous)? scheduling (?:is|will be) (enabled|disabled)", log)
+        other["async_scheduling"] = scheduling[1] if scheduling else "unknown"
         if "Using V2 Model Runner" in log:
             other["model_runner"] = "V2"
+        elif "Asynchronous scheduling is" not in log:
+            other["model_runner"] = "unknown"
         return ServerSettings(
             version=self.control.json("/version").get("version", "unknown"),
             context=self.control.json("/v1/models")["data"][0]["max_model_len"],
@@ -143,6 +148,19 @@ def _kv_tokens(cache: dict[str, str], log: str) -> int | None:
     return int(blocks) * int(block_size) if blocks.isdigit() and block_size.isdigit() else None
 
 
+def _config_of(weights: Weights) -> dict[str, Any]:
+    """Empty unless the checkpoint is on this machine already."""
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        if isinstance(weights.source, Path):
+            return dict(json.loads((weights.source / "config.json").read_bytes()))
+        cached = try_to_load_from_cache(weights.source, "config.json", revision=weights.revision)
+        return dict(json.loads(Path(cached).read_bytes())) if isinstance(cached, str) else {}
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
 class VllmEngine(Engine):
     title = "vLLM"
     client = VllmClient
@@ -156,23 +174,70 @@ class VllmEngine(Engine):
         "ngram": "ngram",
         "suffix": "suffix",
     }
-    speculation_flags = (*_SPECULATIVE, "--spec-method", "--spec-model")
+    speculation_flags = (*_SPECULATIVE, "--spec-method", "--spec-model", "--spec-tokens")
     api_key_variable = "VLLM_API_KEY"
     compile_caches = ("VLLM_CACHE_ROOT", "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR")
     tested_versions = ((0, 23), (0, 35))
+    _program = rf"serve|{re.escape(_API_SERVER)}"
+    _uses_argparse = True
+    _key_flags: ClassVar = {
+        "revision": ("--revision",),
+        "context": ("--max-model-len",),
+        "max_sequences": ("--max-num-seqs",),
+        "tensor_parallel": ("--tensor-parallel-size",),
+        "memory_share": ("--gpu-memory-utilization",),
+        "speculation": _SPECULATIVE,
+    }
+    _model_flags = ("--model",)
 
     def check(self) -> None:
+        speculation = self.deployment.speculation
+        for flag in self._written:
+            if "." in flag.written and self._matches(flag, _SPECULATIVE):
+                cause = "" if speculation else f"the baseline would speculate too, because of {flag}; "
+                raise self._refusal(flag, f"{cause}give --speculative-config as one JSON object, in a draft's args")
         super().check()
-        if self.given("--disable-log-stats"):
-            raise Refusal("leave out --disable-log-stats: it turns off the counters of drafted tokens")
-        if any(argument.replace("_", "-").startswith(_DOTTED) for argument in self.deployment.args):
-            raise Refusal("give --speculative-config as one JSON object, in a draft's args")
-        if not (speculation := self.deployment.speculation):
+        self._check_observable()
+        if not speculation:
+            if problem := self._target_problem():
+                raise Refusal(problem, "models", "path")
             return
         version = self.image_version()
         if speculation.method == "dspark" and version and self.tested_versions[0] <= version < _FIRST_WITH_DSPARK:
             raise Refusal(f"vLLM {'.'.join(map(str, version))} has no method dspark", "drafts", "method")
         self._speculative_config(speculation)
+
+    def _check_observable(self) -> None:
+        if flag := self._find("--disable-log-stats"):
+            raise self._refusal(flag, f"leave out {flag}: it turns off the counters of drafted tokens")
+        if flag := self._find("--headless", "--uds"):
+            raise self._refusal(flag, f"leave out {flag}: the server would open no port")
+        if (flag := self._find("--logprobs-mode")) and str(flag.value).endswith("logits"):
+            raise self._refusal(flag, f"leave out {flag}: tokens are judged by their logprobs, and this returns logits")
+        if (
+            (flag := self._find("--max-logprobs"))
+            and (most := flag.value or "").isdigit()
+            and int(most) < _TOP_LOGPROBS
+        ):
+            raise self._refusal(flag, f"raise {flag} to {_TOP_LOGPROBS}, which is how many the checks ask for")
+
+    def prepare(self, progress: Progress) -> None:
+        super().prepare(progress)
+        if problem := self._target_problem():
+            raise SetupError(problem)
+
+    def _target_problem(self) -> str | None:
+        """Given a speculators checkpoint as its model, vLLM serves the verifier, with the checkpoint as its drafter."""
+        model = self.deployment.model
+        speculators = None if self.deployment.engine.url else _config_of(model).get("speculators_config")
+        if not isinstance(speculators, dict):
+            return None
+        verifier = speculators.get("verifier")
+        target = verifier.get("name_or_path") if isinstance(verifier, dict) else None
+        return (
+            f"the baseline would speculate too, because {model.source} is a speculators checkpoint; give its verifier"
+            f"{f' ({target})' if target else ''} as the model's path, and the checkpoint as a draft's model"
+        )
 
     def size_flags(self) -> tuple[str, ...]:
         return ("--spec-tokens",)
@@ -180,7 +245,8 @@ class VllmEngine(Engine):
     def gpu_count(self) -> int:
         tensor = self.number_given("--tensor-parallel-size", "-tp") or self.deployment.tensor_parallel
         pipeline = self.number_given("--pipeline-parallel-size", "-pp") or 1
-        return tensor * pipeline * (self.number_given("--data-parallel-size", "-dp") or 1)
+        prefill = self.number_given("--prefill-context-parallel-size", "-pcp") or 1
+        return tensor * pipeline * prefill * (self.number_given("--data-parallel-size", "-dp") or 1)
 
     def context(self) -> int | None:
         return self.number_given("--max-model-len") if self.given("--max-model-len") else self.deployment.context
@@ -200,7 +266,9 @@ class VllmEngine(Engine):
         )
         if deployment.speculation:
             options += [_SPECULATIVE[0], json.dumps(self._speculative_config(deployment.speculation))]
-        return [str(deployment.model.source), *options, *self.args_without(*_SPECULATIVE)]
+        # This older entry point ignores a positional model, and serves its default one.
+        by_flag = _API_SERVER in (command := deployment.engine.command or []) and command[-1] != "--model"
+        return [*["--model"] * by_flag, str(deployment.model.source), *options, *self.args_without(*_SPECULATIVE)]
 
     def _speculative_config(self, speculation: Speculation) -> dict[str, Any]:
         """Ours, with the keys of a --speculative-config in the draft's `args` added."""

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -14,10 +15,13 @@ from specconform._evidence.traffic import SpecDecodeCounts
 from specconform.engines import client
 from specconform.engines.client import Completion, CompletionRequest, Counters, EngineClient, Top
 from specconform.engines.formats import llamacpp as formats
+from specconform.engines.llamacpp.dialect import CONFIG_FILE_LINE
 
 _DRAFT_COUNTERS = client.draft_counters("llamacpp")
 _TOP_LOGPROBS = 20
 _PENALIZED_TOKENS = 256
+# Settings that no flag need show. The prompt cache is in host memory, and fills as requests come.
+_LOGGED = {"config_file": CONFIG_FILE_LINE, "prompt_cache": re.compile(r"prompt cache is enabled, size limit: (.*\S)")}
 
 
 class LlamaCppClient(EngineClient):
@@ -35,6 +39,7 @@ class LlamaCppClient(EngineClient):
             version=str(props.get("build_info", "unknown")),
             context=props["default_generation_settings"]["n_ctx"],
             max_sequences=props["total_slots"],
+            other={key: ", ".join(found) for key, line in _LOGGED.items() if (found := line.findall(log))},
         )
 
     def encode_text(self, text: str) -> list[int]:

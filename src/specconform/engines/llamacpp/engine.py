@@ -1,51 +1,29 @@
-"""llama-server's command line, which has changed its speculative flags twice."""
+"""llama-server's command line."""
 
-import functools
+import os
 import re
 import shutil
-import subprocess
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from specconform._base import clock
-from specconform._base.folders import Progress
+from specconform._base.folders import Progress, cache
+from specconform._base.text import read_text
 from specconform._downloads import conda
-from specconform.engines.engine import Engine, Refusal, Speculation
-from specconform.engines.llamacpp import weights
+from specconform.engines.arguments import MAX_FILE_BYTES, Flag
+from specconform.engines.engine import Engine, Refusal, Speculation, Weights
+from specconform.engines.llamacpp import options, weights
 from specconform.engines.llamacpp.client import LlamaCppClient
+from specconform.engines.llamacpp.dialect import CONFIG_FILE_LINE, Dialect, help_of
+from specconform.engines.llamacpp.options import CONTEXT, DRAFTER, SLOTS
 
 _QUANTIZER = "llama.cpp ==9222 cpu*"
 _DEFAULT_CONTEXT = 2048
-_SMALLEST_SLOT = 512
+_DEFAULT_BATCH = 2048
+_AUTO_SLOTS = 4
 _NGRAM_MATCH = 3  # the engine's default of 12 rarely matches
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    renamed: bool  # --spec-draft-n-max and its kin, in place of --draft-max
-    types: tuple[str, ...] | None  # the values of --spec-type; None if unknown
-
-    @classmethod
-    def of_build(cls, build: int) -> "_Dialect":
-        return cls(True, None) if build > 8646 else cls(False, ("ngram-simple",) if build >= 7880 else ())
-
-    @classmethod
-    def of_help(cls, text: str) -> "_Dialect":
-        types = re.search(r"--spec-type +\[?([\w|,-]+)", text)
-        return cls("--spec-draft-n-max" in text, tuple(re.split("[|,]", types[1])) if types else ())
-
-
-@functools.cache
-def _help_of(command: tuple[str, ...]) -> str:
-    suspended = clock.suspended()
-    try:
-        done = subprocess.run([*command, "--help"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
-    except OSError:
-        return ""
-    except subprocess.TimeoutExpired:
-        return "" if clock.suspended() == suspended else _help_of(command)
-    return (done.stdout + done.stderr).decode(errors="replace")
+_CONFIG_FILE = "llama.cpp/config.ini"
+_LAST_WITHOUT_CONFIG = 9222
 
 
 class LlamaCppEngine(Engine):
@@ -59,10 +37,14 @@ class LlamaCppEngine(Engine):
         "draft": "draft-simple",
         "ngram": "ngram-simple",
     }
-    speculation_flags = ("--spec-type", "--spec-default", "-md", "--model-draft", "--spec-draft-model")
+    speculation_flags = ("--spec-type", *DRAFTER, *options.DRAFTER_REPO, *options.SPECULATIVE_PRESETS)
     api_key_variable = "LLAMA_API_KEY"
     unsafe_variables = ("LLAMA_ARG_",)
     lowers_limits = False
+    _program = r"(.*/)?llama-server[\w.-]*"
+    _key_flags: ClassVar = {"context": CONTEXT, "max_sequences": SLOTS, "speculation": options.SIZES}
+    _model_flags = ("--model", "-m")
+    _file_flags = ("--api-key-file",)
 
     def check(self) -> None:
         super().check()
@@ -73,6 +55,8 @@ class LlamaCppEngine(Engine):
             raise Refusal("llama.cpp has no memory share; context and max_sequences size its cache", "", "memory_share")
         if deployment.engine.url:
             return
+        if preset := next((flag for flag in self._written if options.MODEL_PRESET.fullmatch(flag.written)), None):
+            raise self._refusal(preset, f"leave out {preset}: it chooses a model of its own, in place of the matrix's")
         for table, files in zip(("models", "drafts"), deployment.weights, strict=False):
             weights.check(files, table)
         if deployment.speculation and deployment.speculation.method != "draft":
@@ -92,44 +76,116 @@ class LlamaCppEngine(Engine):
             weights.provide(files, lambda: self._quantizer(progress), progress)
 
     def files(self) -> list[Path]:
-        return [part for files in self.deployment.weights for part in weights.parts_of(weights.location(files))]
+        models = filter(None, (self.deployment.model, self._drafter()))
+        return [part for files in models for part in weights.parts_of(weights.location(files))]
 
     def hub_models(self) -> list[str]:
         return []
 
+    def environment(self) -> dict[str, str]:
+        hidden = {"XDG_CONFIG_HOME": str(cache("no-config"))} if self._inherited_config() else {}
+        return hidden | super().environment()
+
     def size_flags(self) -> tuple[str, ...]:
-        of_a_drafter = "--draft", "--draft-n", "--draft-max", "--spec-draft-n-max"
-        return *of_a_drafter, "--spec-ngram-size-m", "--spec-ngram-simple-size-m"
+        return options.SIZES
+
+    def gpu_count(self) -> int:
+        """Enough for each card that a flag names. They are numbered from 0 among those that the server is given."""
+        devices = (
+            self.value_given("--device", "-dev"),
+            self.value_given("--spec-draft-device", "--device-draft", "-devd"),
+        )
+        indices = re.findall(r"(?:CUDA|Vulkan)(\d+)", ",".join(filter(None, devices)))
+        shares = re.findall(r"[\d.]+", self.value_given("--tensor-split", "-ts") or "")
+        highest = max([*map(int, indices), self.number_given("--main-gpu", "-mg") or 0])
+        return max(self.deployment.tensor_parallel, len(shares), highest + 1)
+
+    def api_key(self) -> str | None:
+        given = super().api_key() or ""
+        keys = given.split(",") if "," in given and self._dialect().lists_keys else [given]
+        return next(filter(None, [*keys, *(flag.value for flag in self._keys_in_file())]), None)
+
+    def _keys_in_file(self) -> Iterator[Flag]:
+        names = (flag.value or "" for flag in self._written if self._matches(flag, ["--api-key-file"]))
+        for path in filter(None, map(self._on_host, names)):
+            for line in read_text(path, MAX_FILE_BYTES).splitlines():
+                if line.strip() and not line.startswith("#"):
+                    yield Flag("--api-key", line, "args", str(path), in_file=True)
+
+    def _secrets_in_files(self) -> list[Flag]:
+        return [*super()._secrets_in_files(), *self._keys_in_file()]
+
+    def _secrets(self) -> list[str]:
+        variables = self.deployment.engine.api_key_env or "", "LLAMA_API_KEY"
+        lists = *super()._secrets(), *(os.environ.get(name, "") for name in variables)
+        return [key for keys in lists for key in (keys, *keys.split(","))]
+
+    def _missing(self) -> Iterator[Refusal]:
+        if (
+            (name := self.value_given("--api-key-file"))
+            and not self.deployment.engine.api_key_env
+            and not self.api_key()
+        ):
+            yield Refusal(f"no API key can be read from {name}; put one in a variable, and name it in api_key_env")
+
+    def _notes(self) -> Iterator[str]:
+        yield from super()._notes()
+        if path := self._inherited_config():
+            yield f"{path} is not read; to serve with it, set XDG_CONFIG_HOME in env"
+        if flag := self._find("--models-preset", "--models-dir"):
+            yield f"{flag} has no effect, since the server is given one model; copy that model's settings into args"
 
     def context(self) -> int | None:
         if self.deployment.engine.url:
             return None
-        if total := self.number_given("-c", "--ctx-size"):
-            return total if self.given("-kvu", "--kv-unified") else total // self._slots()
-        return self.deployment.context or _DEFAULT_CONTEXT
+        if self.given("--kv-unified-per-slot"):
+            return self.number_given("--kv-unified-per-slot")
+        if not self.given(*CONTEXT):
+            return self.deployment.context or _DEFAULT_CONTEXT
+        total, slots = self.number_given(*CONTEXT), self._slots()
+        unified = (flag := self._find("--kv-unified", "-kvu")) and not flag.is_off
+        return total // slots if total and slots and not unified else total
 
-    def _slots(self) -> int:
-        """Enough for the busiest probe, unless that would cut a context that the user gave too small."""
-        total, busiest = self.number_given("-c", "--ctx-size"), self.deployment.busiest
-        fitting = min(busiest, max(1, total // _SMALLEST_SLOT)) if total else busiest
-        return self.number_given("-np", "--parallel") or self.deployment.max_sequences or fitting
+    def _slots(self) -> int | None:
+        """None leaves them to the engine, whose slots then share the whole context; a number would split it."""
+        if self.given(*SLOTS):
+            return self.number_given(*SLOTS)
+        return self.deployment.max_sequences or (None if self._sizes_own_cache() else self.deployment.busiest)
+
+    def _sizes_own_cache(self) -> bool:
+        return self.given(*CONTEXT, "--kv-unified-per-slot")
+
+    def _batch_size(self) -> int | None:
+        """A batch must hold a whole draft for each slot. With slots of the user's own, a crash is theirs to see."""
+        deployment = self.deployment
+        ours = not (self.given(*SLOTS) or deployment.max_sequences or self._sizes_own_cache())
+        needed = deployment.busiest * (deployment._largest_k + 1)
+        return needed if ours and needed > _DEFAULT_BATCH else None
 
     def flags(self, host: str, port: str) -> list[str]:
         deployment, slots = self.deployment, self._slots()
-        options: list[tuple[str, object]] = [
+        total = (slots or _AUTO_SLOTS) * (deployment.context or _DEFAULT_CONTEXT)
+        wanted: list[tuple[str, object]] = [
             ("--model -m", weights.location(deployment.model)),
             ("--host", host),
             ("--port", port),
             ("--metrics", True),
             ("--jinja --no-jinja", True),
-            ("--parallel -np", slots),
-            ("--ctx-size -c", slots * (deployment.context or _DEFAULT_CONTEXT)),  # the total over all slots
+            (" ".join(SLOTS), slots),
+            (" ".join(CONTEXT), None if self._sizes_own_cache() else total),
+            ("--batch-size -b", self._batch_size()),
             ("--n-gpu-layers -ngl --gpu-layers", self._gpu_layers()),
-            ("--split-mode -sm", "row" if deployment.tensor_parallel > 1 else None),
+            ("--split-mode -sm", self._split_mode()),
         ]
         if deployment.speculation:
-            options += self._speculative(deployment.speculation)
-        return [*self.options(options), *deployment.args]
+            wanted += self._speculative(deployment.speculation)
+        return [*self.options(wanted), *deployment.args]
+
+    def _split_mode(self) -> str | None:
+        """Never row: --help still lists it, but CUDA has dropped it."""
+        if self.deployment.tensor_parallel == 1:
+            return None
+        return "tensor" if self._dialect().splits_tensors else "layer"
 
     def _speculative(self, speculation: Speculation) -> list[tuple[str, object]]:
         renamed = self._dialect().renamed
@@ -138,13 +194,45 @@ class LlamaCppEngine(Engine):
             size = "--spec-ngram-simple-size" if renamed else "--spec-ngram-size"
             # The engine drops a draft that is shorter than the match.
             return [kind, (f"{size}-n", min(_NGRAM_MATCH, speculation.k)), (f"{size}-m", speculation.k)]
-        options: list[tuple[str, object]] = [kind] if renamed else []
-        options.append(("--spec-draft-n-max" if renamed else "--draft-max", speculation.k))
-        options.append(("--draft-p-min --spec-draft-p-min", 0))  # any other cut-off makes k vary
-        if speculation.drafter:
-            options.append(("--model-draft -md --spec-draft-model", weights.location(speculation.drafter)))
-            options.append(("--n-gpu-layers-draft -ngld --gpu-layers-draft --spec-draft-ngl", self._gpu_layers()))
-        return options
+        wanted: list[tuple[str, object]] = [kind] if renamed else []
+        wanted.append(("--spec-draft-n-max" if renamed else "--draft-max", speculation.k))
+        wanted.append(("--draft-p-min --spec-draft-p-min", 0))  # any other cut-off makes k vary
+        if drafter := self._drafter():
+            wanted.append((" ".join(DRAFTER), weights.location(drafter)))
+            wanted.append(("--n-gpu-layers-draft -ngld --gpu-layers-draft --spec-draft-ngl", self._gpu_layers()))
+        return wanted
+
+    def _drafter(self) -> Weights | None:
+        if not (speculation := self.deployment.speculation):
+            return None
+        return speculation.drafter or (
+            weights.mtp_head_of(self.deployment.model) if speculation.method == "mtp" else None
+        )
+
+    def _variable_settings(self) -> Iterable[Flag]:
+        return options.flags_of_variables(self._variables())
+
+    def _file_settings(self) -> Iterable[Flag]:
+        image, home = self.deployment.engine.image, self._variables().get("XDG_CONFIG_HOME")
+        for folder in filter(None, ("/etc", home or (image and "/root/.config"))):
+            path = self._on_host(name := f"{folder}/{_CONFIG_FILE}")
+            if path and not (image and path == Path(name)):  # a container sees this host's file only through a mount
+                yield from options.read_ini(path)
+
+    def _is_read(self, flag: Flag) -> bool:
+        """No build up to 9222 reads a config file. A program that is at hand says whether it does."""
+        if not flag.in_file:
+            return True
+        if self.deployment.engine.image:
+            return (build := self._build()) is None or build > _LAST_WITHOUT_CONFIG
+        return bool(CONFIG_FILE_LINE.search(self._help()))
+
+    def _inherited_config(self) -> Path | None:
+        """Like an inherited variable, it would change both arms without showing anywhere."""
+        if self.deployment.engine.launcher_name != "process" or "XDG_CONFIG_HOME" in (given := self._variables()):
+            return None
+        home = os.environ.get("XDG_CONFIG_HOME") or Path(given.get("HOME") or Path.home(), ".config")
+        return self._on_host(f"{home}/{_CONFIG_FILE}")
 
     def _gpu_layers(self) -> int:
         return 999 if self.deployment.device == "gpu" else 0
@@ -152,13 +240,21 @@ class LlamaCppEngine(Engine):
     def _package(self) -> str:
         return f"llama.cpp =={self.deployment.engine.install} {'cuda' if self.deployment.device == 'gpu' else 'cpu'}*"
 
-    def _dialect(self) -> _Dialect:
+    def _help(self) -> str:
+        if self.deployment.engine.launcher_name != "process":
+            return ""
+        return help_of(tuple(self.executable()), self.environment().get("XDG_CONFIG_HOME"))
+
+    def _dialect(self) -> Dialect:
         """From --help where the program is at hand, since a build's own version number cannot be trusted."""
+        if "--model-draft" in (text := self._help()):
+            return Dialect.of_help(text)
+        return Dialect() if (build := self._build()) is None else Dialect.of_build(build)
+
+    def _build(self) -> int | None:
         engine = self.deployment.engine
-        if engine.launcher_name == "process" and "--model-draft" in (text := _help_of(tuple(self.executable()))):
-            return _Dialect.of_help(text)
         build = re.search(r"(\d+)$" if engine.install else r"[:-]b(\d+)\b", engine.install or engine.image or "")
-        return _Dialect.of_build(int(build[1])) if build else _Dialect(True, None)
+        return int(build[1]) if build else None
 
     def _quantizer(self, progress: Progress) -> Path:
         server = shutil.which(next(iter(self.executable()), ""))

@@ -13,6 +13,8 @@ from specconform.engines.engine import Refusal, Weights
 
 _UNQUANTIZED = "f16"
 _PART = re.compile(r"-(\d{5})-of-\d{5}\.gguf$")
+# A drafter for one of these methods is published beside its target, under a name such as mtp-MODEL-Q8_0.gguf.
+_SIDECARS = ("mtp", "dflash", "eagle3", "dspark")
 _CHECKPOINT_FILES = ("config.json", "tokenizer*.json", "chat_template.jinja", "*.safetensors")
 
 
@@ -40,6 +42,15 @@ def parts_of(first: Path) -> list[Path]:
     """A large model comes in numbered parts, and the server is given the first."""
     stem = _PART.sub("", first.name)
     return sorted(path for path in first.parent.glob("*.gguf") if _PART.sub("", path.name) == stem) or [first]
+
+
+def mtp_head_of(target: Weights) -> Weights | None:
+    """The file beside a local target that has its name, after mtp-."""
+    if isinstance(target.source, str) or not (_is_file(target) or _local_ggufs(target)):
+        return None
+    path = location(target)
+    head = path.with_name(f"mtp-{_PART.sub('.gguf', path.name)}")
+    return Weights(head) if head.is_file() else None
 
 
 def provide(weights: Weights, quantizer: Callable[[], Path], progress: Progress) -> None:
@@ -86,10 +97,25 @@ def _pick(names: list[str], weights: Weights) -> list[str]:
     """The parts of the one model whose name ends in the quant."""
     ending = re.compile(rf"(^|[-_./]){re.escape(weights.quant)}$", re.IGNORECASE) if weights.quant else re.compile("")
     stems = {name: _PART.sub(".gguf", name)[: -len(".gguf")] for name in names}
-    picked = [name for name in names if ending.search(stems[name])]
+    picked = [name for name in _candidates(names, weights._method) if ending.search(stems[name])]
     if len({stems[name] for name in picked}) != 1:
-        raise SetupError(f"quant must pick one GGUF of {weights.source}, which has {', '.join(names)}")
+        role = f"a drafter for {weights._method}" if weights._method else "a target"
+        raise SetupError(f"quant must pick one GGUF of {weights.source} that is {role}; it has {', '.join(names)}")
     return picked
+
+
+def _candidates(names: list[str], method: str | None) -> list[str]:
+    """A sidecar of the method if there is one, or else a whole model. llama.cpp tells them apart by name too."""
+
+    def without(pattern: str) -> list[str]:
+        return [name for name in names if not re.search(pattern, PurePath(name).name)]
+
+    if method in _SIDECARS and (own := [name for name in names if f"{method}-" in PurePath(name).name]):
+        return own
+    sidecar = f"({'|'.join(_SIDECARS)})-"
+    # A model may have one of these words inside its own name, and then all its files do.
+    whole = without(rf"{sidecar}|^imatrix|imatrix\.gguf$") or without(rf"^({sidecar}|imatrix)")
+    return whole or (names if method else [])
 
 
 def _folder(weights: Weights, quant: str | None) -> Path:
@@ -99,7 +125,8 @@ def _folder(weights: Weights, quant: str | None) -> Path:
         files = sorted(path for pattern in _CHECKPOINT_FILES for path in source.glob(pattern))
         version = repr([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
     digest = hashlib.sha256(f"{source}@{version}".encode()).hexdigest()[:12]
-    return cache("gguf", f"{PurePath(source).name}-{digest}", quant or "default")
+    role = f"{weights._method}-" if weights._method in _SIDECARS else ""
+    return cache("gguf", f"{PurePath(source).name}-{digest}", f"{role}{quant or 'default'}")
 
 
 def _file_name(weights: Weights, quant: str | None) -> str:
