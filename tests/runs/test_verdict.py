@@ -1,7 +1,6 @@
 """What is booted for a selection, and when a run may be green."""
 
 import json
-import shlex
 import sys
 from xml.etree import ElementTree
 
@@ -41,13 +40,6 @@ def test_collecting_boots_nothing_and_writes_nothing(lab):
     assert (run.status, run.folder.exists()) == (0, False)
     assert "test_identity.py::test_greedy_output_matches_the_baseline[toy-m-good-k3]" in run.output
     assert "regression" not in run.output
-
-
-def test_the_command_in_a_failure_repeats_it(lab):
-    first = lab.run("-k", "identity", matrix=toy_matrix(drafts={"good": "", "bad": fault("wrong_tokens")}))
-    command = shlex.split(first.result("bad", "identity")["details"].rpartition("Repeat it with: ")[2])
-    again = lab.run(*command[2:], out="again")
-    assert (again.verdict["boots"], again.results()) == (2, first.results("bad"))
 
 
 def test_without_a_gpu_the_gpu_default_is_red_and_says_why(lab):

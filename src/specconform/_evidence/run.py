@@ -46,6 +46,15 @@ class Invocation(Stored):
     approved_run: str | None = None  # the id of the run that was at `against`
 
 
+class Origin(Stored):
+    """What a shell needs to start the run again."""
+
+    folder: str
+    variables: dict[str, str] = Field(default_factory=dict)
+    secrets: tuple[str, ...] = ()  # the names of further variables, whose values are never stored
+    path: tuple[str, ...] = ()  # the folders of programs that a default PATH lacks
+
+
 class Manifest(Stored):
     format: int = FORMAT
     specconform: str
@@ -55,6 +64,7 @@ class Manifest(Stored):
     hardware: Hardware
     seconds: float | None = None  # of wall time, over the commands that recorded it
     invocation: Invocation | None = None  # release 0.1.0 stored none
+    origin: Origin | None = None  # likewise
 
 
 class Selected(Stored):
@@ -171,6 +181,7 @@ class Recording(Stored, Generic[E]):
     foreign_pids: tuple[str, ...] = ()  # other processes on the GPU meanwhile
     # By load, such as "chat at 8". It covers the requests whose timings were kept, whichever probe sent them.
     interference: dict[str, Interference] = Field(default_factory=dict)
+    prompt_texts: dict[str, str] = Field(default_factory=dict)  # of the requests that it stores, by a digest of the ids
 
     @property
     def complete(self) -> E | None:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from specconform._evidence.batches import StoredRequest
 from specconform._evidence.run import FORMAT, Selected
 from specconform._evidence.traffic import Stored
 
@@ -29,6 +30,17 @@ class Compared(Stored):
     status: Status
 
 
+class Example(Stored):
+    """One request that shows a finding."""
+
+    summary: str
+    lines: tuple[str, ...] = ()  # what came back, beside what should have
+    command: str = ""  # for curl
+    asked: StoredRequest | None = None
+    prompt_text: str = ""
+    concurrency: int = 1
+
+
 class Finding(Stored):
     """One thing that is wrong, and in how many of the requests, outputs or values that could have shown it."""
 
@@ -40,6 +52,8 @@ class Finding(Stored):
     known_issue: str | None = None
     upstream: str | None = None  # a public bug report that looks like it
     caused_by: str | None = None  # the code of another check's finding that explains it
+    bug_report: str | None = None  # relative to the run folder
+    example: Example | None = None  # it goes into the bug report, and is not stored
 
     @property
     def is_red(self) -> bool:

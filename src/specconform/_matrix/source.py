@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,7 @@ Key = str | int
 class Source:
     path: Path
     text: str = ""
+    variables: dict[str, str] = field(default_factory=dict)  # as they were read; empty where the default applied
 
     def error(self, cause: str, *keys: Key) -> InputError:
         line = self._line_of(keys)
@@ -105,7 +106,7 @@ def _parse(source: Source) -> dict[str, Any]:
 
 def _expand(source: Source, value: Any, keys: tuple[Key, ...]) -> Any:
     def variable(match: re.Match[str]) -> str:
-        found = os.environ.get(match[1]) or match[2]
+        found = source.variables.setdefault(match[1], os.environ.get(match[1], "")) or match[2]
         if found is None:
             raise source.error(f"the environment variable {match[1]} is not set, or is empty", *keys)
         return found

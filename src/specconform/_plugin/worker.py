@@ -1,27 +1,31 @@
 """Turns the executor's results into pytest outcomes."""
 
-import shlex
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
+import allure
 import pytest
 
 from specconform._base.errors import SetupError, SpecconformError
 from specconform._base.wording import inert
 from specconform._evidence.run import LIVE, REGRESSION, Selected
 from specconform._evidence.verdict import Finding, Result
-from specconform._plugin import annotate, items
+from specconform._plugin import OPTIONS, annotate, items
 from specconform._plugin.items import selected
 from specconform._plugin.paired import paired_functions
 from specconform._probing.job import PairedFunction
 from specconform._probing.user_code import Pair
 from specconform._report import names
+from specconform._runner import bug_reports, repeat
 from specconform._runner.context import RunContext
 from specconform._runner.executor import Executor
 from specconform._runner.options import Options
 from specconform._runner.replay import TEST_NAME
 
+_attach: Any = allure.attach
 _RESULTS = pytest.StashKey[list[Result]]()
+# These say where a run is stored and what it selects, or are in its manifest. Any other option shapes a test.
+_NOT_REPEATED = ("matrix", "out", "replay", "resume", "against", "shard")
 
 
 class NoVerdict(Exception):
@@ -81,8 +85,11 @@ class Worker:
         test = selected(item)
         assert test
         results, arms = self.executor.judge(test)
+        if results[0].findings or results[0].verdict == "inconclusive":
+            command = self._repeat(item, test)
+            results = self._attached(bug_reports.write(self._context, results, arms, command, properties))
         if results[0].verdict in ("fail", "inconclusive"):
-            details = "\n".join(filter(None, [results[0].details, f"Repeat it with: {self._repeat(item, test)}"]))
+            details = "\n".join(filter(None, [results[0].details, f"{repeat.LEAD}{command}"]))
             results[0] = results[0].model_copy(update={"details": details})
         item.stash[_RESULTS], result = results, results[0]
         annotate.describe(self.executor.cases[test.case], results, arms, self._context.folder)
@@ -98,9 +105,16 @@ class Worker:
             pytest.skip(inert(f"{result.verdict}: {result.summary}"))
 
     def _repeat(self, item: pytest.Item, test: Selected) -> str:
-        against = ["--against", str(self._options.against)] if test.check == REGRESSION else []
-        matrix = str(self._context.matrix.source.path)
-        return shlex.join(["specconform", "run", "--matrix", matrix, *against, "-k", item.name])
+        given = {name: item.config.getoption(f"spec_{name}") for name in OPTIONS if name not in _NOT_REPEATED}
+        others = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        return repeat.command(self._context.folder, test, others, function=items.function_of(item))
+
+    def _attached(self, results: Sequence[Result]) -> list[Result]:
+        for finding in (each for each in results[0].findings if each.bug_report):
+            name = f"bug report: {finding.code}" + (" (without speculation too)" if finding.arm == "both" else "")
+            # As plain text, so that it is copied as Markdown and never rendered.
+            _attach.file(self._context.folder.path / str(finding.bug_report), name, "text/plain", "md")
+        return list(results)
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if test := selected(item):
@@ -123,6 +137,9 @@ class Worker:
         item.stash[_RESULTS] = []
         if not results and (call.when == "call" or not report.passed):
             results = self.executor.keep([_result_without_judgement(item, test, call, report)])
+            if results[0].findings:
+                command = self._repeat(item, test)
+                results = self._attached(bug_reports.write(self._context, results, None, command))
         # xdist carries a report's extra attributes to the controller.
         report.specconform_results = [result.model_dump() for result in results]  # type: ignore[attr-defined]
         return report

@@ -14,6 +14,7 @@ from specconform._probing import faults
 from specconform._probing.faults import Interrupted
 from specconform._probing.job import Step
 from specconform._probing.session import Session
+from specconform._runner import prompt_texts
 from specconform._runner.boot import Booter
 from specconform.engines.engine import Engine
 from specconform.launchers.launcher import Instance
@@ -59,7 +60,7 @@ class ManagedServer:
             if isinstance(session := self.session(cold=step.cold), Fault):
                 self._booter.folder.write_recording(self._id, step.name, Recording(fault=session))
             else:
-                _record(self._booter, self._id, session, step)
+                _record(self._booter, self._id, session, step, speculative=bool(self._adapter.deployment.speculation))
 
     def stop(self) -> None:
         if session := self._session:
@@ -69,7 +70,7 @@ class ManagedServer:
         self._running.close()
 
 
-def _record(booter: Booter, server_id: str, session: Session, step: Step) -> None:
+def _record(booter: Booter, server_id: str, session: Session, step: Step, *, speculative: bool) -> None:
     booter.progress(f"{server_id}: {step.name}")
     start, began = time.perf_counter(), clock.now()
     evidence, fault = None, None
@@ -96,6 +97,9 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step) -> Non
     if fault:
         booter.progress(f"{server_id}: {fault.message}")
     ending = {"fault": fault, "finished": fault is None, "covers": step.covers}
-    booter.folder.write_recording(server_id, step.name, recording_of(evidence).model_copy(update=ending))
+    recording = recording_of(evidence).model_copy(update=ending)
+    booter.folder.write_recording(server_id, step.name, recording)
+    if speculative and (texts := prompt_texts.decode(session, recording)):
+        booter.folder.write_recording(server_id, step.name, recording.model_copy(update={"prompt_texts": texts}))
     spent, check = booter.folder.server(server_id).seconds, step.name.partition(".")[0]
     booter.folder.update_server(server_id, seconds=spent | {check: round(spent.get(check, 0) + clock.now() - began, 2)})

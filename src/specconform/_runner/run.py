@@ -16,7 +16,7 @@ from specconform._evidence.verdict import Result, Selection, Verdict
 from specconform._matrix.checks import installed_checks
 from specconform._probing.sampler import PromptSampler
 from specconform._report import markdown, overview
-from specconform._runner import earlier, plan, replay, versions
+from specconform._runner import bug_reports, earlier, plan, repeat, replay, versions
 from specconform._runner.approved import Approved
 from specconform._runner.context import RunContext
 from specconform._runner.options import Options, load_matrix, recalled
@@ -39,6 +39,8 @@ def open_folder(options: Options) -> tuple[RunFolder, RunFolder | None]:
     folder = RunFolder(path, plan.redactor_for(None))
     folder.claim()
     moved = folder.set_aside(keep_evidence=path == options.earlier)
+    if moved and (reports := path / bug_reports.FOLDER).exists():
+        reports.rename(moved.path / reports.name)
     folder.write_verdict(Verdict(verdict="error", summary="the run has not finished", finished=False))
     return folder, moved
 
@@ -133,8 +135,12 @@ class Run:
 
     def _manifest(self, stored: RunFolder | None) -> Manifest:
         matrix = {"matrix_path": str(self.matrix.source.path), "matrix": self.matrix.tables()}
+        origin = repeat.origin_of(self.matrix, self.options.here)
         if stored:
-            here = {} if self.options.replay else {"hardware": machine.describe()}
+            if self.options.replay:
+                here: dict[str, object] = {"origin": repeat.with_limits(stored.manifest().origin, origin)}
+            else:
+                here = {"hardware": machine.describe(), "origin": origin}
             return stored.manifest().model_copy(update=matrix | here | {"invocation": self._invocation(stored)})
         return Manifest(
             specconform=importlib.metadata.version("specconform"),
@@ -143,6 +149,7 @@ class Run:
             matrix=self.matrix.tables(),
             hardware=machine.describe(),
             invocation=self._invocation(None),
+            origin=origin,
         )
 
     def finish(self, results: Sequence[Result], tests: Sequence[Selected], trouble: str | None) -> FinishedRun:
@@ -155,6 +162,7 @@ class Run:
         kept = [result for result in self._kept if result.case in chosen or result.case not in self.matrix.cases]
         again = [result.metrics[TEST_NAME] for result in results if TEST_NAME in result.metrics]
         kept = [result for result in kept if result.metrics.get(TEST_NAME, "") not in again]
+        kept = [bug_reports.write(self.context, [result])[0] for result in kept]
         results = settle_known_issues([*results, *kept, *replay.not_run(tests, results)])
         results.sort(key=lambda result: (order.get(result.case, len(order)), order.get(result.check, len(order))))
         cases = tuple(case for case in self.matrix.cases if case in chosen)

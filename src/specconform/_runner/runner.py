@@ -1,6 +1,7 @@
 """The public way to record and judge a run from Python."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -12,6 +13,7 @@ from specconform._evidence.run import LIVE, REGRESSION, Manifest, Selected
 from specconform._evidence.verdict import Verdict
 from specconform._matrix.matrix import Matrix
 from specconform._probing.server import Server
+from specconform._runner import bug_reports
 from specconform._runner.executor import Executor
 from specconform._runner.options import Options, load_matrix
 from specconform._runner.run import Run
@@ -74,7 +76,8 @@ class Runner:
                 cases = [*dict.fromkeys(test.case for test in tests), *run.approved.gone_from(run.matrix)]
                 tests += (Selected(case=case, check=REGRESSION) for case in cases)
             tests.sort(key=lambda test: order.index(test.check))
-            results = [result for test in tests for result in executor.judge(test)[0]]
+            judged = (bug_reports.write(run.context, *executor.judge(test)) for test in tests)
+            results = list(itertools.chain.from_iterable(judged))
             # What is selected and not judged ends as an error. A replay keeps the stored results of these two.
             due = (test for test in stored.tests if not (run.options.replay and test.check in (LIVE, REGRESSION)))
             unrun = stored.own_tests and not run.options.replay

@@ -1,5 +1,6 @@
 """Turns the violations that a check saw in single replies into findings, and decides which the baseline excuses."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 from specconform._evidence.batches import BatchReply, RequestBatch
 from specconform._evidence.chat import ChatReply
 from specconform._evidence.traffic import SpecDecodeCounts
-from specconform._evidence.verdict import Arm, Finding, Metrics
+from specconform._evidence.verdict import Arm, Example, Finding, Metrics
 from specconform._matrix import codes
 from specconform.checks._shared.judgement import Judgement, draft_metrics, shortened, unproven
 from specconform.checks._shared.statistics import clearly_more
@@ -27,10 +28,23 @@ class Violation:
     kind: str = ""  # its word in the metrics `faults` and `engine_faults`
     scope: object = None  # the baseline's violations excuse only those with the same code and scope
     in_baseline: bool = False
+    example: Example | None = None  # for a bug report, where the check knows more than `lines` and `command` say
 
     def finding(self) -> Finding:
         arm: Arm = "both" if self.in_baseline else "speculative"
-        return Finding(code=self.code, summary=self.summary, count=self.count, of=max(self.of, self.count), arm=arm)
+        count, of = self.count, max(self.of, self.count)
+        return Finding(code=self.code, summary=self.summary, count=count, of=of, arm=arm, example=self.example)
+
+
+def _smallest_example(alike: Iterable[Violation]) -> Example:
+    """By order of magnitude only: among requests of about one size, the check's own order counts."""
+
+    def size(example: Example) -> float:
+        length = len(example.asked.prompt) if example.asked else example.command.count(",")
+        return length.bit_length() if example.asked or example.command else math.inf
+
+    examples = (each.example or Example(summary=each.summary, lines=each.lines, command=each.command) for each in alike)
+    return min(examples, key=size)
 
 
 def baseline_excuses(count: int, of: int, baseline_count: int, baseline_of: int) -> bool:
@@ -62,6 +76,8 @@ def decide(
     for violation in found:
         first = merged.setdefault(key := (violation.code, violation.in_baseline), replace(violation, count=0))
         merged[key] = replace(first, count=first.count + violation.count)
+    for key, first in merged.items():
+        merged[key] = replace(first, example=_smallest_example(v for v in found if (v.code, v.in_baseline) == key))
     shown = sorted(
         merged.values(),
         key=lambda violation: (not violation.finding().is_red, codes.place_among(ranked, violation.code)),
@@ -131,7 +147,8 @@ def fault_word(stored_kind: str) -> str:
 
 def violation(code: str, kind: str, summary: str, answer: BatchReply, *lines: str, **fields: Any) -> Violation:
     shown = f"prompt {answer.asked.prompt_id}", *lines
-    return Violation(code, summary, shown, answer.command, kind=fault_word(kind), **fields)
+    example = Example(summary=summary, lines=shown, command=answer.command, asked=answer.asked)
+    return Violation(code, summary, shown, answer.command, kind=fault_word(kind), example=example, **fields)
 
 
 def failed_requests(batches: Sequence[RequestBatch]) -> Iterator[Violation]:

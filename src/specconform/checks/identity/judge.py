@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from specconform._base.wording import plural
+from specconform._evidence.batches import StoredRequest
 from specconform._evidence.run import Arms
-from specconform._evidence.scores import Scores
+from specconform._evidence.scores import RenderedPrompt, Scores
 from specconform._evidence.traffic import Reply, total
-from specconform._evidence.verdict import TEMPLATE_DROPS_INPUT, Finding, Metrics
+from specconform._evidence.verdict import TEMPLATE_DROPS_INPUT, Example, Finding, Metrics
 from specconform._matrix.codes import with_triggers
 from specconform.checks._shared import noise as noises
 from specconform.checks._shared import regrets, template
@@ -45,7 +46,7 @@ _TRIGGERS = {
 class _Sent:
     reply: Reply
     concurrency: int
-    text: str
+    prompt: RenderedPrompt
     output: Output
 
     def trigger(self, index: int = 0) -> str:
@@ -58,10 +59,17 @@ class _Sent:
 
     @property
     def heading(self) -> str:
-        text, half = self.text, _PROMPT_SHOWN // 2
+        text, half = self.prompt.text, _PROMPT_SHOWN // 2
         text = f"{text[:half]} [...] {text[-half:]}" if len(text) > _PROMPT_SHOWN else text
         place = "sent alone" if self.concurrency == 1 else f"sent in a batch of {self.concurrency}"
         return f"prompt {self.reply.prompt_id} ({plural(self.reply.prompt_tokens, 'token')}), {place}: {text!r}"
+
+    def example(self, summary: str, lines: Sequence[str] = ()) -> Example:
+        asked = StoredRequest(
+            prompt_id=self.reply.prompt_id, prompt=self.prompt.tokens, max_tokens=self.reply.max_tokens
+        )
+        text = self.prompt.rendered or self.prompt.text
+        return Example(summary=summary, lines=tuple(lines), asked=asked, prompt_text=text, concurrency=self.concurrency)
 
 
 class _Tokens(NamedTuple):
@@ -84,7 +92,7 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentitySettings) -> J
         return decide(CODES, violations, "", {}, "", problem)
     outputs = regrets.outputs_in(scores)
     sent = [
-        _Sent(reply, phase.concurrency, written.prompts[reply.prompt_id].text, outputs[reply.prompt_id, reply.tokens])
+        _Sent(reply, phase.concurrency, written.prompts[reply.prompt_id], outputs[reply.prompt_id, reply.tokens])
         for phase in written.phases
         for reply in phase.replies
     ]
@@ -193,7 +201,10 @@ def _wrong_tokens(wrong: Mapping[_Sent, list[Flip]], sent: Sequence[_Sent], tole
                 f"{_TRIGGERS[trigger]}: regret up to {highest[worst]:.3g} nats, against a tolerance of {tolerance:.3g}"
             )
             lines = worst.heading, *worst.output.show(hit[worst][0], tolerance)
-            yield Violation(f"wrong_token.{trigger}", summary, lines, count=len(hit), of=exposed)
+            # A token that is only just wrong may come out right on another machine.
+            small = min((e for e in hit if highest[e] >= highest[worst] / 2), key=lambda e: e.reply.prompt_tokens)
+            example = small.example(summary, small.output.show(hit[small][0], tolerance))
+            yield Violation(f"wrong_token.{trigger}", summary, lines, count=len(hit), of=exposed, example=example)
 
 
 def _baseline_bugs(noise: Noise, sent: Sequence[_Sent]) -> Iterator[Violation]:
@@ -202,8 +213,8 @@ def _baseline_bugs(noise: Noise, sent: Sequence[_Sent]) -> Iterator[Violation]:
         if example := by_prompt.get(name):
             trigger = example.trigger() if bug.batched or example.concurrency == 1 else "alone"
             summary = f"the baseline disagrees with itself by {bug.regret:.3g} nats on prompt {name}"
-            lines = (example.heading,)
-            yield Violation(f"wrong_token.{trigger}", summary, lines, of=exposed[trigger], in_baseline=True)
+            found = Violation(f"wrong_token.{trigger}", summary, (example.heading,), of=exposed[trigger])
+            yield replace(found, in_baseline=True, example=example.example(summary))
 
 
 def _excess_flips(sent: Sequence[_Sent], noise: Noise, metrics: Metrics) -> Iterator[Violation]:
@@ -220,7 +231,8 @@ def _excess_flips(sent: Sequence[_Sent], noise: Noise, metrics: Metrics) -> Iter
         summary = f"{flips} tokens differ from the baseline's, each within the tolerance, but {excess}"
         worst, flip = max(((e, flip) for e in sent for flip in e.output.flips), key=lambda pair: pair[1].regret)
         lines = worst.heading, *worst.output.show(flip, noise.tolerance)
-        yield Violation("excess_flips", summary, lines, count=flips, of=sum(len(output.tokens) for output in outputs))
+        of, example = sum(len(output.tokens) for output in outputs), worst.example(summary, lines[1:])
+        yield Violation("excess_flips", summary, lines, count=flips, of=of, example=example)
 
 
 def _not_exact(sent: Sequence[_Sent], outputs: int, scores: Scores) -> Iterator[Violation]:
@@ -230,7 +242,8 @@ def _not_exact(sent: Sequence[_Sent], outputs: int, scores: Scores) -> Iterator[
             summary += f"; in a batch the baseline differs from itself on {own}"
         first = differing[0]
         lines = first.heading, *first.output.show(first.output.flips[0], 0)
-        yield Violation("not_exact", summary, lines, count=len(differing), of=outputs)
+        example = first.example(summary, lines[1:])
+        yield Violation("not_exact", summary, lines, count=len(differing), of=outputs, example=example)
 
 
 def _wrong_lengths(sent: Sequence[_Sent]) -> Iterator[Violation]:
@@ -242,7 +255,8 @@ def _wrong_lengths(sent: Sequence[_Sent]) -> Iterator[Violation]:
         shared = min(len(reply.tokens), len(each.output.reference.tokens))
         ending = f"finish reason {reply.finish}, with {reply.count} tokens counted"
         lines = each.heading, ending, *each.output.continuations(shared)
-        yield Violation(code, f"{counts[code]} of {len(sent)} outputs {what}, such as {example}", lines, of=len(sent))
+        summary = f"{counts[code]} of {len(sent)} outputs {what}, such as {example}"
+        yield Violation(code, summary, lines, of=len(sent), example=each.example(example, lines[1:]))
 
 
 def _wrong_length(reply: Reply, reference: Sequence[int]) -> tuple[str, str] | None:
