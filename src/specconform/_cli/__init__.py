@@ -38,6 +38,16 @@ def _parser() -> argparse.ArgumentParser:
     run.epilog = "Anything else goes to pytest: -k, -m, -n, --junitxml, or a folder of your own tests."
     for name, (metavar, text) in OPTIONS.items():
         run.add_argument(f"--{name}", metavar=metavar, help=text)
+    bisect = commands.add_parser("bisect", help="find between which two builds a finding appears or goes away")
+    bisect.epilog = "Anything else goes to each run. The same command with the same --out resumes the search."
+    varied = "a ${NAME} of the matrix, and at least two values for it, in order"
+    bisect.add_argument("--vary", nargs="+", required=True, metavar=("NAME", "VALUE"), help=varied)
+    bisect.add_argument("--finding", metavar="GLOB", help="the finding's code; default: any that fails only one end")
+    bisect.add_argument("--out", metavar="DIR", help="for bisect.json and the runs; default: a new one under reports/")
+    bisect.add_argument("--resume", metavar="DIR", help="the same as --out, for a folder that holds a search")
+    bisect.add_argument("-k", dest="keyword", default="", metavar="EXPRESSION", help="run only these tests")
+    for name in ("matrix", "against"):
+        bisect.add_argument(f"--{name}", metavar=OPTIONS[name][0], help=OPTIONS[name][1])
     plan = commands.add_parser("plan", help="show the cases, their command lines and the number of boots")
     plan.add_argument("--matrix", metavar="FILE", help=OPTIONS["matrix"][1])
     plan.add_argument("--github", action="store_true", help="print the shards as a GitHub Actions job matrix")
@@ -89,11 +99,13 @@ def _guarding_out(argv: Sequence[str]) -> contextlib.AbstractContextManager[None
 def _dispatch(argv: Sequence[str] | None) -> int:
     parser = _parser()
     args, rest = parser.parse_known_args(argv)
-    if rest and args.command != "run":
+    if rest and args.command not in ("run", "bisect"):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         if args.command == "run":
             return _run(vars(args), rest)
+        if args.command == "bisect":
+            return _bisect(args, rest)
         if args.command == "merge":
             return _merge(args)
         {"init": _init, "plan": _plan, "report": _report, "suggest": _suggest}[args.command](args)
@@ -112,6 +124,12 @@ def _run(options: Mapping[str, object], rest: list[str]) -> int:
     isolated = ["-c", os.devnull, f"--rootdir={Path.cwd()}", f"--confcutdir={bundled()}", "--import-mode=importlib"]
     with addopts.without_selection():
         return pytest.main([str(bundled("suites")), *isolated, "-p", "no:cacheprovider", *ours, *rest])
+
+
+def _bisect(args: argparse.Namespace, rest: list[str]) -> int:
+    from specconform._cli.bisect import bisect
+
+    return bisect(args, rest)
 
 
 def _merge(args: argparse.Namespace) -> int:
