@@ -84,7 +84,7 @@ class Namespace:
 
     def record(self):
         """Start to note every state of every pod. Returns a function that stops, and gives them in order."""
-        command = [*self._kubectl, "get", "--raw", f"/api/v1/namespaces/{self.name}/pods?watch=true"]
+        command = [*self._kubectl, "get", "--raw", f"/api/v1/namespaces/{self.name}/pods?watch=true&resourceVersion=0"]
         with (path := self.kubeconfig.with_name("pods.jsonl")).open("w") as file:
             process = subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL)
 

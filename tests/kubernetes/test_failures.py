@@ -2,13 +2,16 @@
 
 import contextlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from cluster import BUSYBOX, pod_with
 from harness import wait_for
 
 from specconform._base.errors import SetupError
 from specconform._base.secrets import Redactor
+from specconform._client.control import ControlClient
 from specconform._evidence.run import NOT_READ
 from specconform._matrix.matrix import Matrix
 from specconform._runner import plan
@@ -100,3 +103,19 @@ def test_an_image_without_a_shell_runs_and_its_memory_is_said_to_be_unread(start
     with start(script, image=f"{registry.repository}:bare", shell="/bin/busybox") as (instance, _):
         assert (instance.memory_source, instance.memory().used) == (f"{NOT_READ}: the image has no sh", 0)
         assert instance.exit_reason() is None
+
+
+def test_a_port_forward_survives_refused_and_abandoned_connections(start):
+    script = f"until [ -e /tmp/go ]; do sleep 0.1; done; seq 99999 >/tmp/page; httpd -p 8000 -h /tmp; {IDLE}"
+    with (
+        start(script, keys=', connect = "port-forward"') as (instance, _),
+        httpx.Client(trust_env=False, timeout=120) as http,
+    ):
+        with pytest.raises(httpx.TransportError):
+            http.get(instance.url)
+        instance._streams.execute("server", "touch /tmp/go", print).result()
+        wait_for(lambda: ControlClient(instance.url, None, 60).status("/page") == 200)
+        with ThreadPoolExecutor(8) as pool:
+            pages = set(pool.map(lambda _: http.get(f"{instance.url}/page").text, range(8)))
+        assert pages == {"".join(f"{number}\n" for number in range(1, 100000))}
+        assert instance._lost() is None

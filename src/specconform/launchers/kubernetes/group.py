@@ -29,7 +29,7 @@ class PodGroup:
         self._earlier: Hardware | None = None
         self._failure: Unplaced | None = None
         self._api = Api(self._settings.context, self._settings.namespace or template.namespace)
-        self._sources = dict(self._read_sources())
+        self._sources = dict(self._read_sources(trusted=engine.deployment.engine.container.trusted))
 
     def close(self) -> None:
         self._api.close()
@@ -87,7 +87,7 @@ class PodGroup:
         lines = (line.strip() for value in (*stored, *wanted.secret.values()) for line in value.splitlines())
         return Pod(self._api, wanted, self._settings, Redactor(lines))
 
-    def _read_sources(self) -> Iterator[tuple[tuple[str, str], dict[str, str]]]:
+    def _read_sources(self, *, trusted: bool) -> Iterator[tuple[tuple[str, str], dict[str, str]]]:
         """Secrets are read only so that their values can be masked in the log."""
         spec, container = self._template.spec, self._template.container
         users = [container, *spec.get("initContainers", ())]
@@ -98,6 +98,9 @@ class PodGroup:
             found = self._api.get(f"{kind.lower()}s/{name}")
             if found is None and any(each.get(f"{kind}Ref") == {"name": name} for each in container.get("envFrom", ())):
                 raise SetupError(f"{self._settings.manifest}: the namespace {self._api.namespace} has no {kind} {name}")
+            if found and found.get("type") == "kubernetes.io/service-account-token" and not trusted:
+                cause = f"the Secret {name} is a service-account token, and an untrusted image gets none"
+                raise SetupError(f"{self._settings.manifest}: {cause}; leave it out, or set container.trusted = true")
             data = (found or {}).get("data") or {}
             if kind == "secret":
                 data = {key: base64.b64decode(value).decode(errors="replace") for key, value in data.items()}

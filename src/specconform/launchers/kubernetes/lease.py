@@ -18,11 +18,14 @@ from specconform.launchers.kubernetes.api import Api
 from specconform.launchers.kubernetes.template import Object
 
 _RENEWALS = 5  # in one lease, so that a few may fail
+_STOP_SECONDS = 30
+_READY = b"ready\n"
 
 
 def job_for(pod: Object, seconds: int) -> Object:
     """It has the pod's own spec, which passes whatever policies the pod does."""
     spec = {"parallelism": 0, "activeDeadlineSeconds": seconds, "ttlSecondsAfterFinished": 0}
+    # Kueue would suspend the Job, and its deadline with it.
     labels = {key: value for key, value in pod["metadata"]["labels"].items() if "kueue" not in key}
     metadata = {"name": pod["metadata"]["name"], "labels": labels}
     template = {"metadata": {"labels": labels}, "spec": pod["spec"]}
@@ -37,19 +40,27 @@ def held(api: Api, pod: Object, seconds: int) -> Iterator[Object]:
     # In a session of its own, so that neither Ctrl-C nor Ctrl-Z reaches it.
     command = [sys.executable, "-P", "-m", __name__, json.dumps(orders)]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True) as reaper:
-        assert reaper.stdout
-        if reaper.stdout.readline() != b"ready\n":
-            said = reaper.communicate()[0].decode(errors="replace").strip().rpartition("\n")[2]
-            raise SetupError(f"the process that cleans up pods did not start: {said}")
+    reaper = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True)
+    assert reaper.stdin and reaper.stdout
+    try:
+        said = b""
+        while (line := reaper.stdout.readline()) != _READY:
+            if not line:
+                raise SetupError(f"the process that cleans up pods did not start: {said.decode(errors='replace')}")
+            said = line.strip()
         job = api.create("jobs", job_for(pod, seconds))
         yield {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]}
+    finally:
+        reaper.stdin.close()
+        reaper.stdout.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            reaper.wait(_STOP_SECONDS)
 
 
 def _reap(context: str | None, namespace: str, name: str, seconds: int) -> None:
     api, began = Api(context, namespace), time.time()
     with contextlib.suppress(BrokenPipeError):
-        os.write(1, b"ready\n")
+        os.write(1, _READY)
     while not select.select([0], [], [], seconds / _RENEWALS)[0]:
         with contextlib.suppress(SetupError):
             api.patch(f"jobs/{name}", {"spec": {"activeDeadlineSeconds": int(time.time() - began) + seconds}})

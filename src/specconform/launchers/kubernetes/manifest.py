@@ -23,7 +23,13 @@ _OF_A_DEPLOYMENT = (
     *("hostname", "subdomain", "hostPID", "shareProcessNamespace"),
 )
 _FILLED_IN_BY_THE_CLUSTER = ("priority", "preemptionPolicy", "overhead", "ephemeralContainers")
-_FOREIGN_ANNOTATIONS = ("prometheus.io/", "kubectl.kubernetes.io/", "consul.hashicorp.com/", "cni.projectcalico.org/")
+_FOREIGN_ANNOTATIONS = (
+    "prometheus.io/",
+    "kubectl.kubernetes.io/",
+    "consul.hashicorp.com/",
+    "cni.projectcalico.org/",
+    "container.apparmor.security.beta.kubernetes.io/",
+)
 _STAY = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 
