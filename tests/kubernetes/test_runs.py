@@ -28,55 +28,6 @@ def last_states(states):
     return list({pod["metadata"]["name"]: pod for pod in states}.values())
 
 
-@pytest.mark.engine
-def test_a_real_server_passes_the_core_checks_in_pods_of_a_production_deployment(lab, namespace, registry):
-    digest, image = registry.push_llama_server("b9222"), f"{registry.repository}:b9222"
-    model, probe = docker_daemon.model_file(), {"httpGet": {"path": "/none", "port": 8080}, "periodSeconds": 1}
-    pod = pod_with(
-        model.parent,
-        image=f"{registry.repository}:b8646",
-        imagePullPolicy="Always",
-        args=["--spec-type", "ngram-simple"],
-        env=[{"name": "OMP_THREAD_LIMIT", "value": "1"}],
-        envFrom=[{"configMapRef": {"name": "serving"}}],
-        livenessProbe=probe,
-    )
-    pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] = "/models"
-    labels = {"app": "serving"}
-    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod["spec"]}}
-    named = {"apiVersion": "v1", "metadata": {"name": "serving"}}
-    service = named | {"kind": "Service", "spec": {"selector": labels, "ports": [{"port": 8080}]}}
-    namespace.apply(named | {"kind": "ConfigMap", "data": {"LLAMA_ARG_MODEL_DRAFT": "/none.gguf", "KEPT": "1"}})
-    deployment = named | {"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec}
-    (lab.folder / "serving.yaml").write_text(yaml.safe_dump_all([service, deployment]))
-    matrix = f"""
-profile = "quick"
-device = "cpu"
-{ONE_WORKLOAD}
-engines.llamacpp = {{ image = "{image}", context = 512, kubernetes.pod = "serving.yaml" }}
-models.q8.path = "/models/{model.name}"
-drafts.ngram = {{ method = "ngram", k = 4 }}
-"""
-    stop = namespace.record()
-    process = lab.start(matrix=matrix + only(*CORE))
-    wait_for(lambda: namespace.running() or process.poll() is not None)
-    registry.push("b9222", {}, Entrypoint=["/bin/sh", "-c", "exit 1"])  # the tag moves between the arms
-    read_until(process, "llamacpp-q8-baseline: memory")
-    run, pods = lab.finish(process), last_states(stop())
-
-    assert (run.status, run.outcomes("ngram")) == (0, dict.fromkeys(CORE, "pass"))
-    assert run.result("ngram", "memory")["metrics"]["peak_bytes"] > model.stat().st_size
-    for server in map(run.server, ("llamacpp-q8-ngram-k4", "llamacpp-q8-baseline")):
-        assert {boot["image"] for boot in server["boots"]} == {f"{registry.repository}@{digest}"}
-        assert (server["hardware"]["node"], server["hardware"]["cores"] > 0) == ("node", True)
-        assert not server.get("forwarded")
-        assert "server is listening" in (run.folder / server["boots"][0]["log"]).read_text()
-    baseline = pods[1]["spec"]
-    assert "'values': ['node']" in str(baseline["affinity"])
-    assert "ngram" not in str(baseline) and "KEPT" in str(baseline) and "LLAMA_ARG" not in str(baseline)
-    assert all("app" not in pod["metadata"]["labels"] and "kube-api-access" not in str(pod["spec"]) for pod in pods)
-
-
 def test_an_out_of_memory_kill_is_named_and_is_the_engines_fault(lab, namespace):
     pod = python_pod(resources={"limits": {"memory": "64Mi"}})
     hog = json.dumps([TOY[0], "-c", "import time; time.sleep(2); print('loading', flush=True); b'x' * 2**28"])
@@ -168,3 +119,53 @@ def test_an_eviction_is_an_error_and_a_resume_fills_it_in(lab, namespace):
     assert (result["verdict"], result["findings"], "was evicted" in result["summary"]) == ("error", [], True)
     (gate / "fast").touch()
     assert lab.run("--resume", "run", out=None).status == 0
+
+
+# Last, so that its clocks have the machine to themselves.
+@pytest.mark.engine
+def test_a_real_server_passes_the_core_checks_in_pods_of_a_production_deployment(lab, namespace, registry):
+    digest, image = registry.push_llama_server("b9222"), f"{registry.repository}:b9222"
+    model, probe = docker_daemon.model_file(), {"httpGet": {"path": "/none", "port": 8080}, "periodSeconds": 1}
+    pod = pod_with(
+        model.parent,
+        image=f"{registry.repository}:b8646",
+        imagePullPolicy="Always",
+        args=["--spec-type", "ngram-simple"],
+        env=[{"name": "OMP_THREAD_LIMIT", "value": "1"}],
+        envFrom=[{"configMapRef": {"name": "serving"}}],
+        livenessProbe=probe,
+    )
+    pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] = "/models"
+    labels = {"app": "serving"}
+    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod["spec"]}}
+    named = {"apiVersion": "v1", "metadata": {"name": "serving"}}
+    service = named | {"kind": "Service", "spec": {"selector": labels, "ports": [{"port": 8080}]}}
+    namespace.apply(named | {"kind": "ConfigMap", "data": {"LLAMA_ARG_MODEL_DRAFT": "/none.gguf", "KEPT": "1"}})
+    deployment = named | {"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec}
+    (lab.folder / "serving.yaml").write_text(yaml.safe_dump_all([service, deployment]))
+    matrix = f"""
+profile = "quick"
+device = "cpu"
+{ONE_WORKLOAD}
+engines.llamacpp = {{ image = "{image}", context = 512, kubernetes.pod = "serving.yaml" }}
+models.q8.path = "/models/{model.name}"
+drafts.ngram = {{ method = "ngram", k = 4 }}
+"""
+    stop = namespace.record()
+    process = lab.start(matrix=matrix + only(*CORE))
+    wait_for(lambda: namespace.running() or process.poll() is not None)
+    registry.push("b9222", {}, Entrypoint=["/bin/sh", "-c", "exit 1"])  # the tag moves between the arms
+    read_until(process, "llamacpp-q8-baseline: memory")
+    run, pods = lab.finish(process), last_states(stop())
+
+    assert (run.status, run.outcomes("ngram")) == (0, dict.fromkeys(CORE, "pass"))
+    assert run.result("ngram", "memory")["metrics"]["peak_bytes"] > model.stat().st_size
+    for server in map(run.server, ("llamacpp-q8-ngram-k4", "llamacpp-q8-baseline")):
+        assert {boot["image"] for boot in server["boots"]} == {f"{registry.repository}@{digest}"}
+        assert (server["hardware"]["node"], server["hardware"]["cores"] > 0) == ("node", True)
+        assert not server.get("forwarded")
+        assert "server is listening" in (run.folder / server["boots"][0]["log"]).read_text()
+    baseline = pods[1]["spec"]
+    assert "'values': ['node']" in str(baseline["affinity"])
+    assert "ngram" not in str(baseline) and "KEPT" in str(baseline) and "LLAMA_ARG" not in str(baseline)
+    assert all("app" not in pod["metadata"]["labels"] and "kube-api-access" not in str(pod["spec"]) for pod in pods)
