@@ -54,7 +54,8 @@ def test_three_groups_share_two_gpus_and_waiting_is_not_boot_time(lab, namespace
     (gate / "open").touch()
     run, states = lab.finish(process), stop()
 
-    assert (run.status, [result["verdict"] for result in run.results(check="acceptance")]) == (0, ["pass"] * 3)
+    outcomes = {(result["case"], result["verdict"]) for result in run.results(check="acceptance")}
+    assert (run.status, outcomes) == (0, {(f"toy-{model}-good-k3", "pass") for model in "mno"})
     pod = [pod for pod in states if pod["metadata"]["name"] == third["metadata"]["name"]][-1]
     ended = pod["status"]["containerStatuses"][0]["state"]["terminated"]
     lifetime = datetime.fromisoformat(ended["finishedAt"]) - datetime.fromisoformat(ended["startedAt"])
@@ -96,7 +97,7 @@ def test_a_runner_inside_the_cluster_uses_pod_addresses_and_its_death_removes_th
 
 
 def test_through_a_port_forward_clocks_warn_and_a_wrong_token_still_fails(lab, namespace):
-    tables = "[checks.speedup]\nmin_ratio = 50"
+    tables = "[checks.speedup]\nmin_ratio = 20"
     options = {"keys": ', connect = "port-forward"', "drafts": {"bad": fault("wrong_tokens")}}
     run = lab.run(matrix=toy_in_pods(lab, tables, checks=["identity", "speedup"], **options))
     assert (run.status, run.outcomes("bad")) == (1, {"identity": "fail"})

@@ -143,10 +143,11 @@ def test_an_untrusted_image_gets_no_token_and_no_added_privileges(load):
     assert {"/identity", "/runtime"} <= mounts(trusted).keys() and len(trusted.notes) == 1
 
 
-def test_secret_values_are_in_no_pod_spec(load, monkeypatch):
+@pytest.mark.parametrize("flag", ["--api-key", "--api-ke"])
+def test_secret_values_are_in_no_pod_spec(load, monkeypatch, flag):
     monkeypatch.setenv("PASSED", "passed-on-value")
     text = PRODUCTION.replace("{name: WORKERS, value: 4}", "{name: S3_PASSWORD, value: in-the-template}")
-    engine = f'env.HF_TOKEN = "{SECRET}"\nargs = ["--api-key", "key-in-args"]\n'
+    engine = f'env.HF_TOKEN = "{SECRET}"\nargs = ["{flag}", "key-in-args"]\n'
     pod = built(load(text, engine + 'container = { trusted = true, pass_env = ["PASSED"] }'))
     values = {SECRET, "key-in-args", "in-the-template", "passed-on-value"}
     assert set(pod.secret.values()) == values and not any(value in json.dumps(pod.manifest) for value in values)

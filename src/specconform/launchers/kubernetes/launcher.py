@@ -104,11 +104,12 @@ def _template_of(engine: Engine) -> template.Template:
 
 
 def _refuse_own_secrets(engine: Engine) -> None:
-    ambient, deployment = Redactor(ambient_secrets()), engine.deployment
+    ambient, deployment = Redactor([*ambient_secrets(), *engine._secrets()]), engine.deployment
     for name, value in deployment.env.items():
         if secrets_in_variables({name: value}) or ambient.text(value) != value:
             raise Refusal(f"{name} holds a secret, and an untrusted image gets none of this run's; {_TRUST}", "", "env")
-    if secrets_in_arguments(deployment.args) or any(ambient.text(each) != each for each in deployment.args):
+    words = [*(deployment.engine.command or ()), *deployment.args]
+    if secrets_in_arguments(words) or any(ambient.text(each) != each for each in words):
         raise Refusal(f"an argument holds a secret, and an untrusted image gets none of this run's; {_TRUST}")
 
 

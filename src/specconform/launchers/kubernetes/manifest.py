@@ -79,7 +79,7 @@ def build(
         env.pop("XDG_CACHE_HOME", None)  # the hub's cache would move with it
     env |= engine.environment()
 
-    vault, passed = variables.Vault(name), variables.passed(engine)
+    vault, passed = variables.Vault(name, engine._secrets()), variables.passed(engine)
     inherited = variables.of_template(container, sources)
     withheld = [each for each in inherited if variables.is_withheld(each, engine, settings)]
     left_out += [f"the variable {each}" for each in withheld if each not in {*env, *settings.draft_variables}]

@@ -31,6 +31,7 @@ def remove(spec: Object, container: Object) -> Iterator[str]:
             if context.get(key, {}).get("type") in ("Unconfined", "spc_t"):
                 del context[key]
                 yield f"the unconfined {key}"
+    writable = []
     for mount, volume in mounted(spec, container):
         path = volume.get("hostPath", {}).get("path")
         if mount.get("mountPropagation") == "Bidirectional":
@@ -40,7 +41,9 @@ def remove(spec: Object, container: Object) -> Iterator[str]:
             yield f"the volume {mount['name']}"
         elif path is not None and not mount.get("readOnly"):
             mount["readOnly"] = True
-            yield f"write access to the hostPath {path}"
+            writable.append(path)
+    if writable:
+        yield f"write access to the hostPath {', '.join(writable)}"
 
 
 def _reaches_the_node(path: str) -> bool:

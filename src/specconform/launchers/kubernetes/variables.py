@@ -65,19 +65,19 @@ def passed(engine: Engine) -> dict[str, str]:
 class Vault:
     """Takes secret values out of a pod, and leaves references to the Secret of this name."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, known: Sequence[str]) -> None:
         self.data: dict[str, str] = {}
-        self._name, self._ambient = name, Redactor(ambient_secrets())
+        self._name, self._known = name, Redactor([*ambient_secrets(), *known])
 
     def variable(self, name: str, entry: Object, *, secret: bool = False) -> Object:
         value = str(entry.get("value", ""))
-        secret = secret or bool(secrets_in_variables({name: value})) or self._ambient.text(value) != value
+        secret = secret or bool(secrets_in_variables({name: value})) or self._known.text(value) != value
         # A Secret's value is not expanded, so one that is put together from other variables stays.
         return self._keep(name, value) if secret and value and not _REFERENCE.search(value) else {"name": name, **entry}
 
     def arguments(self, words: Sequence[str]) -> tuple[list[str], list[Object]]:
         """The kubelet expands `$(NAME)`. Also returns those variables."""
-        found = [*secrets_in_arguments(words), *(word for word in words if self._ambient.text(word) != word)]
+        found = [*secrets_in_arguments(words), *(word for word in words if self._known.text(word) != word)]
         hidden, variables = list(words), []
         for index, word in enumerate(words):
             if not _REFERENCE.search(word) and any(
