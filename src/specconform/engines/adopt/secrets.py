@@ -1,0 +1,58 @@
+"""Takes every secret out of what init writes."""
+
+import re
+from collections.abc import Iterator
+
+from specconform._base.secrets import ambient_secrets, secrets_in_arguments, secrets_in_variables
+from specconform._recipes.launch import PLACEHOLDER, Launch, Reading
+from specconform._recipes.variables import names_secret
+from specconform.engines.adopt.flags import Flag
+
+# Keys of well-known makes, under whatever name; a user in a URL; a header's value.
+_SHAPES = re.compile(
+    r"\b(?:hf_[A-Za-z0-9]{20,}|(?:sk|nvapi|glpat)-[\w-]{16,}|gh[pousr]_\w{20,}|AKIA[A-Z0-9]{16})"
+    r"|(?<=://)[^/\s@]+(?=@)|(?<=Bearer[ =])[^\s\"']+|(?<=Basic[ =])[^\s\"']+"
+)
+# "name": "value" in JSON, and name=value in a query or a list.
+_PAIR = re.compile(r"""(?<![\w-])([\w-]+)(?:["']\s*:\s*["']|=)([^"'&,\s]+)""")
+_OTHER_NAMES = re.compile(r"(^|[_-])(PASS|PWD|AUTH|AUTHORIZATION|SIG|SIGNATURE|API[_-]?KEYS|KEY[_-]ID)$", re.IGNORECASE)
+_SHORTEST = 6
+
+
+def is_secret(name: str) -> bool:
+    # A tokenizer's special tokens and a model's weight keys are none.
+    ordinary = re.search(r"(eos|bos|pad|unk|mask|start|end|stop|image)[_-]token$|^PWD$", name, re.IGNORECASE)
+    return not ordinary and (names_secret(name) or bool(_OTHER_NAMES.search(name)))
+
+
+def _inside(text: str) -> Iterator[str]:
+    yield from _SHAPES.findall(text)
+    yield from (value for name, value in _PAIR.findall(text) if is_secret(name))
+
+
+def collect(launches: list[Launch], reading: Reading) -> None:
+    """Adds those of every command, since the server may be given the same value under another name."""
+    reading.secrets += ambient_secrets()
+    for launch in launches:
+        reading.secrets += secrets_in_variables(launch.env) + secrets_in_arguments(launch.words)
+        reading.secrets += (found for text in (*launch.words, *launch.env.values()) for found in _inside(text))
+
+
+def known(reading: Reading) -> list[str]:
+    return [secret for secret in reading.secrets if len(secret) >= _SHORTEST and not PLACEHOLDER.fullmatch(secret)]
+
+
+def holds_secret(text: str, reading: Reading) -> bool:
+    """A `${NAME}` in place of one does not count."""
+    typed = any(not PLACEHOLDER.search(found) for found in _inside(text))
+    return typed or any(secret in text for secret in known(reading))
+
+
+def refers_to_secret(text: str) -> bool:
+    return any(map(is_secret, PLACEHOLDER.findall(text)))
+
+
+def is_secret_flag(flag: Flag, reading: Reading) -> bool:
+    if flag.values and is_secret(flag.name.rpartition(".")[2]):
+        return True
+    return any(holds_secret(value, reading) or refers_to_secret(value) for value in flag.values)
