@@ -46,9 +46,11 @@ def test_a_users_context_and_slots_are_left_as_they_are(tmp_path, engine, slots,
     assert (values(server, "--parallel"), values(server, "--ctx-size"), server.context()) == (slots, total, context)
 
 
-def test_the_address_and_the_model_are_ours_whatever_the_variables_say(tmp_path):
+def test_the_address_the_model_and_the_cut_off_are_ours_whatever_the_variables_say(tmp_path):
     env = {"LLAMA_ARG_HOST": "0.0.0.0", "LLAMA_ARG_PORT": 8080, "LLAMA_ARG_MODEL": "other.gguf"}
-    arms = planned(tmp_path, "llamacpp", env=env)
+    env["LLAMA_ARG_SPEC_DRAFT_P_MIN"] = 0.75
+    arms = planned(tmp_path, "llamacpp", env=env, draft={"method": "mtp"})
+    assert values(arms.speculative, "--draft-p-min") == ["0"]
     ours = [values(arms.baseline, flag) for flag in ("--host", "--port", "--model")]
     assert ours == [["HOST"], ["PORT"], [str(tmp_path / "m.gguf")]]
     assert [note.split()[0] for note in validation.notes(arms.matrix)] == list(env)

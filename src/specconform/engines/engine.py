@@ -103,7 +103,8 @@ class Engine(ABC):
     _program: ClassVar[str | None] = None
     _uses_argparse: ClassVar[bool] = False  # and so takes abbreviated flags, and `--config FILE` in YAML
     _key_flags: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # a setting of the deployment -> the flags that it sets
-    _model_flags: ClassVar[tuple[str, ...]] = ()
+    # Only `args` may override these: the model, and the shape of a draft, which the checks read from `args`.
+    _args_only: ClassVar[tuple[str, ...]] = ()
     _file_flags: ClassVar[tuple[str, ...]] = ("--config",)  # which name a file that we read too
 
     def __init__(self, deployment: Deployment) -> None:
@@ -202,7 +203,7 @@ class Engine(ABC):
     def _notes(self) -> Iterator[str]:
         """What the user wrote that will not take effect, or could not be checked."""
         for flag in filter(self._is_overridden, self._written):
-            yield f"{flag} is overridden by the {'run' if self._matches(flag, _ADDRESS) else 'matrix'}"
+            yield f"{flag} is overridden by a flag that the run adds"
         if (config := self._config_name()) and not self._on_host(config) and not any(self._missing()):
             yield (
                 f"{config} is not on this machine, so it was not checked for speculation; "
@@ -283,7 +284,7 @@ class Engine(ABC):
 
     def _is_overridden(self, flag: Flag) -> bool:
         """Only `args` come after our flags. Of the rest, a config file also yields to the keys of the matrix."""
-        names = [] if flag.in_args else [*_ADDRESS, *self._model_flags]
+        names = [] if flag.in_args else [*_ADDRESS, *self._args_only]
         if flag.in_file:
             deployment = self.deployment
             keys = vars(deployment) | {"revision": deployment.model.revision}

@@ -18,10 +18,8 @@ from specconform.engines.formats import sglang as formats
 
 _RETRACTIONS = "sglang:num_retracted_requests_total"
 _TOP_LOGPROBS = 20
-_SET_BY_A_DRAFT = (
-    *("algorithm", "draft-model-path", "num-steps", "num-draft-tokens", "dspark-block-size"),
-    *("eagle-topk", "ngram-max-bfs-breadth"),
-)
+_SET_BY_A_DRAFT = ("algorithm", "draft-model-path", "num-steps", "num-draft-tokens", "dspark-block-size")
+_TREE_WIDTHS = ("--speculative-eagle-topk", "--speculative-ngram-max-bfs-breadth")
 # Only these are kept: some versions list their API keys on the same page.
 _SETTINGS_SHOWN = (
     "attention_backend",
@@ -210,11 +208,11 @@ class SglangEngine(Engine):
         "memory_share": ("--mem-fraction-static",),
         "speculation": tuple(f"--speculative-{name}" for name in _SET_BY_A_DRAFT),
     }
-    _model_flags = ("--model-path",)
+    _args_only = ("--model-path", *_TREE_WIDTHS)
 
     def size_flags(self) -> tuple[str, ...]:
         # In a tree, k is the depth, and the number of tokens is the user's to choose.
-        tree = (self.number_given("--speculative-eagle-topk", "--speculative-ngram-max-bfs-breadth") or 1) > 1
+        tree = (self.number_given(*_TREE_WIDTHS) or 1) > 1
         sizes = ("num-steps", "dspark-block-size", "dflash-block-size", *(() if tree else ("num-draft-tokens",)))
         return tuple(f"--speculative-{size}" for size in sizes)
 

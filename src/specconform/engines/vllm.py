@@ -188,7 +188,7 @@ class VllmEngine(Engine):
         "memory_share": ("--gpu-memory-utilization",),
         "speculation": _SPECULATIVE,
     }
-    _model_flags = ("--model",)
+    _args_only = ("--model",)
 
     def check(self) -> None:
         speculation = self.deployment.speculation

@@ -43,7 +43,7 @@ class LlamaCppEngine(Engine):
     lowers_limits = False
     _program = r"(.*/)?llama-server[\w.-]*"
     _key_flags: ClassVar = {"context": CONTEXT, "max_sequences": SLOTS, "speculation": options.SIZES}
-    _model_flags = ("--model", "-m")
+    _args_only = ("--model", "-m", "--draft-p-min", "--spec-draft-p-min")
     _file_flags = ("--api-key-file",)
 
     def check(self) -> None:
