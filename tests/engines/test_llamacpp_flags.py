@@ -77,6 +77,7 @@ def test_where_we_choose_the_slots_a_batch_holds_a_draft_for_each(tmp_path, k, e
     [
         ({"image": "a/b:server-cuda", "tensor_parallel": 2}, ["tensor"], 2),
         ({"image": "a/b:server-cuda-b8646", "tensor_parallel": 2}, ["layer"], 2),
+        ({"image": "a/b:server", "tensor_parallel": 2, "top": 'device = "cpu"'}, ["layer"], 2),
         ({"tensor_parallel": 2, "args": ["-sm", "layer"]}, [], 2),
         ({"args": ["-ts", "3,1,1"]}, [], 3),
         ({"env": {"LLAMA_ARG_TENSOR_SPLIT": "0.5/0.5"}}, [], 2),
@@ -88,6 +89,12 @@ def test_where_we_choose_the_slots_a_batch_holds_a_draft_for_each(tmp_path, k, e
 def test_several_cards(tmp_path, engine, mode, gpus):
     server = planned(tmp_path, "llamacpp", **engine).baseline
     assert (values(server, "--split-mode"), server.gpu_count()) == (mode, gpus)
+
+
+@pytest.mark.parametrize(("args", "ours"), [([], True), (["-sm", "tensor"], False)])
+def test_a_model_that_cannot_be_split_as_we_chose_is_no_fault_of_the_engine(tmp_path, args, ours):
+    server = planned(tmp_path, "llamacpp", tensor_parallel=2, args=args).baseline
+    assert bool(server._setup_problem("LLAMA_SPLIT_MODE_TENSOR not implemented for architecture 'jamba'")) == ours
 
 
 def test_a_group_holds_the_card_that_only_its_drafter_uses(tmp_path):

@@ -18,7 +18,7 @@ def server_of(build):
 
 def test_a_context_from_a_variable_is_shared_by_the_engines_own_slots_behind_a_key_file(lab, real_matrix):
     (lab.folder / "keys.txt").write_text("first-key\nsecond-key\n")
-    own = 'env.LLAMA_ARG_CTX_SIZE = 1024, args = ["--api-key-file", "keys.txt"]'
+    own = 'tensor_parallel = 2, env.LLAMA_ARG_CTX_SIZE = 1024, args = ["--api-key-file", "keys.txt"]'
     matrix = real_matrix(f'{ONE_WORKLOAD}\ndrafts.ngram = {{ method = "ngram", k = 4 }}').replace("context = 512", own)
     run = lab.run("-k", "acceptance", matrix=matrix)
     assert run.status == 0

@@ -185,7 +185,15 @@ class LlamaCppEngine(Engine):
         """Never row: --help still lists it, but CUDA has dropped it."""
         if self.deployment.tensor_parallel == 1:
             return None
-        return "tensor" if self._dialect().splits_tensors else "layer"
+        return "tensor" if self.deployment.device == "gpu" and self._dialect().splits_tensors else "layer"
+
+    def _setup_problem(self, log: str) -> str | None:
+        found = re.search(r"SPLIT_MODE_TENSOR (not implemented|requires|needs).*", log)
+        if found and not self.given("--split-mode", "-sm"):
+            return (
+                f"tensor_parallel chose --split-mode tensor, which failed ({found[0]}); give --split-mode layer in args"
+            )
+        return super()._setup_problem(log)
 
     def _speculative(self, speculation: Speculation) -> list[tuple[str, object]]:
         renamed = self._dialect().renamed
