@@ -174,6 +174,16 @@ services:
     assert "'two'" in init("--from", "c.yml", "twoo", status=4).said
 
 
+def test_a_script_that_starts_a_compose_service_is_followed_into_its_file(init):
+    text = (
+        "services:\n  llm: {image: 'acme/own:${TAG}', entrypoint: vllm serve, command: acme/other, environment: [A=1]}"
+    )
+    result = init(f"TAG=7 docker compose run --rm -e B=2 llm acme/big {MTP}", files={"compose.yaml": text})
+    assert result.engine == {"image": "acme/own:7", "command": ["vllm", "serve"], "env": {"A": "1", "B": "2"}}
+    assert (result.model, result.draft) == ({"path": "acme/big"}, DRAFT)
+    assert init("TAG=7 docker-compose -f compose.yaml up -d").model == {"path": "acme/other"}
+
+
 def test_a_manifest_is_the_pods_template(init):
     result = init("--from", "llm.yaml", files=FILES)
     assert result.engine == {

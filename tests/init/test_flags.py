@@ -119,7 +119,7 @@ def test_a_speculators_checkpoint_becomes_its_verifier_and_a_draft(init):
             False,
         ),
         (
-            "DFLASH --speculative-draft-model a/b --speculative-num-steps 1 --speculative-num-draft-tokens 16",
+            "DFLASH --speculative-draft a/b --speculative-num-steps 1 --speculative-num-draft-tokens 16",
             "dflash",
             15,
             16,
@@ -198,6 +198,7 @@ def test_llama_server(init, line, engine, model, draft):
         ("vllm serve acme/big --seed $(./pick)", "--seed"),
         ("vllm serve acme/big --max", "--max-model-len"),
         ("vllm serve --port 1", "no model"),
+        ("docker run -e MODEL=acme/big acme/own-vllm:7 serve", "entry point"),
         ("vllm serve 'acme/big", "quotes"),
         ("llama-server -mu https://example.invalid/big.gguf", "-m"),
     ],

@@ -27,6 +27,7 @@ k --x={\"m\":1} \
     r"""for n in 1 2; do L="$L --n $n"; done; (L=lost); if (( 3 > 2 )); then probe $L; fi""",
     """N=3\nJ=$(cat <<EOF\n{"k": $N,\n "d": "\\$N"}\nEOF\n)\nprobe "$J" "$(printf '%s=%d' a 1)" """,
     r"""C="probe --j '{\"a\": 1}'"; eval "$C" """,
+    r"""M=Qwen3; [[ "$M" =~ (qwen3|Qwen3) ]] && A=1; [[ $M =~ ^[0-9]+$ ]] || B=2; probe $A $B $(seq -s ' ' 1 3)""",
     r"""export Q="a b"; bash -c 'probe "$Q" "$1"' name first""",
     r"""if [ -n "$NOT_SET" ]; then S="--s 1"; fi; true && probe $S z 2>/dev/null""",
 ]

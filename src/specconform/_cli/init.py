@@ -96,7 +96,8 @@ def _starter(adopted: Adopted, remarks: list[str]) -> str:
     if adopted.if_trusted:
         lines = _lines(_of_container({"trusted": True} | adopted.if_trusted))
         parts[-1] += "".join(f"# {part}\n" for line in lines for part in line.split("\n"))
-    model_name = re.sub(r"[^a-z0-9._]+", "-", PurePath(adopted.model["path"]).name.lower().removesuffix(".gguf"))
+    path = re.sub(r"/models--[^/]+?--([^/]+)/snapshots/\w+/?$", r"/\1", adopted.model["path"])  # in the hub's cache
+    model_name = re.sub(r"[^a-z0-9._]+", "-", PurePath(path).name.lower().removesuffix(".gguf"))
     parts.append(_table(f'models."{model_name[:64].strip("-._") or "model"}"', adopted.model))
     draft = adopted.draft or {"method": "ngram"}
     parts += [_table(f"drafts.{draft['method']}", draft | {"k": draft.get("k") or _GUESSED_K}), _TAIL]

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from typing import TYPE_CHECKING
 
 from specconform._recipes import conditions
@@ -92,6 +93,8 @@ def _printed(shell: "Shell", name: str, arguments: list[str], operands: list[str
             return shell.here.absolute(path)
         case "which" | "command", [program]:
             return program
+        case "seq", [*_, first, last] if re.fullmatch(r"(-s +)?\d{1,4} \d{1,4}", " ".join(arguments)):
+            return " ".join(map(str, range(int(first), int(last) + 1)))
         case "nproc", []:
             shell.reading.notes.append("$(nproc) became this machine's number of processors.")
             return str(len(os.sched_getaffinity(0)))

@@ -1,9 +1,10 @@
 """The services of a compose file."""
 
+import itertools
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from specconform._recipes import docker, documents
 from specconform._recipes.documents import OneOrList, Section, at
 from specconform._recipes.launch import UNKNOWN, Container, Launch, Reading
 from specconform._recipes.variables import Variables, env_file
+
+_FILE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 
 
 class _Volume(Section):
@@ -39,14 +42,48 @@ class _Service(Section):
     ipc: str = ""
 
 
-def launches(document: dict[str, Any], path: Path, reading: Reading) -> Iterator[tuple[str, Launch]]:
+def started_by(outer: Launch, reading: Reading) -> list[Launch]:
+    """The services of a `docker compose up` or `docker compose run`, if that is the command and its file is here."""
+    words = outer.words
+    verb = next((at for at, word in enumerate(words) if word in ("up", "run")), None)
+    if verb is None or not (words[0].endswith("-compose") or "compose" in words[:verb]):
+        return []
+    before = [part for word in words[:verb] for part in word.split("=", 1)]
+    files = [value for flag, value in itertools.pairwise(before) if flag in ("-f", "--file")]
+    if len(files) > 1:
+        raise outer.error("merges several compose files; give init the output of `docker compose config`")
+    texts = ((name, outer.text_of(name, reading)) for name in files or _FILE_NAMES)
+    name, text = next(((name, text) for name, text in texts if text), ("", ""))
+    document = next(iter(documents.load(text, name)), None)
+    if not document or not at(document, "services"):
+        return []
+    env_files = [value for flag, value in itertools.pairwise(before) if flag == "--env-file"]
+    given = {key: value for each in env_files for key, value in env_file(outer.text_of(each, reading) or "").items()}
+    services = dict(launches(document, Path(outer.absolute(name)), reading, given | outer.env))
+    rest = iter(words[verb + 1 :])
+    if words[verb] == "up":
+        return [services[word] for word in rest if word in services] or list(services.values())
+    *options, (_, service, _) = list(docker.options_of(rest)) or [("", "", "")]
+    if not (launch := services.get(service)):
+        raise outer.error(f"{name} has no such service")
+    if command := list(rest):
+        launch.words = launch.words[: launch.container.entry_words if launch.container else 0] + command
+    for option, value, typed in options:
+        if option == "entrypoint" or not docker.apply(launch, option, value, outer, reading):
+            launch.left_out.append(typed)
+    return [launch]
+
+
+def launches(
+    document: dict[str, Any], path: Path, reading: Reading, exported: Mapping[str, str] | None = None
+) -> Iterator[tuple[str, Launch]]:
     """Each service, by its name."""
     if not isinstance(document["services"], dict):
         raise InputError(f"{path}: services should be a mapping")
     host = Launch(folder=str(path.absolute().parent))
-    variables = Variables(reading, {})
+    variables = Variables(reading, exported or {})
     for name, value in env_file(host.text_of(".env", reading) or "").items():
-        if name not in os.environ:
+        if name not in os.environ and name not in (exported or {}):
             variables.set(name, [variables.interpolate(value)])
     for name in document["services"]:
         host.place = f"{path}, service {name}"
@@ -86,6 +123,7 @@ def _launch(service: _Service, host: Launch, variables: Variables) -> Launch:
     launch = Launch(place=host.place, folder=text(service.working_dir))
     launch.container = Container(text(service.image) or UNKNOWN, has_entry_point=service.entrypoint is not None)
     for words in service.entrypoint or [], service.command:
+        launch.container.entry_words = len(launch.words)
         try:
             launch.words += _split(text(words)) if isinstance(words, str) else map(text, words)
         except ValueError:

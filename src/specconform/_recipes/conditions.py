@@ -1,13 +1,15 @@
 """The shell's `test`, `[` and `[[`."""
 
+import contextlib
 import fnmatch
 import operator
 import os
+import re
 from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
 
-from specconform._recipes.launch import UNKNOWN, Launch
+from specconform._recipes.launch import PLACEHOLDER, UNKNOWN, Launch
 from specconform._recipes.words import Expander, source_of
 
 _NUMBERS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -20,7 +22,7 @@ def operands(node: Node, expander: Expander) -> Iterator[str]:
         if child.type.endswith("_expression"):
             yield from operands(child, expander)
         elif child.type not in ("[", "]", "[[", "]]"):
-            yield expander.text(child) if child.is_named else source_of(child)
+            yield expander.text(child) if child.is_named and child.type != "regex" else source_of(child)
 
 
 def holds(words: list[str], launch: Launch) -> bool | None:
@@ -40,6 +42,13 @@ def holds(words: list[str], launch: Launch) -> bool | None:
             return not text
         case [kind, path] if kind in _FILES and (found := launch.host_path(path)):
             return bool(path) and _FILES[kind](found)
+        case [left, "=" | "==" | "!=" | "=~", _] if PLACEHOLDER.search(left):
+            return None
+        case [left, "=~", pattern] if not re.search(
+            r"\[[:\[]|\)[*+{]", pattern
+        ):  # nor classes, nor endless backtracking
+            with contextlib.suppress(re.error):
+                return bool(re.search(pattern, left))
         case [left, "=" | "==" | "!=" as sign, right]:
             return (left == right or fnmatch.fnmatchcase(left, right)) != (sign == "!=")
         case [left, sign, right] if sign in _NUMBERS and left.isdecimal() and right.isdecimal():

@@ -13,6 +13,7 @@ _SHORT |= {"h": "hostname", "a": "attach", "c": "cpu-shares"}
 _SWITCHES = re.compile(
     "rm|rmi|detach|interactive|tty|init|privileged|read-only(-tmpfs)?|publish-all|no-healthcheck|no-hosts|quiet|replace"
     "|oom-kill-disable|sig-proxy|disable-content-trust|use-api-socket|env-host|http-proxy|tls-verify|unsetenv-all|passwd"
+    "|service-ports|no-deps|no-TTY|build|remove-orphans|use-aliases"
 )
 _UNITS = {"": "B", "k": "KiB", "m": "MiB", "g": "GiB", "t": "TiB"}
 
@@ -23,7 +24,7 @@ def read_run(outer: Launch, reading: Reading) -> Launch | None:
     if at is None or {"compose", "network", "volume", "exec"}.intersection(outer.words[:at]):
         return None
     rest = iter(outer.words[at + 1 :])
-    options = list(_options(rest))
+    options = list(options_of(rest))
     if not options or options[-1][0] != "image":
         raise outer.error(f"{outer.words[0]} run names no image")
     launch = Launch(place=outer.place, left_out=outer.left_out + outer.wrappers[:1], notes=outer.notes)
@@ -36,7 +37,7 @@ def read_run(outer: Launch, reading: Reading) -> Launch | None:
     return launch
 
 
-def _options(words: Iterator[str]) -> Iterator[tuple[str, str, str]]:
+def options_of(words: Iterator[str]) -> Iterator[tuple[str, str, str]]:
     """Each option's name, its value and how it was typed; and last, the image."""
     for word in words:
         if word == "--":

@@ -53,6 +53,7 @@ class Mount:
 class Container:
     image: str
     has_entry_point: bool = False  # the recipe replaces the image's own
+    entry_words: int = 0  # how many of a compose service's words are that entry point
     mounts: list[Mount] = field(default_factory=list)
     gpus: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # keys of the matrix's container table
@@ -70,6 +71,7 @@ class Launch(Remarks):
     wrappers: list[str] = field(default_factory=list)  # words that stay in front of the server, such as numactl's
     programs: str | None = None  # the bin folder of an activated virtual environment
     container: Container | None = None
+    in_substitution: bool = False  # in $(...), where it matters only if its output is used
     in_script: bool = False  # one of a shell's commands, as against all that a container runs
 
     def running(self, words: list[str]) -> "Launch":

@@ -31,6 +31,8 @@ def launches(words: Sequence[str], source: Path | None, text: str, reading: Read
         elif text.lstrip().startswith("#!"):
             Shell(here, reading, start).run(text, str(source), list(words))
         elif re.search(r"(?m)^\s*\[(Service|Container)\]\s*$", text):
+            if words:
+                raise InputError(f"{source}: a unit takes nothing after its name")
             start(systemd.launch(text, source, reading))
         elif source.suffix.lower() in (".yaml", ".yml") or _YAML.search(text):
             _read_yaml(text, source, words, reading, start)

@@ -248,6 +248,7 @@ class Shell:
         for setting in (child for child in node.children if child.type == "variable_assignment"):
             name, value = setting.child_by_field_name("name"), setting.child_by_field_name("value")
             launch.env[source_of(name)] = self.expander.text(value)
+        launch.in_substitution = self.output is not None
         launch.left_out += _shell_words(node, redirects)
         self.start(launch)
         if words[0] == "exec" and words[1:]:

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 
-from specconform._recipes import docker
+from specconform._recipes import compose, docker
 from specconform._recipes.launch import ASSIGNMENT, Launch, Reading, program_of
 from specconform._recipes.shell import Shell
 
@@ -50,6 +50,10 @@ def unwrap(launch: Launch, reading: Reading, found: Callable[[Launch], None]) ->
         launch.wrappers, launch.words = launch.wrappers + words[:inner], words[inner:]
     elif program in _RUNTIMES and not launch.container and (inside := docker.read_run(launch, reading)):
         launch = inside
+    elif program.removesuffix("-compose") in _RUNTIMES and (services := compose.started_by(launch, reading)):
+        for service in services:
+            again(service)
+        return None
     elif script := _script(launch, reading):
         text, file, arguments = script
         return Shell(launch, reading, again).run(text, file, arguments)

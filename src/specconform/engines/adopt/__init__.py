@@ -66,7 +66,9 @@ def _adopt_one(launches: list[Launch], reading: Reading, source: Path | None, ma
     launch, adopted = (speculating or results)[0]
     others = [other for other in launches if other is not launch]
     adopted.left_out = [*launch.left_out, *adopted.left_out, *reading.left_out]
-    adopted.left_out += [find.name_of(other) for other in others if not find.server_in(other)]
+    adopted.left_out += [
+        find.name_of(other) for other in others if not (find.server_in(other) or other.in_substitution)
+    ]
     adopted.notes = [*reading.notes, *launch.notes, *adopted.notes]
     adopted.notes += [f"Left out another server: {other.place}." for other in others if find.server_in(other)]
     if reading.inherited:
@@ -87,7 +89,8 @@ def _adopt(launch: Launch, reading: Reading, source: Path | None, matrix_folder:
     if not adopted.model["path"]:
         adopted.model["path"] = reader.flags.take_positional()
     if not adopted.model["path"]:
-        raise InputError("names no model")
+        by_image = "; if the image's entry point builds the command, give init the one that it builds, after the image"
+        raise InputError(f"names no model{by_image if launch.container and launch.env else ''}")
     if reader.flags.positional:
         raise InputError("has a word that is neither the model nor a flag's value; check its quotes")
     if launch.container and re.search(r"[-:]cpu\b|[-/]xeon", launch.container.image):

@@ -93,6 +93,8 @@ def name_of(launch: Launch) -> str:
     first = launch.words[0] if launch.words else ""
     if re.match(r"--?[a-zA-Z]", first):
         return f"{first.partition('=')[0]} ({launch.place}: the line before it does not continue, so no server gets it)"
+    if re.fullmatch(r"(python[\d.]*|bash|sh) [\w./+-]+\.(py|sh)", script := " ".join(launch.words[:2])):
+        return f"the command {script}"
     # A word alone on its line may be a flag's value that lost its backslash.
     is_program = re.fullmatch(r"[\w./+-]+" if launch.words[1:] else r"[\w./-]+\.(sh|py)|nvidia-smi|ldconfig", first)
     return f"the command {program_of(first)}" if is_program else f"a command ({launch.place})"

@@ -52,6 +52,8 @@ class Place:
         if program and launch.programs and "/" not in program[0] and re.match(r"python|vllm|sglang", program[0]):
             program = [f"{launch.programs}/{program[0]}", *program[1:]]
         if self.container:
+            if program and not self.container.has_entry_point:
+                self.reader.say("The matrix's command replaces the image's entry point, with any set-up that it does.")
             return launch.wrappers + program
         if launch.folder != str(Path.cwd()):
             self.reader.say(
@@ -81,7 +83,7 @@ class Place:
     def _mapped(self, path: str) -> str | None:
         if (found := self.launch.host_path(path)) and (mount := self.launch.mount_of(path)):
             self._used.add(mount)
-            lack = "" if os.path.exists(found) else " It does not exist yet."  # noqa: PTH110
+            lack = "" if "${" in found or os.path.exists(found) else " It does not exist yet."  # noqa: PTH110
             self.reader.say(f"{path} in the container became {found} on this machine.{lack}")
         return found
 
@@ -123,7 +125,7 @@ class Place:
                     f"Left out {name}: an untrusted image gets no secret. The run fetches the weights itself."
                 )
             elif is_secret and value:
-                kept[name] = f"${{{name}}}"
+                kept[name] = value if PLACEHOLDER.fullmatch(value) else f"${{{name}}}"
             elif is_secret or UNKNOWN in value or any(map(_is_lacking, PLACEHOLDER.findall(value))):
                 self.reader.say(f"Left out {name}: its value is empty, or comes from a command or an unset variable.")
             else:

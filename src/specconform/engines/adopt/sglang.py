@@ -25,7 +25,9 @@ class SglangReader(Reader):
     known = (
         *("--model-path --model", "--revision", "--config", "--device", *_KEYS.values()),
         *("--nnodes", "--node-rank", "--disaggregation-mode", "--speculative-algorithm"),
-        *("--speculative-draft-model-path --speculative-draft-model", "--speculative-draft-model-revision"),
+        # The last was a sound abbreviation in older releases, and lives on in recipes.
+        "--speculative-draft-model-path --speculative-draft-model --speculative-draft",
+        "--speculative-draft-model-revision",
         *(f"--speculative-{size}" for size in (*_SIZES, "eagle-topk", "ngram-max-bfs-breadth")),
     )
     left_out = (
