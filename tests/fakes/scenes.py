@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-GB = 10**9
+GIB = 2**30
 TRAINING = 7  # the token that marks a prompt from the drafter's training set
 
 
@@ -23,7 +23,7 @@ class Pace:
     rate: float  # tokens a second, for this request
     length: float = 1  # the accept length
     positions: tuple[float, ...] = ()  # the share of steps that accept each position, if it was published
-    memory: float = 20 * GB
+    memory: float = 20 * GIB
     tempo: float = 25  # how much faster than life it is acted
 
 
@@ -36,8 +36,8 @@ def eagle3(now):
 def mtp(now):
     slowdown = now.running**0.3
     if not now.method:
-        return Pace(50 / slowdown, memory=104 * GB)
-    return Pace(90 / slowdown, 3.08, (0.87, 0.67, 0.54), memory=106 * GB)
+        return Pace(50 / slowdown, memory=104 * GIB)
+    return Pace(90 / slowdown, 3.08, (0.87, 0.67, 0.54), memory=106 * GIB)
 
 
 def cold_collapse(now):
@@ -65,4 +65,4 @@ def slower_at_every_k(now):
 def memory_ceiling(now):
     alone, most, length = {None: (30, 400, 1), "dflash": (55, 420, 3.85), "mtp": (75, 750, 3)}[now.method]
     starved = now.method == "dflash" and now.running > 64 and now.at_this_load > 150
-    return Pace(min(alone, most / now.running), length, memory=(119 if starved else 100) * GB, tempo=60)
+    return Pace(min(alone, most / now.running), length, memory=(119 if starved else 100) * GIB, tempo=60)

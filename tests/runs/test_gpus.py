@@ -6,7 +6,7 @@ import os
 import sys
 
 from adapters import adapter
-from harness import TOY, toy_matrix
+from harness import FAKES, TOY, toy_matrix
 
 MORE_MODELS = "".join(f'[models.{name}]\npath = "toy.gguf"\n' for name in "nop")
 
@@ -78,6 +78,16 @@ def test_unified_memory_is_read_from_the_host(lab):
     matrix = toy_matrix("[checks.memory]\nconcurrency = 2", device="gpu", command=TOY)
     run = lab.run("-k", "memory", matrix=matrix, env={"FAKE_GPUS": "1", "FAKE_UNIFIED": "1"})
     assert run.result("good", "memory")["figures"]["source"] == "MemAvailable"
+
+
+def test_both_arms_get_the_same_safe_share_of_unified_memory_and_the_report_says_so(lab):
+    server = json.dumps([sys.executable, str(FAKES / "simulated_server.py"), "mtp"])
+    matrix = f'profile = "quick"\nengines.vllm.command = {server}\nmodels.m.path = "."\n'
+    matrix += 'drafts.mtp = { method = "mtp", k = 3 }\nchecks.memory.concurrency = 1'
+    run = lab.run("-k", "memory", matrix=matrix, env={"FAKE_GPUS": "1", "FAKE_UNIFIED": str(120 * 2**30)})
+    for record in map(run.server, ("vllm-m-mtp-k3", "vllm-m-baseline")):
+        assert "--gpu-memory-utilization 0.8" in " ".join(record["boots"][0]["command"])
+        assert any("96.00 GiB (103.1 GB)" in note for note in record["notes"])
 
 
 def test_parallelism_in_the_engines_own_flags_counts_too():

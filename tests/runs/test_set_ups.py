@@ -44,7 +44,7 @@ def act(lab):
         shrink(matrix)
         matrix.setdefault("cases", {}).update(tomllib.loads(only(*CORE, "speedup"))["cases"])
         text = "".join(f"{key} = {inline(value)}\n" for key, value in matrix.items())
-        env = {"FAKE_GPUS": "2"} | ({"FAKE_UNIFIED": str(121 * 10**9)} if unified else {})
+        env = {"FAKE_GPUS": "2"} | ({"FAKE_UNIFIED": str(round(121.69 * 2**30))} if unified else {})
         return lab.run(*args, matrix=text, env=env)
 
     return act
@@ -96,7 +96,7 @@ def test_mtp_passes_with_positions_flat_acceptance_and_the_missing_speed_up(act)
         [0.87, 0.67, 0.54], abs=0.02
     )
     assert "accept length on sharegpt is flat over concurrency" in run.output
-    assert metrics(run, case, "memory")["peak_bytes"] == 106 * 10**9
+    assert metrics(run, case, "memory")["peak_bytes"] == 106 * 2**30
     assert all(metrics(run, case, "speedup", "sharegpt", load)["speedup_interval"][0] > 1 for load in (1, 8, 32))
 
 

@@ -168,21 +168,25 @@ class KnownIssue(Table):
         return self
 
 
-class Timeouts(Table):
+class _AdaptiveDefaults(Table):
+    def __eq__(self, other: object) -> bool:
+        # Setting a key to its default stops it from adapting, so a resume must notice it.
+        return isinstance(other, type(self)) and self.model_dump(exclude_unset=True) == other.model_dump(
+            exclude_unset=True
+        )
+
+
+class Timeouts(_AdaptiveDefaults):
     """Unless the matrix sets them, `request` and `stall` grow with the work and the server's measured speed."""
 
     boot: Seconds = 1800
     request: Seconds = 600
     stall: Seconds = 120
 
-    def __eq__(self, other: object) -> bool:
-        # Setting a key to its default changes the deadline, so a resume must notice it.
-        return isinstance(other, Timeouts) and self.model_dump(exclude_unset=True) == other.model_dump(
-            exclude_unset=True
-        )
 
+class Watchdog(_AdaptiveDefaults):
+    """Unless the matrix sets it, `min_free_host` is higher on a machine with unified memory."""
 
-class Watchdog(Table):
     min_free_host: Size = 2**29
     # Off by default: some engines fill the card on purpose, and a full card does not take the machine down.
     min_free_gpu: Size = 0

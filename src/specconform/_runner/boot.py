@@ -33,11 +33,15 @@ _ATTACH_SECONDS = 30
 # These take seconds to import, and a long boot has time to spare. Later, the GPU would wait for them.
 _SLOW_IMPORTS = ("openai.resources", "hypothesis.strategies", "jsonschema", "matplotlib.figure")
 _LONG_BOOT_SECONDS = 5
+_COMPILER_POLL_SECONDS = 1
+_LONGEST_COMPILE_SECONDS = 4 * 3600  # a compiler can hang too
 _LEAST_FREE_DISK = 2**26
 # The errors of reading a message that lacks a field, or has one of the wrong type.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 _PORT_IN_USE = re.compile(r"address already in use|couldn't bind HTTP server socket", re.I)
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+# As the first process of a container says it: Docker's, and Podman's.
+_NO_PROGRAM = re.compile(r"\[FATAL tini .*\] exec .* failed: .*|failed to exec pid1: .*")
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ class Booter:
             control = cleanup.enter_context(contextlib.closing(ControlClient(instance.url, key, self.timeouts.stall)))
             health = Health(instance, adapter.client(control, speculation.k if speculation else 0), log, watch)
             cleanup.callback(lambda: instance.kill() if health.stalled else None)
-            self._wait_until_ready(health, boot_start)
+            self._wait_until_ready(adapter, health, boot_start)
             store(boot := boot.model_copy(update={"seconds": round(clock.now() - boot_start, 2)}))
             if speculation:  # a draft's arguments may change the template; a baseline takes the ids as they are
                 self.encoded.clear()
@@ -100,23 +104,34 @@ class Booter:
             cleanup.callback(lambda: store(boot.model_copy(update={"serving": round(session.serving_seconds, 2)})))
             yield session
 
-    def _wait_until_ready(self, health: Health, start: float) -> None:
+    def _wait_until_ready(self, adapter: Engine, health: Health, start: float) -> None:
         attached = not self.launcher.starts_servers
         patience = min(self.timeouts.boot, _ATTACH_SECONDS) if attached else self.timeouts.boot
         path, unloaded = health.client.health_path, list(_SLOW_IMPORTS)
+        compiling, looked = 0.0, start
         while (status := health.client.control.status(path)) != 200:
             if death := health.death():
                 _blame_the_machine(death)
+                if problem := adapter._setup_problem(death.log_tail):
+                    raise SetupError(problem)
                 _require_readable_gpu(health)
                 kind = "boot" if death.kind == "crash" else death.kind
                 raise Interrupted(death.model_copy(update={"kind": kind, "message": f"while booting, {death.message}"}))
-            if clock.now() - start > patience:
+            if not attached and (since := clock.now() - looked) > min(_COMPILER_POLL_SECONDS, patience):
+                looked += since
+                if health.instance.is_compiling():
+                    compiling = min(compiling + since, _LONGEST_COMPILE_SECONDS)
+            if (clock.now() if attached else looked) - start - compiling > patience:
                 said = f"answers {status}" if status else "does not answer"
                 if attached:
                     raise SetupError(f"{health.instance.url}{path} {said}; is the server running there?")
                 health.stalled = True
                 _require_readable_gpu(health)
-                message = f"not ready after {patience:g} s (timeouts.boot): {path} {said}"
+                besides = f", besides {compiling:.0f} s of compiling" if compiling else ""
+                message = (
+                    f"not ready after {patience:g} s (timeouts.boot){besides}: {path} {said}. If it was still building "
+                    "or tuning kernels, raise timeouts.boot, and set keep_compile_cache so that later boots reuse them"
+                )
                 raise Interrupted(health.fault("boot", message))
             self.progress.detail = health.log.tail().rpartition("\n")[2]
             if unloaded and clock.now() - start > _LONG_BOOT_SECONDS:
@@ -134,7 +149,7 @@ class Booter:
             cause = f"the server does not describe itself as {adapter.title} does ({error!r}); check kind"
             raise SetupError(cause) from error
         self._require_same_build(server_id, settings=settings)
-        notes = tuple(filter(None, [adapter.version_note(settings.version)]))
+        notes = tuple(filter(None, [adapter.version_note(settings.version), *adapter._notes()]))
         self.folder.update_server(server_id, settings=settings, notes=notes, hardware=self.launcher.hardware())
         return settings
 
@@ -157,7 +172,11 @@ def _require_readable_gpu(health: Health) -> None:
 
 def _blame_the_machine(death: Fault) -> None:
     """Some failed boots say nothing against the engine."""
-    causes = (_PORT_IN_USE, PortTaken, "a port was taken"), (_DISK_FULL, SetupError, "a disk is full")
+    causes = (
+        (_PORT_IN_USE, PortTaken, "a port was taken"),
+        (_DISK_FULL, SetupError, "a disk is full"),
+        (_NO_PROGRAM, SetupError, "the image cannot run the engine's command"),
+    )
     for pattern, error, cause in causes:
         if found := pattern.search(death.log_tail):
             raise error(f"{cause}: while booting, the server said {found[0]!r}")

@@ -15,7 +15,7 @@ from specconform._base.folders import Progress
 from specconform._evidence.run import CpuUse, Gpu
 from specconform._matrix.schema import Watchdog
 from specconform.engines.engine import Engine, Refusal, Weights
-from specconform.launchers import compilers, machine, network
+from specconform.launchers import compilers, machine, network, unified
 from specconform.launchers.cpu import CpuMeter
 from specconform.launchers.launcher import Instance, Launcher, MemoryReading
 from specconform.launchers.log import Log
@@ -83,6 +83,8 @@ class LocalLauncher(Launcher):
     def __init__(self) -> None:
         self._gpus: Sequence[Gpu] = ()
         self._fetched: set[Weights] = set()
+        self._progress: Progress = lambda _: None
+        self._notes: list[str] = []  # for the report of every later server
 
     @abstractmethod
     def _launch(
@@ -90,9 +92,18 @@ class LocalLauncher(Launcher):
     ) -> tuple[HostServer, dict[str, str]]:
         """Also returns the variables that it set."""
 
+    def _say(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.append(note)
+            self._progress(note)
+
+    def _files(self, engine: Engine) -> list[Path]:
+        return engine.files()
+
     def _missing(self, engine: Engine) -> Iterator[Refusal]:
         deployment = engine.deployment
-        if (command := deployment.engine.command) and not shutil.which(command[0], path=deployment.env.get("PATH")):
+        command = None if deployment.engine.image else deployment.engine.command
+        if command and not shutil.which(command[0], path=deployment.env.get("PATH")):
             yield Refusal(f"there is no program {command[0]}", "engines", "command")
         for weights, place in zip(deployment.weights, (("models", "path"), ("drafts", "model")), strict=False):
             if isinstance(weights.source, Path) and not weights.source.exists():
@@ -108,18 +119,21 @@ class LocalLauncher(Launcher):
             engine.prepare(progress)
             self._fetched.update(engine.deployment.weights)
         program = None if self.image else shutil.which(next(iter(engine.executable()), ""))
-        paths = [*engine.files(), *([Path(program)] if program else [])]
+        paths = [*self._files(engine), *([Path(program)] if program else [])]
         files = (file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path]))
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
         return hashlib.sha256(repr((self.image, stamps)).encode()).hexdigest()[:16]
 
     @contextlib.contextmanager
     def reserve(self, gpus: int, progress: Progress) -> Iterator[None]:
+        self._progress = progress
         with machine.lease(gpus, progress) as self._gpus:
             yield
 
     @contextlib.contextmanager
     def start(self, engine: Engine, log: Log, *, cold: bool) -> Iterator[Instance]:
+        if any(gpu.memory is None for gpu in self._gpus):
+            engine = unified.with_safe_defaults(engine, self._say)
         meter, floors, port = MemoryMeter(self._gpus), engine.deployment.watchdog, network.free_port()
         meter.require_room(floors)
         with tempfile.TemporaryDirectory(prefix="specconform-") as scratch, contextlib.ExitStack() as cleanup:
@@ -128,5 +142,6 @@ class LocalLauncher(Launcher):
             cleanup.callback(server.stop)
             instance = LocalInstance(server, port, meter, floors)
             instance.command, instance.env = engine.command(self._address, str(port)), env
+            instance._notes = tuple(self._notes)
             instance.gpus, instance.in_container = [gpu.uuid for gpu in self._gpus], bool(self.image)
             yield instance

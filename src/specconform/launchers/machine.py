@@ -33,10 +33,13 @@ def describe() -> Hardware:
 
 
 def require_gpus(count: int) -> list[Gpu]:
-    visible = gpus.visible_gpus()
-    if len(visible) < count:
-        raise SetupError(f"this server needs {count} GPUs, and this run can see {len(visible)}")
-    return visible
+    return gpus.visible_gpus(at_least=count)
+
+
+def has_unified_memory() -> bool:
+    with contextlib.suppress(SetupError):
+        return any(gpu.memory is None for gpu in gpus.visible_gpus())
+    return False
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from specconform.launchers.launcher import MemoryReading
 
 _RETRY_SECONDS = 0.05
 _RELEASE_SECONDS = 60
+_SETTLED_SECONDS = 10
 _RELEASE_SLACK = 2**28
 _TRIES = 3
 
@@ -66,9 +67,22 @@ class MemoryMeter:
     def wait_for_release(self) -> None:
         """The driver frees a dead server's memory late, and the next one sizes its cache by what is free."""
         deadline = clock.now() + _RELEASE_SECONDS
+        if self._unified:
+            self._wait_for_host(deadline)
+            return
         with contextlib.suppress(gpus.GpuError):
             while self._growth([gpus.read(card) for card in self._cards]) > _RELEASE_SLACK and clock.now() < deadline:
                 time.sleep(0.2)
+
+    def _wait_for_host(self, deadline: float) -> None:
+        """Another program may have taken the memory for good, so the wait also ends when none comes back."""
+        most, rose = 0, clock.now()
+        while (free := psutil.virtual_memory().available) < self._host_before - _RELEASE_SLACK:
+            if free > most + _RELEASE_SLACK:
+                most, rose = free, clock.now()
+            if clock.now() > min(deadline, rose + _SETTLED_SECONDS):
+                return
+            time.sleep(0.2)
 
 
 def _first_reading(cards: Sequence[Gpu]) -> list[gpus.GpuReading] | None:

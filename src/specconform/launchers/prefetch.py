@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from specconform._base.folders import Progress
 from specconform.engines.engine import Engine
+from specconform.launchers import machine
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -20,6 +21,9 @@ class Prefetch:
 
     def __init__(self, adapters: Sequence[Engine]) -> None:
         self._adapters = [adapter for adapter in adapters if _is_remote(adapter)]
+        # There, the memory of a paused download would count as the server's.
+        if self._adapters and machine.has_unified_memory():
+            self._adapters = []
         self._process: subprocess.Popen[bytes] | None = None
 
     @contextlib.contextmanager

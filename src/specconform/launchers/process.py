@@ -17,6 +17,11 @@ from specconform.launchers.local import HostServer, LocalLauncher
 from specconform.launchers.log import Log
 from specconform.launchers.reaper_handle import ReaperHandle, describe_exit
 
+# Where libraries keep compiled code, whatever the variables for that say.
+_CACHES_IN_HOME = (".cache", ".nv", ".triton", ".tilelang", ".deep_gemm", ".cupy", ".tensorrt_llm")
+_WEIGHTS_IN_HOME = (".cache/huggingface", ".cache/modelscope")
+_LONGEST_TMPDIR = 60  # engines put sockets there, whose paths may have 107 bytes
+
 
 class ServerProcess:
     def __init__(self, command: Sequence[str], env: Mapping[str, str], log: Log) -> None:
@@ -76,6 +81,17 @@ class ProcessLauncher(LocalLauncher):
             env |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": indices}
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(engine.unsafe_variables)}
         if empty_caches and not engine.deployment.engine.keep_compile_cache:
-            inherited |= hub.pinned_environment() | engine.caches_in(empty_caches)
+            inherited |= hub.pinned_environment() | _without_caches(empty_caches) | engine.caches_in(empty_caches)
         inherited |= network.proxy_exemptions(inherited)
         return ServerProcess(engine.command(self._address, str(port)), inherited | env, log), env
+
+
+def _without_caches(scratch: Path) -> dict[str, str]:
+    """An empty TMPDIR, and a home that links to all of the real one but its caches: settings and packages stay."""
+    real, home = Path.home(), scratch / "home"
+    (home / ".cache").mkdir(parents=True)
+    with contextlib.suppress(OSError):  # a user without a home
+        for name in {*(entry.name for entry in real.iterdir()), *_WEIGHTS_IN_HOME}.difference(_CACHES_IN_HOME):
+            if os.access(real / name, os.F_OK):
+                (home / name).symlink_to(real / name)
+    return {"HOME": str(home)} | ({"TMPDIR": str(scratch)} if len(bytes(scratch)) <= _LONGEST_TMPDIR else {})

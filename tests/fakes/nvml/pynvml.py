@@ -2,6 +2,7 @@
 
 FAKE_GPUS is their number; FAKE_UNIFIED makes them share the host's memory; FAKE_STRANGER puts a pid on each.
 FAKE_UNIFIED may be the host's size in bytes: what a simulated server notes in the file `memory` is then taken from it.
+The cards that FAKE_MIG lists by index are split into MIG instances.
 While the file that FAKE_LOST names exists, no card can be read.
 """
 
@@ -79,7 +80,15 @@ def nvmlDeviceGetComputeRunningProcesses(index):
     return [SimpleNamespace(pid=pid, usedGpuMemory=2 * GIB) for pid in pids]
 
 
+def nvmlDeviceGetMigMode(index):
+    if "FAKE_MIG" not in os.environ:
+        raise NVMLError_NotSupported
+    return [int(str(index) in os.environ["FAKE_MIG"].split())] * 2
+
+
 def nvmlDeviceGetMemoryInfo(index):
+    if str(index) in os.environ.get("FAKE_MIG", "").split():
+        raise NVMLError_NoPermission
     if "FAKE_UNIFIED" in os.environ:
         raise NVMLError_NotSupported
     used = 2 * GIB * len(nvmlDeviceGetComputeRunningProcesses(index))
