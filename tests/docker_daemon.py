@@ -34,6 +34,7 @@ from specconform.launchers.network import free_port
 
 BUILD = 9222
 MODEL = Weights("HuggingFaceTB/SmolLM2-135M-Instruct", None, "q8_0")
+SERVER = "/opt/llama/bin/llama-server"
 TOOLS = ("sh", "cat", "env", "find", "id", "sleep", "tail")
 # MKL loads its parts by name, and has a set for every kind of processor. These settings keep it to a few.
 MKL_SETTINGS = ("MKL_THREADING_LAYER=GNU", "MKL_ENABLE_INSTRUCTIONS=AVX2")
@@ -82,8 +83,19 @@ def server_image():
     layout = {
         Path("/opt/llama", path.relative_to(prefix)) if path.is_relative_to(prefix) else path: path for path in files
     }
-    changes = ['ENTRYPOINT ["/opt/llama/bin/llama-server"]', *(f"ENV {setting}" for setting in MKL_SETTINGS)]
+    changes = [f'ENTRYPOINT ["{SERVER}"]', *(f"ENV {setting}" for setting in MKL_SETTINGS)]
     return _import("llama-server", f"b{BUILD}", _shell() | layout, changes)
+
+
+def derived(image, *changes):
+    """The tag of that image with these lines of a Dockerfile added. It shares the image's layers."""
+    container = _client().containers.create(image, ["unused"])
+    tag = f"{image.rpartition(':')[2]}-{hashlib.sha256(repr(changes).encode()).hexdigest()[:8]}"
+    try:
+        container.commit(image.rpartition(":")[0], tag, changes="\n".join(changes))
+    finally:
+        container.remove()
+    return f"{image.rpartition(':')[0]}:{tag}"
 
 
 @functools.cache
@@ -133,7 +145,7 @@ def starter(tmp_path):
     def start(*command, image=None, env=(), secrets=(), **given):
         log = Log(tmp_path / f"{uuid.uuid4()}.log", Redactor(secrets))
         defaults = {"port": free_port(), "gpus": [], "files": [], "hub_models": [], "compile_cache": None}
-        options = defaults | {"settings": Container()} | given
+        options = defaults | {"settings": Container(), "entry_point": [], "named_files": {}} | given
         server = ServerContainer(build(image or shell_image(), command, dict(env), **options), options["port"], log)
         server.output = log.path.read_text
         servers.append(server)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import uuid
 from pathlib import Path
 
 import httpx
@@ -14,7 +15,7 @@ from huggingface_hub import constants
 from specconform._base.errors import SetupError
 from specconform._matrix.schema import Container
 from specconform.launchers.docker.images import provide_image
-from specconform.launchers.docker.request import CACHE
+from specconform.launchers.docker.reaper import CACHE
 from specconform.launchers.network import free_port
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("client")]
@@ -115,7 +116,7 @@ def test_a_snapshot_given_as_a_path_brings_only_what_its_links_point_to(output_o
         assert seen == "wanted config\nwanted weights\n"
 
 
-@pytest.mark.parametrize("way", ["home", "above", "symlink", "hardlink", "another home", "compile cache"])
+@pytest.mark.parametrize("way", ["home", "above", "symlink", "hardlink", "another home"])
 def test_a_folder_that_shows_the_token_is_refused(start, hub_home, tmp_path, way):
     folder = tmp_path / "model"
     folder.mkdir()
@@ -128,7 +129,9 @@ def test_a_folder_that_shows_the_token_is_refused(start, hub_home, tmp_path, way
         (folder / "token").write_text(TOKEN)
     files = [{"home": hub_home, "above": tmp_path}.get(way, folder)]
     with pytest.raises(SetupError, match="token file"):
-        start(FOREVER, files=files, compile_cache=tmp_path if way == "compile cache" else None)
+        start(FOREVER, files=files)
+    with pytest.raises(SetupError, match="token file"):
+        start(FOREVER, named_files={Path("/in"): files[0]})
 
 
 def test_weights_are_read_only(output_of, hub_home, tmp_path):
@@ -186,12 +189,39 @@ def test_it_leaves_the_images_user_only_for_weights_that_are_private(output_of, 
     assert output_of(script, files=[file], image=shell_image("ENV HOME=/root")) == f"{user}\nweights\n++\n"
 
 
-def test_only_a_kept_compile_cache_survives_a_boot(output_of, tmp_path):
-    cache, image = tmp_path / "compiled", shell_image(f"USER {SOMEBODY}")
-    output_of("echo first > ~/.cache/kernel; echo lost > ~/other", image=image, compile_cache=cache)
-    assert (cache / "kernel").stat().st_uid == os.getuid()
-    assert output_of("cat $XDG_CACHE_HOME/kernel; find ~ -name other", image=image, compile_cache=cache) == "first\n"
+@needs_root
+def test_a_root_that_may_read_everything_stays_the_user(output_of, tmp_path):
+    (file := tmp_path / "model.gguf").write_text("weights\n")
+    file.chmod(0o600)
+    os.chown(file, SOMEBODY, SOMEBODY)
+    settings = Container(trusted=True, cap_add=["DAC_OVERRIDE"])
+    assert output_of(f"id -u; cat {file}", files=[file], settings=settings) == "0\nweights\n"
+
+
+@pytest.mark.parametrize("user", [0, SOMEBODY])
+def test_only_a_kept_compile_cache_survives_a_boot_and_the_user_stays_the_images(start, output_of, client, user):
+    volume, image = f"specconform-test-{uuid.uuid4().hex}", shell_image(f"USER {user}")
+    for script, seen in (
+        (f"id -u; echo first > {CACHE}/kernel; echo lost > /tmp/other", f"{user}\n"),
+        (f"cat {CACHE}/kernel; find /tmp -name other", "first\n"),
+    ):
+        wait_for((server := start(script, image=image, compile_cache=volume)).ended)
+        server.stop()
+        assert server.output() == seen
+    client.api.remove_volume(volume)
     assert "No such file" in output_of(f"cat {CACHE}/kernel", image=image)
+
+
+def test_limits_capabilities_and_devices_are_given(output_of):
+    script = "ulimit -s; ulimit -Sn; ulimit -Hn; ulimit -t; cat /proc/self/status; find /dev/given -type c"
+    ulimits = {"stack": 2**26, "nofile": "512:1024", "cpu": -1}
+    assert output_of(script, settings=Container(ulimits=ulimits)).split()[:4] == ["65536", "512", "1024", "unlimited"]
+    seen = output_of(script, settings=Container(trusted=True, cap_add=["sys_nice"], devices=["/dev/zero:/dev/given"]))
+    assert {f"CapBnd:\t{1 << 23:016x}", "/dev/given"} <= set(seen.splitlines())
+
+
+def test_the_users_own_setting_of_the_offline_switch_wins(output_of, hub_home):
+    assert output_of("echo $HF_HUB_OFFLINE", env={"HF_HUB_OFFLINE": "0"}, hub_models=["org/wanted"]) == "0\n"
 
 
 def test_the_log_has_whole_lines_so_that_secrets_are_masked(output_of):
@@ -239,6 +269,9 @@ def test_an_out_of_memory_kill_is_recognised(start, client, tmp_path, hog, end):
         ({"settings": Container(trusted=True, mounts=["/no/such/folder:/in"])}, "does not exist: /no/such/folder"),
         ({"files": [Path("/no/such/model")]}, "/no/such/model does not exist"),
         ({"hub_models": ["org/absent"]}, "org/absent is not in the hub cache"),
+        ({"settings": Container(trusted=True, devices=["/dev/no-such"])}, "/dev/no-such"),
+        ({"settings": Container(trusted=True, cap_add=["no_such"])}, "NO_SUCH"),
+        ({"settings": Container(ulimits={"nofile": 2**40})}, "container.ulimits"),
         ({"image": "specconform-test/absent"}, "No such image"),
         ({"gpus": ["GPU-00000000-0000-0000-0000-000000000000"]}, "no NVIDIA runtime"),
     ],

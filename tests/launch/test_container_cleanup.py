@@ -33,7 +33,7 @@ from specconform._matrix.schema import Container
 port = free_port()
 request = build(
     sys.argv[1], ["while sleep 0.05; do echo up; done"], {}, port=port, gpus=[], files=[], hub_models=[],
-    settings=Container(), compile_cache=None,
+    settings=Container(), compile_cache=None, entry_point=[], named_files={},
 )
 server = ServerContainer(request, port, Log(Path(sys.argv[2]), Redactor()))
 print(server.name, flush=True)
@@ -62,7 +62,7 @@ def test_an_interrupted_start_leaves_nothing(start, client, monkeypatch, moment)
     reapers = []
 
     def interrupt(_):
-        reapers.extend(child for child in psutil.Process().children() if "keeper" in child.cmdline()[-1])
+        reapers.extend(child for child in psutil.Process().children() if "reaper" in child.cmdline()[-1])
         if moment == "once it exists":
             wait_for(lambda: containers_of(client, os.getpid()))
         raise KeyboardInterrupt
@@ -75,14 +75,14 @@ def test_an_interrupted_start_leaves_nothing(start, client, monkeypatch, moment)
 
 
 @pytest.mark.parametrize(("number", "end"), [(signal.SIGTERM, "by SIGTERM"), (signal.SIGKILL, "was lost")])
-def test_the_container_goes_with_its_keeper(start, client, number, end):
+def test_the_container_goes_with_its_reaper(start, client, number, end):
     server = start(FOREVER)
     server._reaper_process.send_signal(number)
     assert end in wait_for(server.ended)
     wait_for(lambda: not containers_of(client, os.getpid()))
 
 
-def test_a_container_is_removed_once_its_run_and_keeper_are_dead(client, other_run):
+def test_a_container_is_removed_once_its_run_and_reaper_are_dead(client, other_run):
     name = other_run.stdout.readline().strip()
     provide_image(shell_image(), print)
     assert containers_of(client, other_run.pid)

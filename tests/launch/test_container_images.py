@@ -35,6 +35,7 @@ class Registry(ThreadingHTTPServer):
         self.content = {}
         self.published = []
         self.requests = 0
+        self.refusal = 404, "MANIFEST_UNKNOWN", "manifest unknown"
         self.flowing = threading.Event()  # while clear, a layer stops half way
         self.flowing.set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -74,8 +75,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests += 1
         data = b"{}" if self.path == "/v2/" else self.server.content.get(self.path.rpartition("/")[2])
-        self.send_response(200 if data else 404)
-        data = data or b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
+        status, code, message = self.server.refusal
+        self.send_response(200 if data else status)
+        data = data or json.dumps({"errors": [{"code": code, "message": message}]}).encode()
         self.send_header("Content-Type", MANIFEST if "/manifests/" in self.path else "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.send_header("Docker-Content-Digest", digest_of(data))
@@ -153,11 +155,26 @@ def test_the_local_copy_serves_when_the_registry_cannot_be_reached(registry):
         provide_image(f"{registry.repository}:v2", print)
 
 
-def test_the_local_copy_does_not_hide_that_the_registry_refuses(registry):
+@pytest.mark.parametrize("refusal", [(404, "MANIFEST_UNKNOWN", "manifest unknown"), (403, "DENIED", "denied")])
+def test_a_copy_with_a_digest_that_the_registry_does_not_have_is_used_and_noted(registry, refusal):
+    """So looks an image that was built here, if the daemon has containerd's image store."""
+    pinned, notes = registry.publish(), []
+    provide_image(registry.image, print, notes.append)
+    del registry.content["v1"]
+    registry.refusal = refusal
+    assert provide_image(registry.image, print, notes.append) == pinned
+    assert [pinned in note for note in notes] == [True]
+    with pytest.raises(SetupError, match=r"could not pull .*:v2: .*docker login"):
+        provide_image(f"{registry.repository}:v2", print)
+
+
+def test_the_local_copy_does_not_stand_in_for_a_newer_image_that_failed_to_come(registry):
     pinned = registry.publish()
     provide_image(registry.image, print)
-    del registry.content["v1"]
-    with pytest.raises(SetupError, match=f"could not pull .*docker login.* give it as {pinned}"):
+    earlier = set(registry.content)
+    registry.publish()
+    del registry.content[max(registry.content.keys() - earlier, key=lambda name: len(registry.content[name]))]
+    with pytest.raises(SetupError, match=f"could not pull .* give it as {pinned}"):
         provide_image(registry.image, print)
 
 

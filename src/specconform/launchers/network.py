@@ -26,6 +26,12 @@ def foreign_listener_on(port: int, ours: Collection[int]) -> str | None:
     return None
 
 
+def is_held(port: int) -> bool:
+    """Whether anything in our network namespace listens there, whoever owns it."""
+    listening = (each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+    return any(each.laddr and each.laddr.port == port for each in listening)
+
+
 def processes_behind(url: str) -> set[int]:
     """The process that listens at a loopback URL, with its descendants, if this user may see it."""
     address = urlsplit(url)

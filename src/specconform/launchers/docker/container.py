@@ -2,16 +2,20 @@
 
 import contextlib
 import json
+import re
 import secrets
 import signal
 import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import psutil
 
+from specconform._base import clock
 from specconform._base.errors import SetupError
+from specconform.launchers import network
 from specconform.launchers.docker import owner
 from specconform.launchers.docker.daemon import connect, remove
 from specconform.launchers.log import Log
@@ -19,6 +23,12 @@ from specconform.launchers.reaper_handle import ReaperHandle, describe_exit
 
 _REAPER = "from specconform.launchers.docker.reaper import main; main()"
 _NO_GPU_RUNTIME = ("could not select device driver", "failed to discover GPU vendor")
+_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
+_PUBLISH_SECONDS = 5
+_NOT_OUR_MACHINE = (
+    "If the run is in a container that has the host's Docker socket, give that container --network host and "
+    "--pid host, and mount the weights at the paths that they have on the host. A remote daemon cannot be used."
+)
 
 
 class ServerContainer:
@@ -37,11 +47,13 @@ class ServerContainer:
             started = _next_report(self._reports)
             if "id" not in started:
                 log.drain()
-                raise SetupError(_explain_start(request["Image"], started.get("error") or log.tail()))
+                raise SetupError(_explain_start(request, started.get("error") or log.tail()))
             self._first = _first_process(started["id"], started["pid"])
             watcher = threading.Thread(target=self._watch, daemon=True)
             watcher.start()
             self._watcher = watcher
+            if self._first is None or any(Path(mark).exists() for mark in _CONTAINER_MARKS):
+                self._require_published(port)
         except BaseException:
             self.kill()
             self.stop()
@@ -67,6 +79,14 @@ class ServerContainer:
             if self._watcher:
                 self._watcher.join()
             self._reports.close()
+
+    def _require_published(self, port: int) -> None:
+        """The daemon holds a published port from the start. Without it, the boot would wait out its deadline."""
+        deadline = clock.now() + _PUBLISH_SECONDS
+        while not network.is_held(port) and not self._ended:
+            if clock.now() > deadline:
+                raise SetupError(f"Docker published port {port} where this run cannot reach it. {_NOT_OUR_MACHINE}")
+            time.sleep(0.1)
 
     def _watch(self) -> None:
         with contextlib.suppress(ValueError):  # closed by a start that was interrupted
@@ -94,13 +114,24 @@ def _first_process(container: str, pid: int) -> psutil.Process | None:
     return None
 
 
-def _explain_start(image: str, cause: str) -> str:
+def _explain_start(request: Mapping[str, Any], cause: str) -> str:
     if any(words in cause for words in _NO_GPU_RUNTIME):
         return (
             "Docker cannot give a container a GPU: the daemon has no NVIDIA runtime. "
             f"Install the NVIDIA Container Toolkit and restart Docker. ({cause})"
         )
-    return f"could not start a container of {image}: {cause}"
+    if "unresolvable CDI devices" in cause:
+        return (
+            "the daemon has no CDI device for the GPU. Install the NVIDIA Container Toolkit, and run "
+            f"`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`. ({cause})"
+        )
+    sources = [mount["Source"] for mount in request["HostConfig"]["Mounts"] if mount["Type"] == "bind"]
+    lacking = re.search(r"bind source path does not exist: (.*)|statfs (.*): no such file", cause)
+    if lacking and (path := lacking[1] or lacking[2]) in sources and Path(path).exists():
+        return f"the Docker daemon does not see {path}, though this run does. {_NOT_OUR_MACHINE}"
+    if "rlimit" in cause:
+        cause += ". The daemon may not raise a limit above its own; lower container.ulimits, or raise the daemon's"
+    return f"could not start a container of {request['Image']}: {cause}"
 
 
 def _describe(end: Mapping[str, Any]) -> str:

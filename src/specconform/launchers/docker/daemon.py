@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from specconform._base.errors import SetupError
@@ -47,6 +49,27 @@ def connect() -> Iterator["APIClient"]:
 
 def inspect_image(api: "APIClient", image: str) -> dict[str, Any]:
     return dict(api.inspect_image(image))  # type: ignore[no-untyped-call]
+
+
+def image_settings(image: str) -> dict[str, Any]:
+    """Its `Entrypoint`, `User` and `WorkingDir`, among others."""
+    with connect() as api:
+        return dict(inspect_image(api, image).get("Config") or {})
+
+
+@dataclass(frozen=True)
+class Daemon:
+    podman: tuple[int, ...] | None  # its version, if Podman stands in for Docker
+    rootless: bool
+    selinux: bool
+
+    @classmethod
+    def ask(cls) -> "Daemon":
+        with connect() as api:
+            parts, options = api.version().get("Components") or (), api.info().get("SecurityOptions") or ()
+        podman = next((part["Version"] for part in parts if part["Name"].startswith("Podman")), None)
+        version = podman and tuple(map(int, re.findall(r"\d+", podman)[:2]))
+        return cls(version or None, "name=rootless" in options, "name=selinux" in options)
 
 
 def remove(api: "APIClient", container: str) -> None:

@@ -21,10 +21,18 @@ _UNREACHABLE = re.compile(
     r"|Client\.Timeout|deadline exceeded|proxyconnect|: EOF|Bad Gateway|Service Unavailable|Gateway Time-?out",
     re.IGNORECASE,
 )
+# With containerd's image store, an image that was built here has a digest too, so only the registry can tell.
+_UNKNOWN_THERE = re.compile(
+    r"denied|unauthorized|forbidden|authorization failed|manifest unknown|name unknown|not found|does not exist",
+    re.IGNORECASE,
+)
 
 
-def provide_image(image: str, progress: Progress) -> str:
-    """Return the image as `repo@sha256:...`, or as its id if it came from no registry."""
+def provide_image(image: str, progress: Progress, note: Progress | None = None) -> str:
+    """Return the image as `repo@sha256:...`, or as its id if it came from no registry.
+
+    `note` is told when the local copy has to do, which may be older than the tag.
+    """
     with connect() as api:
         owner.remove_abandoned(api, progress)
         local = _find(api, image)
@@ -39,14 +47,17 @@ def provide_image(image: str, progress: Progress) -> str:
         if pull.failure is None:
             # One image can have several digests in a repository; the pull says which the tag stands for.
             return f"{_repository(image)}@{pull.digest}" if pull.digest else _pin(image, inspect_image(api, image))
-        if not _UNREACHABLE.search(pull.failure):
+        unreachable = _UNREACHABLE.search(pull.failure)
+        refusal = None if pull.began else _UNKNOWN_THERE.search(pull.failure)
+        if pinned and (unreachable or refusal):
+            cause = f"does not give it out ({refusal[0]})" if refusal and not unreachable else "cannot be reached"
+            (note or progress)(f"the registry of {image} {cause}; using the local copy, {pinned}")
+            return pinned
+        if unreachable:
+            advice = "Its registry cannot be reached: check the daemon's network, or bring it with `docker load`."
+        else:
             advice = "Check the name, the tag, `docker login` and the free disk space."
             advice += f" To use the local copy, give it as {pinned}" if pinned else ""
-        elif pinned:
-            progress(f"the registry of {image} cannot be reached; using the local copy, {pinned}")
-            return pinned
-        else:
-            advice = "Its registry cannot be reached: check the daemon's network, or bring it with `docker load`."
         raise SetupError(f"could not pull {image}: {inert(pull.failure).rstrip('.')}. {advice}")
 
 
@@ -85,6 +96,11 @@ class _Pull:
         self._bytes: dict[str, tuple[int, int]] = {}  # for each layer: fetched, and in all
         self._layers: dict[str, bool] = {}  # whether it is unpacked
         self._abandoned = False
+
+    @property
+    def began(self) -> bool:
+        """Whether the registry has the tag."""
+        return bool(self._layers)
 
     def run(self, progress: Progress) -> None:
         progress(f"pulling {self._image}")

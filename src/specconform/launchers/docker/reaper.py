@@ -6,12 +6,15 @@ removes the container. The run cannot do that itself: interrupted while the daem
 """
 
 import contextlib
+import io
 import json
 import os
 import select
 import signal
+import tarfile
 import threading
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from specconform._base.errors import SetupError
@@ -21,6 +24,7 @@ from specconform.launchers.reaper import GRACE_SECONDS, KILL
 if TYPE_CHECKING:
     from docker import APIClient
 
+CACHE = Path("/specconform/compiled/cache")  # a kept compile cache; its parent is the volume
 _LONGEST_LINE = 2**20
 
 
@@ -56,10 +60,21 @@ def _obey(name: str, signals: int) -> None:
             api.stop(name, timeout=GRACE_SECONDS)
 
 
+def _open_cache(api: "APIClient", name: str) -> None:
+    """A new volume is root's, and the image's user may be another. Only the daemon can make a folder there."""
+    folder = tarfile.TarInfo(CACHE.name)
+    folder.type, folder.mode = tarfile.DIRTYPE, 0o777
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        archive.addfile(folder)
+    api.put_archive(name, str(CACHE.parent), packed.getvalue())
+
+
 def _run(api: "APIClient", name: str, request: dict[str, Any], signals: int) -> dict[str, object]:
     from docker.errors import NotFound
 
     identity = api.create_container_from_config(request, name)["Id"]  # type: ignore[no-untyped-call]
+    if any(mount["Target"] == str(CACHE.parent) for mount in request["HostConfig"]["Mounts"]):
+        _open_cache(api, name)
     copier = threading.Thread(target=_copy, args=(api.attach(name, stream=True, demux=True),), daemon=True)
     copier.start()
     api.start(name)

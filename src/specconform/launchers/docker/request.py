@@ -7,11 +7,12 @@ from typing import Any
 
 from specconform._base.errors import SetupError
 from specconform._matrix.container import DEVICE, MOUNT, Container, soft_and_hard
-from specconform.launchers.docker.daemon import connect, inspect_image
-from specconform.launchers.docker.weights import HUB_CACHE, WeightMounts, refuse_token_folder
+from specconform.launchers.docker.daemon import Daemon, image_settings
+from specconform.launchers.docker.reaper import CACHE
+from specconform.launchers.docker.weights import HUB_CACHE, WeightMounts
 
 HOME = Path("/specconform/home")
-CACHE = HOME / ".cache"  # where a kept compile cache appears in the container
+_FIRST_PODMAN_WITH_GPUS = (5, 4)
 
 
 def build(
@@ -19,14 +20,17 @@ def build(
     command: Sequence[str],
     env: Mapping[str, str],
     *,
+    entry_point: Sequence[str],
     port: int,
     gpus: Sequence[str],
     files: Sequence[Path],
+    named_files: Mapping[Path, Path],
     hub_models: Sequence[str],
     settings: Container,
-    compile_cache: Path | None,
+    compile_cache: str | None,
 ) -> dict[str, Any]:
-    weights = WeightMounts(files, hub_models)
+    """`compile_cache` begins the name of a volume."""
+    daemon, weights = Daemon.ask(), WeightMounts(files, hub_models, named_files)
     mounts = [_bind(source, target, read_only=True) for target, source in weights.sources().items()]
     mounts += [{"Type": "tmpfs", "Target": str(target), "ReadOnly": True} for target in sorted(weights.hidden)]
     mounts += map(_requested, settings.mounts)
@@ -34,18 +38,20 @@ def build(
     # CUDA images ask for every GPU through this variable, and get them where NVIDIA's runtime is the default.
     variables = {**_passed(settings.pass_env), **env, "NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"}
     if hub_models:
-        variables |= {"HF_HUB_CACHE": str(HUB_CACHE), "HF_HUB_OFFLINE": "1"}
-    if compile_cache:
-        mounts.append(_bind(_prepared(compile_cache), CACHE, read_only=False))
-        variables |= {"HOME": str(HOME), "XDG_CACHE_HOME": str(CACHE)}
+        variables = {"HF_HUB_OFFLINE": "1"} | variables | {"HF_HUB_CACHE": str(HUB_CACHE)}
 
-    user, groups = _user(image, weights, writes=compile_cache is not None)
+    user, groups = _user(image, weights, settings, daemon)
     if user:  # the image has no home for it, and no name, which PyTorch asks for
-        variables = {"HOME": str(HOME), "XDG_CACHE_HOME": str(CACHE), "USER": "specconform"} | variables
+        variables = {"HOME": str(HOME), "XDG_CACHE_HOME": str(HOME / ".cache"), "USER": "specconform"} | variables
+    if compile_cache:  # one for each user, since none can write to another's files
+        volume = f"{compile_cache}-{user.partition(':')[0]}" if user else compile_cache
+        mounts.append({"Type": "volume", "Source": volume, "Target": str(CACHE.parent)})
 
-    devices = {"Driver": "nvidia", "DeviceIDs": list(gpus), "Capabilities": [["gpu"]]}
+    # Podman confines a container with SELinux by default, which keeps it from the weights and the GPUs.
+    unlabelled = ["label=disable"] if daemon.podman and daemon.selinux and settings.trusted else []
     return {
         "Image": image,
+        "Entrypoint": list(entry_point) or None,
         "Cmd": list(command),
         "Env": [f"{name}={value}" for name, value in variables.items()],
         "User": user,
@@ -57,39 +63,47 @@ def build(
             "IpcMode": "host" if settings.host_ipc else "private",
             "ShmSize": settings.shared_memory,
             "Ulimits": [_ulimit(name, value) for name, value in settings.ulimits.items()],
-            "CapDrop": ["ALL"],
+            "CapDrop": [] if "ALL" in settings.cap_add else ["ALL"],
             "CapAdd": settings.cap_add,
             "Devices": list(map(_device, settings.devices)),
-            "SecurityOpt": ["no-new-privileges"],
+            "SecurityOpt": ["no-new-privileges", *unlabelled],
             "GroupAdd": groups,
             "Mounts": mounts,
             "Tmpfs": {str(HOME): "exec,mode=1777"} if user else {},  # compiled kernels are loaded from it
-            "DeviceRequests": [devices] if gpus else [],
+            "DeviceRequests": [gpu_request(gpus, daemon)] if gpus else [],
             "Init": True,  # as process 1, the server would ignore SIGTERM and misreport SIGABRT
             "LogConfig": {"Type": "none"},  # the daemon's copy would be unmasked, and may be sent anywhere
         },
     }
 
 
-def _user(image: str, weights: WeightMounts, writes: bool) -> tuple[str | None, list[str]]:
+def gpu_request(gpus: Sequence[str], daemon: Daemon) -> dict[str, Any]:
+    if daemon.podman is None:
+        return {"Driver": "nvidia", "DeviceIDs": list(gpus), "Capabilities": [["gpu"]]}
+    if daemon.podman < _FIRST_PODMAN_WITH_GPUS:
+        raise SetupError(
+            f"Podman {'.'.join(map(str, daemon.podman))} ignores a request for GPUs that comes through its Docker API. "
+            "Use Podman 5.4 or later, or Docker, or start the servers yourself and give their url and baseline_url."
+        )
+    return {"Driver": "cdi", "DeviceIDs": [f"nvidia.com/gpu={gpu}" for gpu in gpus]}
+
+
+def _user(image: str, weights: WeightMounts, settings: Container, daemon: Daemon) -> tuple[str | None, list[str]]:
     """The image's own user, as in a deployment, where that will do; otherwise ours, with our groups.
 
-    Without capabilities even root cannot read another user's private files, and what it wrote to a folder of ours we
-    could not remove.
+    Without capabilities even root cannot read another user's private files.
     """
-    with connect() as api:
-        named = (inspect_image(api, image).get("Config") or {}).get("User") or "root"
-        rootless = "name=rootless" in (api.info().get("SecurityOptions") or ())
-    if named.partition(":")[0] in ("root", "0"):
-        can_read = weights.private_to <= {os.getuid() if rootless else 0}
+    if (image_settings(image).get("User") or "root").partition(":")[0] in ("root", "0"):
+        reads_all = not {"ALL", "DAC_OVERRIDE", "DAC_READ_SEARCH"}.isdisjoint(settings.cap_add)
+        can_read = reads_all or weights.private_to <= {os.getuid() if daemon.rootless else 0}
     else:
         can_read = not weights.private_to and not any(target.is_relative_to("/root") for target in weights.sources())
-    if can_read and not writes:
+    if can_read:
         return None, []
-    if rootless:  # there, the container's root is us
+    if daemon.rootless:  # there, the container's root is us
         return "0:0", []
     # Root has no way to another user's private files but to be that user.
-    owners = weights.private_to if os.getuid() == 0 and not writes else set()
+    owners = weights.private_to if os.getuid() == 0 else set()
     uid = min(owners) if len(owners) == 1 else os.getuid()
     return f"{uid}:{os.getgid()}", [str(group) for group in os.getgroups()]
 
@@ -114,15 +128,6 @@ def _ulimit(name: str, value: int | str) -> dict[str, Any]:
 def _device(device: str) -> dict[str, str]:
     ((host, inside, rights),) = DEVICE.findall(device)
     return {"PathOnHost": host, "PathInContainer": inside or host, "CgroupPermissions": rights or "rwm"}
-
-
-def _prepared(folder: Path) -> Path:
-    refuse_token_folder(folder.resolve())
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise SetupError(f"the compile cache {folder} cannot be made: {error.strerror}") from error
-    return folder.resolve()
 
 
 def _bind(source: Path, target: Path, read_only: bool) -> dict[str, Any]:

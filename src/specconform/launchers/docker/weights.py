@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from specconform._base.errors import SetupError
@@ -15,7 +15,8 @@ _TOKEN_NAMES = ("token", "stored_tokens")
 class WeightMounts:
     """Keyed by paths in the container."""
 
-    def __init__(self, files: Sequence[Path], hub_models: Sequence[str]) -> None:
+    def __init__(self, files: Sequence[Path], hub_models: Sequence[str], named: Mapping[Path, Path]) -> None:
+        """`named` has further files of the host, by their paths in the container."""
         self.hidden: set[Path] = set()  # folders to cover with an empty one
         self.private_to: set[int] = set()  # the owners of what is not for everybody to read
         self._sources: dict[Path, Path] = {}
@@ -25,8 +26,10 @@ class WeightMounts:
                 if not path.exists():
                     raise SetupError(f"{path} does not exist, so it cannot be given to the container")
                 self._add(path, Path(os.path.normpath(path.absolute())))
+            for target, path in named.items():
+                self._add(path, target)
             for model in hub_models:
-                folder = hub.cache_folder() / f"models--{model.replace('/', '--')}"
+                folder = hub.folder_of(model)
                 if not folder.is_dir():
                     raise SetupError(f"{model} is not in the hub cache, {folder.parent}, and the container is offline")
                 self._add(folder, HUB_CACHE / folder.name)
@@ -41,7 +44,7 @@ class WeightMounts:
         if not self._sources.keys().isdisjoint((target, *target.parents)):
             return
         source = self._sources[target] = path.resolve()
-        refuse_token_folder(source)
+        _refuse_token_folder(source)
         self._visit(source, target)
 
     def _visit(self, path: Path, target: Path) -> None:
@@ -69,7 +72,7 @@ class WeightMounts:
                 self._visit(entry, target / entry.name)
 
 
-def refuse_token_folder(folder: Path) -> None:
+def _refuse_token_folder(folder: Path) -> None:
     """Also where there is no token yet: a later login would show in the container."""
     for token in _token_files():
         if token.is_relative_to(folder):
