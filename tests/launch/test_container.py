@@ -3,19 +3,26 @@
 import os
 import socket
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+from adapters import adapter
 from docker_daemon import containers_of, model_file, server_image, shell_image
 from harness import wait_for
 from huggingface_hub import constants
 
 from specconform._base.errors import SetupError
+from specconform._base.secrets import Redactor
+from specconform._downloads import hub
 from specconform._matrix.schema import Container
+from specconform.engines.engine import Weights
 from specconform.launchers.docker.images import provide_image
+from specconform.launchers.docker.launcher import DockerLauncher
 from specconform.launchers.docker.reaper import CACHE
+from specconform.launchers.log import Log
 from specconform.launchers.network import free_port
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("client")]
@@ -106,6 +113,24 @@ def test_no_credential_and_no_other_model_reaches_the_container(output_of, hub_h
     assert "other weights" not in seen
     assert "other config" not in seen
     assert "never fetched" not in seen
+
+
+def test_a_hub_id_and_a_relative_path_in_args_reach_an_untrusted_container(hub_home, tmp_path, monkeypatch):
+    fetched, launcher, log = [], DockerLauncher(), Log(tmp_path / "log", Redactor())
+    monkeypatch.setattr(hub, "download_checkpoint", lambda repo, *_, weights: fetched.append((repo, weights)))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
+    (template := tmp_path / "chat.jinja").write_text("first\n")
+    args = ["--tokenizer", "org/wanted", "--chat-template", "chat.jinja"]
+    command = ["sh", "-c", "cat chat.jinja $HF_HUB_CACHE/*/snapshots/abc/config"]
+    engine = adapter("vllm", None, args=args, image=shell_image("WORKDIR /app"), command=command)
+    engine = type(engine)(replace(engine.deployment, model=Weights(tmp_path / "model")))
+    fingerprint = launcher.stage(engine, print)
+    with launcher.start(engine, log, cold=True) as instance:
+        wait_for(instance.exit_reason)
+    assert (fetched, log.path.read_text()) == ([("org/wanted", False)], "first\nwanted config\n")
+    template.write_text("changed\n")
+    assert launcher.stage(engine, print) != fingerprint
 
 
 def test_a_snapshot_given_as_a_path_brings_only_what_its_links_point_to(output_of, hub_home, tmp_path):
