@@ -96,11 +96,11 @@ def test_a_runner_inside_the_cluster_uses_pod_addresses_and_its_death_removes_th
     wait_for(lambda: not namespace.leftovers())
 
 
-def test_through_a_port_forward_clocks_warn_and_a_wrong_token_still_fails(lab, namespace):
+def test_through_a_port_forward_clocks_warn_and_counts_still_gate(lab, namespace):
     tables = "[checks.speedup]\nmin_ratio = 20"
-    options = {"keys": ', connect = "port-forward"', "drafts": {"bad": fault("wrong_tokens")}}
-    run = lab.run(matrix=toy_in_pods(lab, tables, checks=["identity", "speedup"], **options))
-    assert (run.status, run.outcomes("bad")) == (1, {"identity": "fail"})
+    options = {"keys": ', connect = "port-forward"', "drafts": {"bad": fault("collapsed_acceptance")}}
+    run = lab.run(matrix=toy_in_pods(lab, tables, checks=["acceptance", "speedup"], **options))
+    assert (run.status, run.outcomes("bad")) == (1, {"acceptance": "fail"})
     assert run.results("bad", "speedup", "warn")[0]["verdict"] != "pass"
     assert run.server("toy-m-bad-k3")["forwarded"]
 

@@ -3,11 +3,15 @@
 from concurrent.futures import Future
 
 import pytest
+from evidence import arms, reply, traffic
 
 from specconform._evidence.run import NOT_READ
 from specconform._matrix.schema import Watchdog
 from specconform.checks._shared.contention import through_a_port_forward
 from specconform.checks._shared.judgement import Judgement, failure
+from specconform.checks.memory.evidence import Ladder, Rung
+from specconform.checks.memory.judge import stays_under_ceiling
+from specconform.checks.memory.settings import MemorySettings
 from specconform.launchers.kubernetes import status
 from specconform.launchers.kubernetes.meter import PodMeter
 
@@ -109,3 +113,22 @@ def test_host_memory_never_passes_for_a_gpus(cards):
 def test_through_a_port_forward_only_clocks_stop_gating(check, outcome, only_warns):
     judgement = Judgement(outcome, "") if outcome in ("pass", "error", "inconclusive") else failure(outcome, "", {})
     assert through_a_port_forward(judgement, check).advisory == only_warns
+
+
+@pytest.mark.parametrize(
+    ("peaks", "limits", "verdict"),
+    [
+        ((0, 0), {}, "inconclusive"),
+        ((0, 5), {"max_peak": "1 GiB"}, "inconclusive"),
+        ((5, 0), {"max_over_baseline": "1 B"}, "inconclusive"),
+        ((5, 0), {}, "pass"),
+    ],
+)
+def test_memory_that_was_not_read_is_never_taken_for_none(peaks, limits, verdict):
+    def ladder(peak):
+        rung = Rung(traffic=traffic([reply(first_token=0.1)], 1), planned=1, peak=peak, least_free=0)
+        source = "nvidia-smi in the pod" if peak else f"{NOT_READ}: the image has no sh"
+        return Ladder(workload="w", source=source, idle=0, rungs=(rung,), timeline=())
+
+    judgement = stays_under_ceiling(arms(*map(ladder, peaks)), MemorySettings(**limits))
+    assert (judgement.verdict, "no sh" in judgement.summary) == (verdict, verdict == "inconclusive")

@@ -197,8 +197,8 @@ TWO = "kind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: a}, {name: b}]
     [
         ({"text": f"kind: Pod\nspec:\n  token: {SECRET}: x"}, "pod.yaml, line 3"),
         ({"text": "kind: Pod\nspec:\n  image: {{ .Values.image }}"}, "pod.yaml, line 3"),
-        ({"text": "kind: Service"}, "has no Pod"),
-        ({"text": ""}, "has no Pod"),
+        ({"text": "kind: Service"}, "kind is Pod"),
+        ({"text": ""}, "kind is Pod"),
         ({"text": "kind: Job\nspec: {template: {spec: {containers: [{name: a, env: {A: 1}}]}}}"}, "containers.0.env"),
         ({"text": TWO}, "p/a, p/b"),
         ({"text": TWO, "keys": ', container = "c"'}, "no container 'c'"),

@@ -75,13 +75,14 @@ def load(settings: Kubernetes, image: str) -> Template:
     if not (path := settings.manifest):
         return Template()
     try:
-        documents = _parse(read_text(path, _MAX_BYTES))
+        documents = _parse(text := read_text(path, _MAX_BYTES))
         return _choose([found for document in documents for found in _templates(document)], settings.container, image)
     except InputError as error:
         cause = str(error)
     except yaml.MarkedYAMLError as error:  # its own message quotes the line, which may hold a secret
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = f"{path}{line}: is not YAML ({error.problem}); a Helm chart must be rendered first"
+        cause = f"{path}{line}: is not YAML ({error.problem})"
+        cause += "; a Helm chart must be rendered first" if "{{" in text else ""
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         cause = f"{path}: {error}"
     raise Refusal(cause, "engines", "kubernetes")
@@ -137,7 +138,7 @@ def _choose(found: list[Template], wanted: str | None, image: str) -> Template:
         return ", ".join(f"{each.name}/{each.container['name']}" for each in templates)
 
     if not found:
-        raise ValueError("has no Pod, Deployment, StatefulSet or Job")
+        raise ValueError("has no document whose kind is Pod, Deployment, StatefulSet or Job")
     named = [each for each in found if wanted in (None, each.container["name"], names([each]))]
     if not named:
         raise ValueError(f"has no container {wanted!r}; it has {names(found)}")
