@@ -160,7 +160,7 @@ drafts.ngram = {{ method = "ngram", k = 4 }}
     run, pods = lab.finish(process), last_states(stop())
 
     assert (run.status, run.outcomes("ngram")) == (0, dict.fromkeys(CORE, "pass"))
-    assert run.result("ngram", "memory")["metrics"]["peak_bytes"] > model.stat().st_size
+    assert run.result("ngram", "memory")["figures"]["peak_bytes"] > model.stat().st_size
     for server in map(run.server, ("llamacpp-q8-ngram-k4", "llamacpp-q8-baseline")):
         assert {boot["image"] for boot in server["boots"]} == {f"{registry.repository}@{digest}"}
         assert (server["hardware"]["node"], server["hardware"]["cores"] > 0) == ("node", True)
