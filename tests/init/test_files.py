@@ -115,7 +115,7 @@ def test_the_images_of_the_other_engines(init):
 
 
 def test_variables_and_mounts_are_followed(init, tmp_path):
-    options = "-e A=1 --env=B=2 --env-file e -v /srv/weights:/w -v ./t.jinja:/t.jinja:ro"
+    options = "-e A=1 --env=B=2 --env-file e -v /srv/weights:/w -v $PWD/t.jinja:/t.jinja:ro"
     options += " --mount type=bind,source=/srv/heads,target=/w/heads"
     config = '{"method": "eagle3", "model": "/w/heads/one", "num_speculative_tokens": 2}'
     flags = f"/w/big --chat-template=/t.jinja --lora-modules a=/w/a --tokenizer /opt/own -sc '{config}'"

@@ -56,3 +56,6 @@ def test_an_image_gets_no_secret_and_no_trust(init):
 def test_a_setting_that_is_only_named_like_a_secret_stays(init):
     flags = ["--max-num-batched-tokens", "131072", "--hf-overrides", '{"eos_token": "<|end_of_turn|>"}']
     assert init("vllm", "serve", "acme/big", *flags).engine["args"] == flags
+    flags = ["--override-kv", "tokenizer.ggml.add_bos_token=bool:false"]
+    assert init("llama-server", "-m", "big.gguf", *flags).engine["args"] == flags
+    assert init("vllm serve acme/secret-model --api-key secret").model == {"path": "acme/secret-model"}

@@ -52,6 +52,7 @@ def test_a_command_gets_the_words_that_bash_gives_it(script, tmp_path):
         (f"export A=1; ulimit -n 9; exec setsid stdbuf -oL {SERVE}", ["ulimit", "exec", "setsid", "stdbuf"]),
         (f"A=1 timeout -s KILL 9h bash -lc {shlex.quote(SERVE)}", ["timeout"]),
         (f"pkill -f vllm serve ; CUDA_VISIBLE_DEVICES=1 A=1 {SERVE}", ["pkill", "CUDA_VISIBLE_DEVICES"]),
+        (f"su - llm -c {shlex.quote(f'A=1 {SERVE}')}", ["su."]),
         (f"A=1 tmux new-session -d -s llm {shlex.quote(SERVE)}", ["tmux"]),
     ],
 )

@@ -1,5 +1,6 @@
 """YAML, with messages that name the place and quote nothing, since any line may hold a secret."""
 
+import re
 from typing import Annotated, Any, TypeVar
 
 import yaml
@@ -10,6 +11,11 @@ from specconform._base.errors import InputError
 T = TypeVar("T")
 S = TypeVar("S", bound="Section")
 OneOrList = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+_HINTS = {
+    r"(?m)^```": "leave out the Markdown fence",
+    r"(?m)^ *\t": "indent with spaces, not tabs",
+    "[\u00a0\u200b\u202f]": "the file holds a no-break or invisible space; type it again",
+}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -32,10 +38,9 @@ def load(text: str, file: str, as_text: bool = True) -> list[Any]:
         return [each for each in yaml.load_all(text, _TextLoader if as_text else yaml.SafeLoader) if each is not None]
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
-        cause = str(getattr(error, "problem", "it holds a character or a value that YAML forbids"))
-        cause = (
-            "indent with spaces, not tabs" if "'\\t'" in cause else cause.partition(" '")[0].removesuffix(", but got")
-        )
+        problem = str(getattr(error, "problem", "it holds a character or a value that YAML forbids"))
+        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, text))
+        cause = next(hints, problem.partition(" '")[0].removesuffix(", but got"))
         raise InputError(f"{file}{f', line {mark.line + 1}' if mark else ''}: is not valid YAML: {cause}") from None
 
 

@@ -43,6 +43,7 @@ class Shell:
         self.here = outer.running([])  # the exported variables, the folder and the place
         self.reading, self.start = reading, start
         self.variables = Variables(reading, outer.env, in_container=bool(outer.container))
+        self.variables.set("PWD", [outer.folder])
         self.expander = Expander(self.variables, self._output_of)
         self.functions: dict[str, Node] = {}
         self.exports_all = False

@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from dotenv import dotenv_values
 
@@ -42,6 +43,8 @@ class Variables:
             return {"HOME": ["/root"]}.get(name, [UNKNOWN] if name in _SEARCH_PATHS else None)
         if name in _SEARCH_PATHS:
             return [f"${{{name}}}" if os.environ.get(name) else ""]
+        if name == "PWD":
+            return [str(Path.cwd())]
         if name not in os.environ:
             return None
         if name not in _UNREMARKABLE and not names_secret(name):

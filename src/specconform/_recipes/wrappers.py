@@ -46,6 +46,9 @@ def unwrap(launch: Launch, reading: Reading, found: Callable[[Launch], None]) ->
         launch.words = _after_options(launch, program)
         if not launch.words:
             return None
+    elif program in ("su", "runuser") and "-c" in words[:-1]:
+        launch.left_out.append(program)
+        launch.words = ["sh", *words[words.index("-c") :][:2]]
     elif program in KEPT and (inner := _next_wrapper(words)):
         launch.wrappers, launch.words = launch.wrappers + words[:inner], words[inner:]
     elif program in _RUNTIMES and not launch.container and (inside := docker.read_run(launch, reading)):

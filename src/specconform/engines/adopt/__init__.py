@@ -20,6 +20,8 @@ EXAMPLE = (
     *("--speculative-config", '{"method": "draft_model", "model": "Qwen/Qwen3-0.6B", "num_speculative_tokens": 3}'),
 )
 
+_TYPESET = re.compile(r"^-?[\u2010-\u2015\u2212\u2018\u201c]|^[^{\s]*[\u00a0\u200b\u202f]")
+
 
 def adopt(words: Sequence[str], source: Path | None, matrix_folder: Path) -> Adopted:
     """Neither the result nor an error holds a secret."""
@@ -79,6 +81,8 @@ def _adopt_one(launches: list[Launch], reading: Reading, source: Path | None, ma
 def _adopt(launch: Launch, reading: Reading, source: Path | None, matrix_folder: Path) -> Adopted:
     server = find.server_in(launch)
     assert server
+    if any(map(_TYPESET.search, server.arguments)):
+        raise InputError("has a long dash, a curly quote or a no-break space, as a web page gives; type it again")
     reader = server.reader(server.arguments, launch, reading)
     adopted = reader.adopted
     if note := find.check_wrapper(server.program):
@@ -95,6 +99,8 @@ def _adopt(launch: Launch, reading: Reading, source: Path | None, matrix_folder:
         raise InputError("has a word that is neither the model nor a flag's value; check its quotes")
     if launch.container and re.search(r"[-:]cpu\b|[-/]xeon", launch.container.image):
         adopted.device = "cpu"
+    if adopted.device == "cpu":
+        reader.say('This server seems to use no GPU, so device is "cpu".')
     Place(reader, matrix_folder).tables(server.program)
     _check_complete(adopted, reading)
     return adopted
@@ -125,7 +131,8 @@ def _check_complete(adopted: Adopted, reading: Reading) -> None:
                 if UNKNOWN in word:
                     raise InputError(f"init runs no command and cannot tell the value of {name}; write it out")
                 if secrets.holds_secret(word, reading):
-                    raise InputError(f"{name} holds a secret, which no matrix may; take it out")
+                    hint = ", and put the model before the flags" if key == "path" else ""
+                    raise InputError(f"{name} holds a secret, which no matrix may; take it out{hint}")
                 needed += PLACEHOLDER.findall(word)
     if argument := next(filter(str.isdecimal, needed), None):
         raise InputError(f"needs the script's argument ${argument}; give the arguments after the file's name")

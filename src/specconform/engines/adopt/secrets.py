@@ -1,9 +1,10 @@
 """Takes every secret out of what init writes."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
-from specconform._base.secrets import ambient_secrets, secrets_in_arguments, secrets_in_variables
+from specconform._base.secrets import ambient_secrets
 from specconform._recipes.launch import PLACEHOLDER, Launch, Reading
 from specconform._recipes.variables import names_secret
 from specconform.engines.adopt.flags import Flag
@@ -17,6 +18,7 @@ _SHAPES = re.compile(
 _PAIR = re.compile(r"""(?<![\w-])([\w-]+)(?:["']\s*:\s*["']|=)([^"'&,\s]+)""")
 _OTHER_NAMES = re.compile(r"(^|[_-])(PASS|PWD|AUTH|AUTHORIZATION|SIG|SIGNATURE|API[_-]?KEYS|KEY[_-]ID)$", re.IGNORECASE)
 _SHORTEST = 6
+_LONGEST_WORD = 10
 
 
 def is_secret(name: str) -> bool:
@@ -34,7 +36,11 @@ def collect(launches: list[Launch], reading: Reading) -> None:
     """Adds those of every command, since the server may be given the same value under another name."""
     reading.secrets += ambient_secrets()
     for launch in launches:
-        reading.secrets += secrets_in_variables(launch.env) + secrets_in_arguments(launch.words)
+        reading.secrets += (value for name, value in launch.env.items() if is_secret(name))
+        pairs = itertools.pairwise(launch.words)
+        reading.secrets += (
+            word for flag, word in pairs if re.fullmatch(r"-[\w.-]+", flag) and is_secret(flag) and word[:1] != "-"
+        )
         reading.secrets += (found for text in (*launch.words, *launch.env.values()) for found in _inside(text))
 
 
@@ -45,7 +51,14 @@ def known(reading: Reading) -> list[str]:
 def holds_secret(text: str, reading: Reading) -> bool:
     """A `${NAME}` in place of one does not count."""
     typed = any(not PLACEHOLDER.search(found) for found in _inside(text))
-    return typed or any(secret in text for secret in known(reading))
+    return typed or any(_contains(text, secret) for secret in known(reading))
+
+
+def _contains(text: str, secret: str) -> bool:
+    """A key that is a plain word, such as "secret", may also be a part of a model's name."""
+    if secret.isalpha() and len(secret) <= _LONGEST_WORD:
+        return bool(re.search(rf"(?<![\w-]){secret}(?![\w-])", text))
+    return secret in text
 
 
 def refers_to_secret(text: str) -> bool:
