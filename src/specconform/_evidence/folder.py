@@ -1,9 +1,9 @@
 """The run folder: the only way from a server to a verdict."""
 
 import contextlib
-import functools
 import json
 import shutil
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,6 +24,7 @@ S = TypeVar("S", bound=Stored)
 
 SECOND_BOOT = ".second-boot"
 _MAX_FILE_BYTES = 2**30
+_KEPT_FILES, _KEPT_CHARACTERS = 32, 6 * 2**20  # parsed, evidence takes about 15 times the memory of its text
 _EVIDENCE = ("run.json", "selection.json", "servers")
 _JUDGEMENT = ("verdict.json", "summary.md", "serving.csv", "allure-results", "report.html")
 
@@ -153,13 +154,35 @@ class RunFolder:
     def _read(self, name: str, model: type[S]) -> S | None:
         if not (path := self.path / name).exists():
             return None
-        stored: S = _parse(path, read_text(path, _MAX_FILE_BYTES), model)
+        stored: S = _recent.parse(path, read_text(path, _MAX_FILE_BYTES), model)
         return stored
 
 
-@functools.lru_cache(maxsize=32)
-def _parse(path: Path, text: str, model: type[Stored]) -> Any:
+class _RecentFiles:
     """Many tests read the same evidence. The text is part of the key, so a file that has changed is parsed anew."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[tuple[Path, str, type[Stored]], Any] = {}
+        self._lock = threading.Lock()
+
+    def parse(self, path: Path, text: str, model: type[Stored]) -> Any:
+        with self._lock:
+            stored = self._parsed.pop((path, text, model), None) or _parse(path, text, model)
+            # The largest does not count: a baseline's scores may exceed the limit alone, and every draft reads them.
+            while len(self._parsed) >= _KEPT_FILES or self._size_but_largest(text) > _KEPT_CHARACTERS:
+                del self._parsed[next(iter(self._parsed))]
+            self._parsed[path, text, model] = stored
+            return stored
+
+    def _size_but_largest(self, text: str) -> int:
+        sizes = [len(text), *(len(each) for _, each, _ in self._parsed)]
+        return sum(sizes) - max(sizes)
+
+
+_recent = _RecentFiles()
+
+
+def _parse(path: Path, text: str, model: type[Stored]) -> Any:
     try:
         data = json.loads(text)
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] != FORMAT:

@@ -32,7 +32,7 @@ def describe(case: Case, results: Sequence[Result], arms: Arms[Any, Any] | None,
     if result.known_issue:
         dynamic.tag("known issue")
     hardware = folder.server(case.id).hardware or folder.manifest().hardware
-    description, attachments = page.build(case, results, arms, hardware, folder.path)
+    description, attachments = page.build(case, results, arms, hardware)
     if result.changes:
         description += "\n\n" + "\n".join(f"- Changed: {code_span(change)}" for change in result.changes)
     if result.compared:

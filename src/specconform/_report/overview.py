@@ -5,7 +5,7 @@ from pathlib import Path
 
 from specconform._base.folders import write_atomically
 from specconform._base.wording import inert
-from specconform._report import names, time_spent
+from specconform._report import logs, names, time_spent
 from specconform.checks._shared.reporting import FinishedRun
 from specconform.checks._shared.spec import all_checks
 
@@ -27,6 +27,7 @@ def write(folder: Path, run: FinishedRun) -> None:
         facts["Time"] = spent.removeprefix("time: ")
     facts |= {f"Advice.{number}": line for number, line in enumerate(names.advice(run)[:_ADVICE_SHOWN], start=1)}
     _attach(folder, run)
+    logs.attach(folder, run)
     lines = (f"{key}={' '.join(inert(value).replace(chr(92), '/').split())}\n" for key, value in facts.items())
     write_atomically(results / "environment.properties", "".join(lines))
     trends = []

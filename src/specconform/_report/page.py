@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from specconform._base.wording import inert
@@ -15,12 +14,9 @@ from specconform._matrix.matrix import Case
 from specconform._report import names
 from specconform.checks._shared.reporting import Attachment, metric_label, metric_text
 
-# Each of a case's tests carries its logs, and all go into one HTML file. The run folder has them whole.
-_LOG_BYTES = 48 * 1024
-
 
 def build(
-    case: Case, results: Sequence[Result], arms: Arms[Any, Any] | None, hardware: Hardware, folder: Path
+    case: Case, results: Sequence[Result], arms: Arms[Any, Any] | None, hardware: Hardware
 ) -> tuple[str, list[Attachment]]:
     result = results[0]
     parts = [f"**{names.status_of(each)}**: {_literal(each.summary)}" for each in results]
@@ -46,7 +42,7 @@ def build(
         if sets := names.prompt_sets([arms.server]):
             parts.append("Prompts: " + _literal("; ".join(f"{name} = {label}" for name, label in sets.items())))
         for role, server in ("speculative server", arms.server), ("baseline", arms.baseline_server):
-            attachments += _about(role, server, folder) if server else ()
+            attachments += _about(role, server) if server else ()
     return "\n\n".join(parts), attachments
 
 
@@ -75,7 +71,7 @@ def _json(name: str, data: object) -> Attachment:
     return Attachment(name, json.dumps(data, indent=2), "application/json", "json")
 
 
-def _about(role: str, server: ServerRecord, folder: Path) -> Iterator[Attachment]:
+def _about(role: str, server: ServerRecord) -> Iterator[Attachment]:
     lines = [*server.notes]
     if server.settings:
         settings = server.settings.model_dump(exclude={"other"}, exclude_none=True) | server.settings.other
@@ -87,17 +83,3 @@ def _about(role: str, server: ServerRecord, folder: Path) -> Iterator[Attachment
         lines.append(" ".join([*variables, shlex.join(boot.command)]))
     if lines:
         yield Attachment(f"{role}: version, settings and command line", inert("\n".join(lines)))
-    for boot in server.boots:
-        log = (folder / boot.log).resolve()
-        # A stored run may come from anywhere, and must not be able to pull this machine's files into a report.
-        if log.is_relative_to(folder.resolve()) and log.is_file():
-            yield Attachment(f"{role}: {log.name}", inert(_both_ends(log, boot.log)))
-
-
-def _both_ends(log: Path, name: str) -> str:
-    with log.open("rb") as file:
-        text = file.read(_LOG_BYTES)
-        if (left := log.stat().st_size - 2 * _LOG_BYTES) > 0:
-            file.seek(-_LOG_BYTES, 2)
-            text += f"\n[{left:,} bytes left out; the run folder has them in {name}]\n".encode()
-        return (text + file.read(_LOG_BYTES)).decode(errors="replace").replace("\r\n", "\n")

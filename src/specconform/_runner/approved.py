@@ -22,14 +22,14 @@ class RunReader:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._manifest = folder.manifest()
-        self.matrix = recorded_matrix(self._manifest)
+        self.matrix, self.run_id = recorded_matrix(self._manifest), self._manifest.started
 
     def of(self, case_id: str, results: Iterable[Result]) -> CaseInRun:
         own, server = by_test(result for result in results if result.case == case_id), self._folder.server(case_id)
         checks = (all_checks()[name] for name in {test.check for test in own})
         scored = self._folder.recording(server.baseline, REGRESSION, ApprovedOutputs) if server.baseline else None
         return CaseInRun(
-            run_id=self._manifest.started,
+            run_id=self.run_id,
             matrix=self.matrix,
             case=self.matrix.cases[case_id],
             server=server,
@@ -57,17 +57,21 @@ class Approved:
     def other_cases(self, case_id: str) -> OtherCases | None:
         if case_id in self._cases:
             return None
-        sides = list(filter(None, map(self.side, self._cases)))
-        results = [result for side in sides for result in side.results.values()]
-        return OtherCases(sides[0].run_id, results, planned=case_id in self._reader.matrix.cases)
+        results = [result for other in self._cases for result in self._results(other)]
+        return OtherCases(self._reader.run_id, results, planned=case_id in self._reader.matrix.cases)
+
+    def _results(self, case_id: str) -> list[Result]:
+        """Only results are kept from one case to the next, since a case's evidence takes tens of megabytes."""
+        if case_id not in self._judged:
+            stored = [result for result in self._stored if result.case == case_id]
+            self._judged[case_id] = list(judged_again(self._reader.matrix, self._folder, stored))
+        return self._judged[case_id]
 
     def side(self, case_id: str) -> CaseInRun | None:
         if case_id not in self._cases:
             return None
-        stored = [result for result in self._stored if result.case == case_id]
-        if case_id not in self._judged:
-            self._judged[case_id] = list(judged_again(self._reader.matrix, self._folder, stored))
-        results = [*self._judged[case_id], *(result for result in stored if result.check in (LIVE, REGRESSION))]
+        kept = (result for result in self._stored if result.case == case_id and result.check in (LIVE, REGRESSION))
+        results = [*self._results(case_id), *kept]
         red = tuple(dict.fromkeys(result.check for result in results if result.blocks))
         return replace(self._reader.of(case_id, results), red=red)
 
