@@ -200,4 +200,8 @@ def _parse(path: Path, text: str, model: type[Stored]) -> Any:
 
 
 def headline(verdict: Verdict) -> str:
-    return f"## specconform: {verdict.verdict.upper()}\n\n{code_span(verdict.summary)}\n"
+    return f"## specconform: {outcome_of(verdict)}\n\n{code_span(verdict.summary)}\n"
+
+
+def outcome_of(verdict: Verdict) -> str:
+    return verdict.verdict.upper() + (" (partial)" if verdict.selection.partial else "")

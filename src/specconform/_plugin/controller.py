@@ -1,7 +1,7 @@
 """Gathers the results of every worker into the verdict and the exit status."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -14,6 +14,7 @@ from specconform._runner.run import Run
 from specconform._runner.validation import certain_failures
 from specconform.checks._shared.reporting import FinishedRun
 
+_DEFAULT_REPORT_CHARACTERS = "fE"
 _TROUBLE = {
     pytest.ExitCode.INTERRUPTED: "the run was interrupted",
     pytest.ExitCode.INTERNAL_ERROR: "pytest had an internal error",
@@ -59,22 +60,20 @@ class Controller:
         if self._whole.verdict.verdict != "pass" and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Any:
-        """Last of all, so that the table is what stays on the screen."""
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        """Pytest's list of failures is left out, unless it was asked for or would name one that our summary lacks."""
+        failures = [*terminalreporter.stats.get("failed", ()), *terminalreporter.stats.get("error", ())]
+        ours = all(getattr(report, "specconform_results", None) for report in failures)
+        if self._whole and ours and terminalreporter.config.option.reportchars == _DEFAULT_REPORT_CHARACTERS:
+            terminalreporter.reportchars = ""
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_last_of_all(self, session: pytest.Session) -> Generator[None, None, None]:
+        """After pytest's own last line, so that the output ends with the verdict and the next step."""
         yield
-        if self._whole:
-            writer, folder = terminalreporter.config.get_terminal_writer(), self._run.folder
-            terminalreporter.section("specconform")
-            for line in _against(self._whole.verdict.results):
-                terminalreporter.line(inert(line))
-            terminalreporter.write(terminal.render(self._whole, folder.path, writer.hasmarkup))
-
-
-def _against(results: Sequence[Result]) -> Iterator[str]:
-    """What the table does not show: what changed since the approved run, and what was fixed."""
-    compared = [result for result in results if result.compared is not None]
-    yield from dict.fromkeys(f"changed {change}" for result in compared for change in result.changes or ())
-    yield from (f"{result.case}: {result.summary}" for result in compared if result.verdict == "pass")
-    if compared:
-        yield ""
+        reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+        if self._whole and reporter and not reporter.no_summary:
+            reporter.section("specconform")
+            colour = session.config.get_terminal_writer().hasmarkup
+            reporter.write(terminal.render(self._whole, self._run.folder.path, colour), flush=True)

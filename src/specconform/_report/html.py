@@ -1,5 +1,6 @@
 """Turns Allure results into one HTML file that opens offline, with the real Allure."""
 
+import base64
 import hashlib
 import json
 import os
@@ -17,6 +18,9 @@ from typing import Any
 from specconform._base.errors import InputError, SetupError
 from specconform._base.folders import Progress, bundled, cache, make_once, wait_for_lock, write_atomically
 from specconform._downloads import conda
+from specconform._report import allure_tests, first_screen
+from specconform._report.staging import Staged
+from specconform.checks._shared.reporting import FinishedRun
 
 NODE_SPEC = "nodejs ==24.14.1"
 OLDEST_NODE = (20, 19)  # the highest that a package in the lock file asks for
@@ -24,6 +28,14 @@ INSTALL_DEADLINE_S = 600.0
 BUILD_DEADLINE_S = 600.0
 RUNS_IN_HISTORY = 100
 
+_RUNS_IN_CHARTS = 10
+_MESSAGE_IN_HISTORY = 200
+_APP = '<div id="app">'
+_APP_SCRIPT = re.compile(r"(?<=data:text/javascript;base64,)[\w+/=]+")
+_STATUS_NAMES = (
+    b'"broken":"broken","skipped":"skipped","unknown":"unknown"',
+    b'"broken":"warning","skipped":"skipped","unknown":"no verdict"',
+)
 _PACKAGE_FILES = ("package.json", "package-lock.json")
 _ANALYTICS_TAGS = re.compile(
     r'<script async src="https://www\.googletagmanager\.com/[^"]*"></script>\s*<script>[^<]*</script>'
@@ -38,7 +50,9 @@ _POLICY = (
 Entry = dict[str, Any]
 
 
-def build_html(results: Path, output: Path, *, title: str, history: Path | None, progress: Progress) -> None:
+def build_html(
+    results: Path, output: Path, *, title: str, history: Path | None, progress: Progress, run: FinishedRun | None = None
+) -> None:
     """Write the report of an allure-results folder, and add its run to `history` unless it is there already."""
     run_id = _identify(results)
     if output.is_dir():
@@ -47,10 +61,16 @@ def build_html(results: Path, output: Path, *, title: str, history: Path | None,
         entries = _read_history(history) if history else []
         # A run that is built again is compared with the runs before it, not with itself or later ones.
         position = next((i for i, entry in enumerate(entries) if entry["uuid"] == run_id), len(entries))
-        page, entry = _generate(results, title, entries[:position], progress)
-        _write(output, _keep_offline(page))
+        with tempfile.TemporaryDirectory(prefix="specconform-allure-") as folder:
+            scratch = Path(folder).absolute()
+            staged = Staged(results, scratch, run) if run else None
+            page, entry = _generate(results, staged, scratch, title, _for_trends(entries[:position]), progress)
+        page = _keep_offline(page)
+        if run and staged:
+            page = _with_our_statuses(page).replace(_APP, first_screen.render(run, staged.pages) + _APP, 1)
+        _write(output, page)
         if history and position == len(entries):
-            _write(history, _as_lines([*entries, {**entry, "uuid": run_id}][-RUNS_IN_HISTORY:]))
+            _write(history, _as_lines([*entries, {**_slim(entry), "uuid": run_id}][-RUNS_IN_HISTORY:]))
 
 
 def _identify(results: Path) -> str:
@@ -63,14 +83,8 @@ def _identify(results: Path) -> str:
         raise InputError(f"{results}: holds no test results (*-result.json); {advice}")
     digest = hashlib.sha256()
     for file in files:
-        # Allure would leave a damaged result out and exit 0, and that result may be the failure.
-        try:
-            content = file.read_bytes()
-            if not isinstance(json.loads(content.decode()), dict):
-                raise ValueError("not a JSON object")
-        except (OSError, ValueError) as error:
-            raise InputError(f"{file}: is not a readable Allure result ({error}); replay the run") from error
-        digest.update(content)
+        allure_tests.read_result(file)
+        digest.update(file.read_bytes())
     return str(uuid.UUID(bytes=digest.digest()[:16]))
 
 
@@ -98,7 +112,7 @@ def _read_history(path: Path) -> list[Entry]:
             entry = json.loads(line)
         except ValueError:
             entry = None
-        if not (isinstance(entry, dict) and "uuid" in entry and "testResults" in entry):
+        if not (isinstance(entry, dict) and "uuid" in entry and isinstance(entry.get("testResults"), dict)):
             raise InputError(f"{path}, line {number}: is not Allure history; remove the line, or name another file")
         entries.append(entry)
     return entries
@@ -115,7 +129,26 @@ def _write(path: Path, text: str) -> None:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
 
 
-def _generate(results: Path, title: str, earlier: list[Entry], progress: Progress) -> tuple[str, Entry]:
+def _slim(entry: Entry) -> Entry:
+    """Of an earlier run's test, Allure shows the status, the time and the message. Each report embeds them."""
+
+    def slim(test: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: value for key, value in test.items() if key not in ("trace", "labels", "message")}
+        message = str(test.get("message") or "").partition("\n")[0][:_MESSAGE_IN_HISTORY]
+        return kept | ({"message": message} if message else {})
+
+    return entry | {"testResults": {key: slim(test) for key, test in entry["testResults"].items()}}
+
+
+def _for_trends(entries: list[Entry]) -> list[Entry]:
+    """Metrics have a trend over every run, and tests over as many as Allure's charts show."""
+    older = [entry | {"testResults": {}} for entry in entries[:-_RUNS_IN_CHARTS]]
+    return [*older, *map(_slim, entries[-_RUNS_IN_CHARTS:])]
+
+
+def _generate(
+    results: Path, staged: Staged | None, scratch: Path, title: str, earlier: list[Entry], progress: Progress
+) -> tuple[str, Entry]:
     """Allure's page, and its history entry for this run. Allure rewrites history in place, so it gets a copy."""
     try:
         env = _node_environment(progress)
@@ -123,21 +156,31 @@ def _generate(results: Path, title: str, earlier: list[Entry], progress: Progres
     except OSError as error:
         raise SetupError(f"could not install Allure: {error}; set SPECCONFORM_CACHE to a writable folder") from error
     progress("building the Allure report")
-    with tempfile.TemporaryDirectory(prefix="specconform-allure-") as folder:
-        scratch = Path(folder).absolute()
-        history, page = scratch / "history.jsonl", scratch / "report" / "index.html"
-        config = json.loads(bundled("reports", "allure", "allurerc.json").read_bytes())
-        config |= {"name": title, "output": str(page.parent), "historyPath": str(history)}
-        (scratch / "allurerc.json").write_text(json.dumps(config))
-        history.write_text(_as_lines(earlier))
-        # Allure reads its argument as a glob, which a path like "run[1]" would not survive.
-        command = ["node", str(cli), "generate", "--config", str(scratch / "allurerc.json"), "."]
-        advice = f"if the installation is damaged, delete {cli.parents[2]}"
-        said = _run("Allure", command, results, env, BUILD_DEADLINE_S, advice)
-        entries = _read_history(history)
-        if not page.is_file() or not entries or entries[-1:] == earlier[-1:]:
-            raise SetupError(f"Allure ended without writing the report; {advice}\n{said}".rstrip())
-        return page.read_text(encoding="utf-8"), entries[-1]
+    history, page = scratch / "history.jsonl", scratch / "report" / "index.html"
+    config = json.loads(bundled("reports", "allure", "allurerc.json").read_bytes())
+    config |= {"name": title, "output": str(page.parent), "historyPath": str(history)}
+    # Allure reads its arguments as globs, which a path like "run[1]" would not survive.
+    command = ["node", str(cli), "generate", "--config", str(scratch / "allurerc.json"), "."]
+    if staged:
+        config["resolutions"] = {"rules": staged.resolutions, "knownIssuesPath": str(scratch / "known-issues.json")}
+        command.append(f"--dump={staged.dump.name}")
+    (scratch / "allurerc.json").write_text(json.dumps(config))
+    history.write_text(_as_lines(earlier))
+    advice = f"if the installation is damaged, delete {cli.parents[2]}"
+    said = _run("Allure", command, staged.results if staged else results, env, BUILD_DEADLINE_S, advice)
+    entries = _read_history(history)
+    if not page.is_file() or not entries or entries[-1:] == earlier[-1:]:
+        raise SetupError(f"Allure ended without writing the report; {advice}\n{said}".rstrip())
+    return page.read_text(encoding="utf-8"), entries[-1]
+
+
+def _with_our_statuses(page: str) -> str:
+    """Allure has no setting for the names of its statuses, so they are changed in its English words."""
+
+    def renamed(found: re.Match[str]) -> str:
+        return base64.b64encode(base64.b64decode(found[0]).replace(*_STATUS_NAMES)).decode()
+
+    return _APP_SCRIPT.sub(renamed, page, count=1)
 
 
 def _keep_offline(page: str) -> str:

@@ -1,30 +1,35 @@
 """The run in Markdown, for a job's summary and a pull request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from specconform._base.wording import code_span, plural
 from specconform._evidence.folder import headline
 from specconform._evidence.run import REGRESSION
 from specconform._evidence.verdict import Compared, Result
-from specconform._report import names, time_spent
+from specconform._report import brief, causes, names
+from specconform._report.brief import Brief
+from specconform._report.causes import Cause
 from specconform.checks._shared.comparison import label_of, name_of
-from specconform.checks._shared.reporting import FinishedRun, metric_text
+from specconform.checks._shared.reporting import FinishedRun, Payoff, metric_text
+from specconform.checks._shared.spec import all_checks
 
 _MOST_CHARACTERS = 60_000  # GitHub refuses a comment over 65,536
 
 
 def render(run: FinishedRun) -> str:
     """What matters most comes first, so that a long summary can be cut."""
-    results = run.verdict.results
+    results, lead = run.verdict.results, brief.of(run)
     text = headline(run.verdict)
     blocks = [
-        *(["Only part of the matrix was selected."] if run.verdict.selection.partial else []),
-        *_causes("What is red", [result for result in results if result.blocks]),
-        *_against([result for result in results if result.check == REGRESSION and "approved_run" in result.metrics]),
-        *_grid(results),
-        *_causes("Warnings and known issues", [r for r in results if r.stale or (r.troubled and not r.blocks)]),
-        *_advice(run),
-        *_context(run),
+        *_engines(lead),
+        *_causes("What is red", lead.blocking),
+        *_listed("Does speculation pay?", (_payoff(each, len(lead.payoffs)) for each in lead.payoffs)),
+        *_listed("Not covered", map(code_span, lead.not_covered)),
+        *_against(lead, [each for each in results if each.check == REGRESSION and "approved_run" in each.metrics]),
+        *_grids(run),
+        *_causes("Warnings and known issues", lead.warnings),
+        *_listed("Advice", map(code_span, names.advice(run))),
+        *_listed("This run", (f"{name}: {code_span(text)}" for name, text in names.facts(run).items())),
     ]
     for block in blocks:
         if len(text) + len(block) > _MOST_CHARACTERS:
@@ -38,33 +43,40 @@ def old_beside_new(rows: Sequence[Compared]) -> str:
     return _table(("Test", "Metric", "Approved", "Now", "Change", ""), lines)
 
 
-def _causes(title: str, results: Sequence[Result]) -> Iterator[str]:
-    if causes := names.by_cause(results):
+def _engines(lead: Brief) -> Iterator[str]:
+    if lead.engines:
+        compared = "" if lead.approved_run else ". Nothing was compared with an approved run."
+        yield ", ".join(f"**{code_span(engine)}**" for engine in lead.engines) + compared
+
+
+def _listed(title: str, lines: Iterable[str]) -> Iterator[str]:
+    """In blocks of a few lines, so that a long list can be cut."""
+    items = [f"- {line}" for line in lines]
+    if items:
         yield f"### {title}"
-    for (status, cause), reached in causes.items():
-        cases = list(dict.fromkeys(result.case for result in reached))
-        where = code_span(cases[0]) if len(cases) == 1 else plural(len(cases), "case")
-        tests = name_of(reached[0].test) if len(reached) == 1 else ", ".join(dict.fromkeys(r.check for r in reached))
-        yield f"- **{status}** {where}, {code_span(tests)}: {code_span(cause)}"
+    yield from ("\n".join(items[start : start + 10]) for start in range(0, len(items), 10))
 
 
-def _against(results: Sequence[Result]) -> Iterator[str]:
-    if not results:
-        yield "Nothing was compared with an approved run."
+def _causes(title: str, found: Sequence[Cause]) -> Iterator[str]:
+    told = causes.with_each_upstream_once(found)
+    lines = (f"**{c.status}** {code_span(c.where)}, {code_span(c.tests)}: {code_span(c.line)}" for c in told)
+    return _listed(title, lines)
+
+
+def _payoff(payoff: Payoff, among: int) -> str:
+    where = f" for {code_span(names.cases_text(payoff.cases))}" if among > 1 else ""
+    return f"**{payoff.answer.capitalize()}**{where}: {code_span(payoff.evidence)}"
+
+
+def _against(lead: Brief, results: Sequence[Result]) -> Iterator[str]:
+    if not lead.approved_run:
         return
-    run_id = str(results[0].metrics["approved_run"])
-    yield f"### Against the approved run {code_span(run_id)}"
+    yield f"### Against the approved run {code_span(lead.approved_run)}"
     if any(result.blocks for result in results):
-        setting = f'supersedes = "{run_id}"'
+        setting = f'supersedes = "{lead.approved_run}"'
         yield f"If the differences are intended, put {code_span(setting)} under `[checks.regression]` in the matrix."
-    reach: dict[str, list[str]] = {}
-    for result in results:
-        for change in result.changes or ():
-            reach.setdefault(change, []).append(result.case)
-    for change, cases in reach.items():
-        where = "" if len(cases) == len(results) else f" in {code_span(', '.join(cases))}"
-        yield f"- Changed{where}: {code_span(change)}"
-    if not reach:
+    yield from (f"- Changed: {code_span(change)}" for change in lead.changes)
+    if not any(result.changes for result in results):
         yield "The image, version, flags and driver are the same."
     for result in sorted(results, key=lambda result: not result.blocks):
         rows = result.compared or ()
@@ -75,36 +87,20 @@ def _against(results: Sequence[Result]) -> Iterator[str]:
             yield f"<details><summary>{title}</summary>\n\n{old_beside_new(steady)}\n\n</details>"
 
 
-def _grid(results: Sequence[Result]) -> Iterator[str]:
-    cells: dict[str, dict[str, list[Result]]] = {}
-    for result in results:
-        cells.setdefault(result.case, {}).setdefault(result.check, []).append(result)
-    checks = list(dict.fromkeys(result.check for result in results))
-    rows = [
-        (code_span(case), *(_mark(names.worst_status(row[check])) if check in row else "" for check in checks))
-        for case, row in cells.items()
-    ]
-    if rows:
-        yield f"### Results\n\n{_table(('Case', *checks), rows)}"
+def _grids(run: FinishedRun) -> Iterator[str]:
+    if run.verdict.results:
+        yield "### Results"
+    for cases, rows in names.by_case(run.verdict.results, lambda result: result.check):
+        yield _table(("Check", *map(code_span, cases)), [(check, *map(_cell, rows[check])) for check in rows])
+    for grid in (grid for check in all_checks().values() for grid in check.report.tables(run)):
+        yield _table(list(map(code_span, grid.header)), [list(map(code_span, row)) for row in grid.rows])
 
 
-def _advice(run: FinishedRun) -> Iterator[str]:
-    if lines := names.advice(run):
-        yield "### Advice"
-        yield from (f"- {code_span(line)}" for line in lines)
-
-
-def _context(run: FinishedRun) -> Iterator[str]:
-    machines = (names.hardware_text(server.hardware or run.manifest.hardware) for server in run.servers)
-    facts = {
-        "Engines": [server.settings.version for server in run.servers if server.settings],
-        "Hardware": list(machines),
-        "Time": [spent.removeprefix("time: ")] if (spent := time_spent.line(run)) else [],
-        "Prompts": [f"{name} = {label}" for name, label in names.prompt_sets(run.servers).items()],
-    }
-    lines = [f"- {title}: {code_span('; '.join(dict.fromkeys(values)))}" for title, values in facts.items() if values]
-    boots = plural(sum(len(server.boots) for server in run.servers), "boot")
-    yield "\n".join(["### This run\n", f"- Recorded {code_span(run.manifest.started)}, with {boots}", *lines])
+def _cell(results: Sequence[Result]) -> str:
+    if not results:
+        return ""
+    numbers = names.headline(results)
+    return _mark(names.worst_status(results)) + (f" {code_span(numbers)}" if numbers else "")
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -112,7 +108,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _mark(status: str) -> str:
-    return "" if status == "same" else f"**{status}**" if status in (*names.WORST_FIRST[:3], "fixed") else status
+    return "" if status == "same" else f"**{status}**" if status in (*names.RED, "fixed") else status
 
 
 def _values(row: Compared) -> list[str]:

@@ -1,15 +1,22 @@
 """How results and servers are named and compared in every report."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from specconform._base.wording import size
+from specconform._base.wording import plural, size
 from specconform._evidence.run import Hardware, ServerRecord
 from specconform._evidence.verdict import Finding, Result
-from specconform._verdict.decision import worst_first
+from specconform._report import time_spent
 from specconform.checks._shared.reporting import CheckReport, FinishedRun, load_text
 from specconform.checks._shared.spec import all_checks
 
-WORST_FIRST = ("fail", "error", "inconclusive", "known", "warn", "pass", "unsupported", "skipped")
+K = TypeVar("K")
+V = TypeVar("V")
+
+RED = ("fail", "error", "inconclusive")
+WORST_FIRST = (*RED, "known", "warn", "pass", "unsupported", "skipped")
+_CASES_IN_A_TABLE = 4
+_SAMPLES = {"requests": "request", "values": "value", "tokens": "token", "tests_compared": "test"}
 
 
 def workload_of(result: Result) -> str:
@@ -30,67 +37,82 @@ def worst_status(results: Iterable[Result]) -> str:
     return min(map(status_of, results), key=WORST_FIRST.index)
 
 
-def by_cause(results: Iterable[Result]) -> dict[tuple[str, str], list[Result]]:
-    """By status and cause, the worst first, so that a cause is reported once, however many tests it reached."""
-    results = worst_first(results)
-    causes: dict[tuple[str, str], list[Result]] = {}
-    for result in results:
-        for status, cause in _causes(result, results):
-            causes.setdefault((status, cause), []).append(result)
-    return dict(sorted(causes.items(), key=lambda entry: entry[0][0] not in WORST_FIRST[:3]))
+def cases_text(cases: Sequence[str]) -> str:
+    return " and ".join(cases) if len(cases) <= 2 else plural(len(cases), "case")
 
 
-def _causes(result: Result, results: Sequence[Result]) -> Iterator[tuple[str, str]]:
-    if result.stale:
-        yield "stale", f"passes now; remove the known issue: {result.known_issue}"
-    elif result.verdict != "fail" or not result.findings:
-        yield status_of(result), result.summary
-    elif len(result.findings) == 1 and not result.follows:
-        (only,) = result.findings
-        yield status_of(result), _told(only, result.summary) + _effects(result, only, results)
-    else:
-        # What the baseline has too is a result of its own, and what follows from a cause is shown with it.
-        for finding in (each for each in result.findings if each.is_red and (each.known_issue or not each.caused_by)):
-            status = "known" if finding.known_issue else status_of(result)
-            yield status, _told(finding, finding.summary) + _effects(result, finding, results)
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
-def _effects(result: Result, cause: Finding, results: Sequence[Result]) -> str:
-    same_case = (other for other in results if other.case == result.case)
-    checks = [other.check for other in same_case if any(each.caused_by == cause.code for each in other.unexcused)]
-    return f". This also fails {', '.join(checks)}" if checks else ""
+def by_case(
+    results: Iterable[Result], row_of: Callable[[Result], str]
+) -> Iterator[tuple[list[str], dict[str, list[list[Result]]]]]:
+    """Tables of a few cases each: their ids, and for each row the results in each cell."""
+    cells = grouped(((row_of(result), result.case), result) for result in results if result.level != "off")
+    rows, cases = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
+    for start in range(0, len(cases), _CASES_IN_A_TABLE):
+        shown = cases[start : start + _CASES_IN_A_TABLE]
+        yield shown, {row: [cells.get((row, case), []) for case in shown] for row in rows}
 
 
-def _told(finding: Finding, summary: str) -> str:
-    known = f" (known issue: {finding.known_issue})" if finding.known_issue else ""
-    upstream = f". Looks like {finding.upstream}" if finding.upstream and not finding.known_issue else ""
-    return f"[{finding.code}] {summary}{known}{upstream}"
+def headline(results: Sequence[Result]) -> str:
+    """The numbers of one check in one case: its own, else its worst finding's, else how much it looked at."""
+    if own := report_of(results[0].check).headline(results):
+        return own
+    if results[0].verdict == "fail" and (findings := results[0].unexcused or results[0].findings):
+        return f"{findings[0].count:,} of {findings[0].of:,}"
+    counts = ((noun, results[0].metrics.get(metric)) for metric, noun in _SAMPLES.items())
+    return next((plural(count, noun) for noun, count in counts if isinstance(count, int) and count), "")
 
 
-def finding_lines(result: Result) -> list[str]:
-    lines = []
-    for finding in result.findings:
-        notes = [
-            f"{finding.count:,} of {finding.of:,}",
-            "without speculation too" if finding.arm == "both" else None,
-            finding.caused_by and f"follows from {finding.caused_by}",
-            finding.known_issue and f"known issue: {finding.known_issue}",
-            finding.upstream and f"looks like {finding.upstream}",
-        ]
-        lines.append(f"{finding.code}: {'; '.join(filter(None, notes))}")
-    return lines
+def finding_line(finding: Finding, *, whole: bool = True) -> str:
+    """Unless it is `whole`, an upstream report is only named."""
+    notes = [
+        f"{finding.count:,} of {finding.of:,}",
+        "without speculation too" if finding.arm == "both" else None,
+        finding.caused_by and f"follows from {finding.caused_by}",
+        finding.known_issue and f"known issue: {finding.known_issue}",
+        finding.upstream and f"looks like {finding.upstream if whole else finding.upstream.split()[0]}",
+    ]
+    return f"{finding.code}: {'; '.join(filter(None, notes))}"
 
 
 def explanation(result: Result) -> list[str | None]:
     """For a test's failure. What only follows from another test's is kept short; the report has the rest."""
     if result.follows:
-        return ["this follows from wrong tokens that another check found", *finding_lines(result)]
-    return [result.summary, *finding_lines(result), result.details]
+        lines = (finding_line(finding, whole=False) for finding in result.findings)
+        return ["this follows from wrong tokens that another check found", *lines]
+    details, apart = (result.details or "").split("\n"), []
+    for finding in result.findings:
+        heading, line = f"{finding.code}: {finding.summary}", finding_line(finding, whole=False)
+        if heading in details and finding.summary in result.summary:
+            details[details.index(heading)] = line
+        else:
+            apart.append(line)
+    return [result.summary, *apart, "\n".join(details)]
 
 
 def hardware_text(hardware: Hardware) -> str:
     gpus = "".join(f"{gpu.name}, " for gpu in hardware.gpus) + (f"driver {hardware.driver}; " if hardware.gpus else "")
     return f"{gpus}{hardware.cpu}, {hardware.cores} cores, {size(hardware.memory)}"
+
+
+def facts(run: FinishedRun) -> dict[str, str]:
+    """About the run itself."""
+    machines = [server.hardware or run.manifest.hardware for server in run.servers] or [run.manifest.hardware]
+    found = {
+        "Recorded": f"{run.manifest.started}, with {plural(sum(len(server.boots) for server in run.servers), 'boot')}"
+        + (", and replayed since" if run.verdict.replayed else ""),
+        "Hardware": "; ".join(dict.fromkeys(map(hardware_text, machines))),
+        "Time": (time_spent.line(run) or "").removeprefix("time: "),
+        "Prompts": "; ".join(f"{name} = {label}" for name, label in prompt_sets(run.servers).items()),
+        "specconform": run.manifest.specconform,
+    }
+    return {name: text for name, text in found.items() if text}
 
 
 def prompt_sets(servers: Iterable[ServerRecord]) -> dict[str, str]:

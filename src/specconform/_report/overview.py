@@ -5,27 +5,16 @@ from pathlib import Path
 
 from specconform._base.folders import write_atomically
 from specconform._base.wording import inert
-from specconform._report import logs, names, time_spent
+from specconform._evidence.folder import outcome_of
+from specconform._report import brief, logs, names
 from specconform.checks._shared.reporting import FinishedRun
 from specconform.checks._shared.spec import all_checks
 
-_ADVICE_SHOWN = 5
-
 
 def write(folder: Path, run: FinishedRun) -> None:
-    results, manifest, verdict, servers = folder / "allure-results", run.manifest, run.verdict, run.servers
-    facts = {
-        "Verdict": f"{verdict.verdict}: {verdict.summary}",
-        "Recorded": manifest.started + (", and replayed since" if verdict.replayed else ""),
-        "Hardware": names.hardware_text(manifest.hardware),
-        "Boots": str(sum(len(server.boots) for server in servers)),
-        "specconform": manifest.specconform,
-        "Engines": ", ".join(dict.fromkeys(server.settings.version for server in servers if server.settings)),
-        **{f"Prompts.{name}": label for name, label in names.prompt_sets(servers).items()},
-    }
-    if spent := time_spent.line(run):
-        facts["Time"] = spent.removeprefix("time: ")
-    facts |= {f"Advice.{number}": line for number, line in enumerate(names.advice(run)[:_ADVICE_SHOWN], start=1)}
+    results, verdict = folder / "allure-results", run.verdict
+    outcome = f"{outcome_of(verdict).lower()}: {verdict.summary}"
+    facts = {"Verdict": outcome, "Engines": ", ".join(brief.of(run).engines), **names.facts(run)}
     _attach(folder, run)
     logs.attach(folder, run)
     lines = (f"{key}={' '.join(inert(value).replace(chr(92), '/').split())}\n" for key, value in facts.items())

@@ -21,7 +21,7 @@ def build(
     result = results[0]
     parts = [f"**{names.status_of(each)}**: {_literal(each.summary)}" for each in results]
     if result.findings:
-        parts.append("\n".join(f"- {_literal(line)}" for line in names.finding_lines(result)))
+        parts.append("\n".join(f"- {_literal(line)}" for line in map(names.finding_line, result.findings)))
     if result.known_issue:
         parts.append(f"**{'stale ' if result.stale else ''}known issue**: {_literal(result.known_issue)}")
     attachments = []

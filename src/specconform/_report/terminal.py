@@ -1,4 +1,4 @@
-"""The table at the end of a run."""
+"""The end of a run's output: the tables, each cause once, the verdict and the next step."""
 
 import io
 import shlex
@@ -12,9 +12,10 @@ from rich.text import Text
 
 from specconform._base.folders import bundled
 from specconform._base.wording import inert, plural
-from specconform._evidence.run import LIVE, REGRESSION
+from specconform._evidence.run import REGRESSION
 from specconform._evidence.verdict import Result
-from specconform._report import names, time_spent
+from specconform._report import brief, causes, names, next_steps, time_spent
+from specconform._report.brief import Brief
 from specconform._verdict.known_issues import BROAD
 from specconform.checks._shared.reporting import FinishedRun, estimate
 from specconform.checks._shared.spec import all_checks
@@ -30,11 +31,11 @@ _STYLES = {
     "skipped": "dim",
 }
 _WIDTH = 1000  # so that no table is wrapped
-_CASES_IN_A_TABLE = 4
 
 
 def render(run: FinishedRun, folder: Path, colour: bool) -> str:
-    verdict = run.verdict
+    """What matters most comes last, where it stays on the screen."""
+    verdict, lead = run.verdict, brief.of(run)
     text = io.StringIO()
     console = Console(
         file=text, force_terminal=colour, no_color=not colour, width=_WIDTH, markup=False, highlight=False, emoji=False
@@ -46,16 +47,16 @@ def render(run: FinishedRun, folder: Path, colour: bool) -> str:
         *(_table(grid.header, grid.rows) for check in checks for grid in check.report.tables(run)),
     ):
         console.print(table, "")
-    advised = (f"advice: {line}" for line in names.advice(run))
-    for line in filter(None, (*advised, *_remarks(verdict.results), *_context(run), time_spent.line(run))):
-        console.print(line)
+    for paragraph in _context(run), _remarks(lead.warnings), _coverage_and_speed(run, lead), _remarks(lead.blocking):
+        if lines := list(paragraph):
+            console.print(*lines, "", sep="\n", soft_wrap=True)
     how = "replayed" if verdict.replayed else plural(verdict.boots, "boot")
     how += "; only part of the matrix was selected" if verdict.selection.partial and verdict.results else ""
     outcome = verdict.verdict.upper(), f"bold {_STYLES[verdict.verdict]}"
-    console.print(Text.assemble("\n", outcome, f": {verdict.summary} ({how})"))
-    if any(result.blocks and result.unexcused and result.check not in (LIVE, REGRESSION) for result in verdict.results):
-        console.print(f"To accept these findings: specconform suggest --known-issues {shlex.quote(str(folder))}")
-    console.print(f"For the report: specconform report {shlex.quote(str(folder))}")
+    engines = f" on {', '.join(lead.engines)}" if lead.engines else ""
+    console.print(Text.assemble(outcome, inert(f": {verdict.summary} ({how}){engines}")), soft_wrap=True)
+    for purpose, command in next_steps.of(run, lead, shlex.quote(str(folder))):
+        console.print(inert(f"{purpose}: {command}"), soft_wrap=True)
     return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
 
@@ -69,21 +70,14 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> Table
 def _by_case(
     corner: str, results: Sequence[Result], row_of: Callable[[Result], str], cell: Callable[[list[Result]], Text]
 ) -> Iterator[Table]:
-    cells: dict[tuple[str, str], list[Result]] = {}
-    for result in results:
-        if result.level != "off":
-            cells.setdefault((row_of(result), result.case), []).append(result)
-    rows, cases = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
-    for start in range(0, len(cases), _CASES_IN_A_TABLE):
-        shown = cases[start : start + _CASES_IN_A_TABLE]
-        filled = ([row, *(cell(cells[row, case]) if (row, case) in cells else "-" for case in shown)] for row in rows)
-        yield _table([corner, *shown], filled)
+    for cases, rows in names.by_case(results, row_of):
+        yield _table([corner, *cases], ([row, *(cell(own) if own else "-" for own in rows[row])] for row in rows))
 
 
 def _check_cell(results: list[Result]) -> Text:
     status = names.worst_status(results)
-    headline = names.report_of(results[0].check).headline(results)
-    return Text.assemble((status.upper() if status in ("fail", "error") else status, _STYLES[status]), f" {headline}")
+    shown = status.upper() if status in ("fail", "error") else status
+    return Text.assemble((shown, _STYLES[status]), inert(f" {names.headline(results)}"))
 
 
 def _by_workload(check: str, results: Sequence[Result]) -> Iterator[Table]:
@@ -95,31 +89,41 @@ def _by_workload(check: str, results: Sequence[Result]) -> Iterator[Table]:
         yield from _by_case(report.trends[metric].title, measured, names.workload_of, cell)
 
 
-def _needs_a_remark(result: Result) -> bool:
-    in_tables = names.report_of(result.check).is_in_tables(result)
-    return result.stale or (not in_tables and (result.troubled or result.verdict == "unsupported"))
+def _remarks(found: Sequence[causes.Cause]) -> Iterator[Text]:
+    for cause in causes.with_each_upstream_once(found):
+        status = cause.status, _STYLES.get(cause.status, "yellow")
+        yield Text.assemble(status, inert(f" {cause.where}, {cause.tests}: {cause.line}"))
+        if cause.codes == (BROAD,):
+            yield from (Text(f"{inert(result.details or '')}\n") for result in cause.results)
 
 
-def _remarks(results: Sequence[Result]) -> Iterator[Text]:
-    for (status, cause), reached in names.by_cause(filter(_needs_a_remark, results)).items():
-        cases, checks = (list(dict.fromkeys(getattr(result, key) for result in reached)) for key in ("case", "check"))
-        where = f"{cases[0] if len(cases) == 1 else plural(len(cases), 'case')}, "
-        where += names.name_of(reached[0]) if len(reached) == 1 else ", ".join(checks)
-        yield Text.assemble((status, _STYLES.get(status, "yellow")), f" {where}: ", inert(cause))
-        if reached[0].findings and reached[0].findings[0].code == BROAD:
-            yield from (Text(f"{inert(result.details or '')}\n") for result in reached)
+def _coverage_and_speed(run: FinishedRun, lead: Brief) -> Iterator[str]:
+    yield from (inert(f"not covered: {gap}") for gap in lead.not_covered)
+    for payoff in lead.payoffs:
+        where = f" for {names.cases_text(payoff.cases)}" if len(lead.payoffs) > 1 else ""
+        yield inert(f"does speculation pay{where}? {payoff.answer}: {payoff.evidence}")
+    yield from (f"advice: {line}" for line in names.advice(run))
+    yield from (inert(f"changed {change}") for change in lead.changes)
+    no_worse = (each for each in run.verdict.results if each.check == REGRESSION and each.verdict == "pass")
+    yield from (inert(f"{names.cases_text(cases)}: {text}") for text, cases in _by_text(no_worse).items())
+
+
+def _by_text(results: Iterable[Result]) -> dict[str, list[str]]:
+    return names.grouped((result.summary, result.case) for result in results)
 
 
 def _context(run: FinishedRun) -> Iterator[str]:
-    yield from (f"note: {note}" for check in all_checks().values() for note in check.report.notes(run))
     if run.matrix.source.path in (bundled("fixtures", "cpu.toml"), bundled("fixtures", "gpu.toml")):
         yield "note: this is the example matrix; to judge your own server, start with `specconform init`"
     servers = run.servers
     by_id = {server.id: server for server in servers}
     for note in dict.fromkeys(note for server in servers for note in server.notes):
         yield inert(f"note: {note}")
-    for server in servers:
-        if differing := names.differences(server, by_id.get(server.baseline or "")):
-            yield inert(f"note: {server.id} differs from its baseline: {'; '.join(differing)}")
+    differing = (("; ".join(names.differences(each, by_id.get(each.baseline or ""))), each.id) for each in servers)
+    for text, cases in names.grouped(pair for pair in differing if pair[0]).items():
+        verb = "differs from its baseline" if len(cases) == 1 else "differ from their baselines"
+        yield inert(f"note: {names.cases_text(cases)} {verb}: {text}")
     if sets := names.prompt_sets(servers):
         yield inert("prompts: " + "; ".join(f"{name} = {label}" for name, label in sets.items()))
+    if spent := time_spent.line(run):
+        yield spent

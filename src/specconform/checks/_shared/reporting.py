@@ -69,6 +69,14 @@ class Trend(NamedTuple):
     scale: float = 1
 
 
+class Payoff(NamedTuple):
+    """Whether speculation pays in these cases."""
+
+    answer: str  # yes, in part, not clearly, no, or not measured
+    evidence: str
+    cases: Sequence[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class CheckReport:
     # Of one case:
@@ -82,7 +90,7 @@ class CheckReport:
     tables: Callable[[FinishedRun], Iterable[Grid]] = lambda _: ()
     is_in_tables: Callable[[Result], bool] = lambda _: False  # so its warning needs no line of its own
     advice: Callable[[FinishedRun], Iterable[str]] = lambda _: ()
-    notes: Callable[[FinishedRun], Iterable[str]] = lambda _: ()
+    payoffs: Callable[[FinishedRun], Iterable[Payoff]] = lambda _: ()
     attachments: Callable[[FinishedRun], Mapping[str, Attachment]] = lambda _: {}  # by the start of a file name
 
 

@@ -9,7 +9,8 @@ from specconform.checks._shared.reporting import CheckReport
 def _headline(results: Sequence[Result]) -> str:
     if "prompts" not in (metrics := results[0].metrics):
         return ""
-    return str(metrics.get("match") or f"{metrics['prompts_differing']}/{metrics['prompts']} differ")
+    differ = f"{metrics['prompts_differing']}/{metrics['prompts']} differ"
+    return f"{metrics['match']}, {differ}" if metrics.get("match") else differ
 
 
 REPORT = CheckReport(headline=_headline)

@@ -21,13 +21,15 @@ class _Rung:
 
 
 def lines(run: FinishedRun) -> list[str]:
-    found: list[str] = []
+    found: dict[str, list[str]] = {}  # each line, and the groups or cases that it holds for
     for group in draft_groups(run):
-        found += (f"{group.group}: {line}" for line in (*_choices(group), *_left_out(group), *_under_most_load(group)))
+        for line in (*_choices(group), *_left_out(group), *_under_most_load(group)):
+            found.setdefault(line, []).append(group.group)
         for each in group.drafts:
             own = (*_end_of_gain(each), *_break_even(each), *_levelling(each), *_flattery(each), *_steadiness(each))
-            found += (f"{each.case.id}: {line}" for line in own)
-    return found
+            for line in own:
+                found.setdefault(line, []).append(each.case.id)
+    return [f"{', '.join(names)}: {line}" for line, names in found.items()]
 
 
 def choice(best: list[str]) -> str:

@@ -1,21 +1,13 @@
 """The speed-up tables, the advice and the serving benchmark's CSV file."""
 
-from collections.abc import Iterator
-
-from specconform._base.wording import plural
 from specconform._evidence.verdict import Metrics, Result
 from specconform.checks._shared.reporting import Attachment, CheckReport, FinishedRun, Grid, Trend, value_range
 from specconform.checks._shared.suggestions import floors_by_workload
-from specconform.checks.speedup import advice, page, tables
+from specconform.checks.speedup import advice, page, payoff, tables
 
 
 def _is_in_tables(result: Result) -> bool:
     return result.level == "warn" and "speedup" in result.metrics
-
-
-def _notes(run: FinishedRun) -> Iterator[str]:
-    if slow := sum(result.troubled and _is_in_tables(result) for result in run.verdict.results):
-        yield f"speculation is slower than its floor, or not clearly faster, on {plural(slow, 'load')}; this only warns"
 
 
 def _latency_grid(metrics: Metrics) -> tuple[Grid, Metrics] | None:
@@ -41,6 +33,6 @@ REPORT = CheckReport(
     tables=lambda run: (*tables.speedups(run), *tables.drafters_against_quants(run)),
     is_in_tables=_is_in_tables,
     advice=advice.lines,
-    notes=_notes,
+    payoffs=payoff.answers,
     attachments=_attachments,
 )
