@@ -11,6 +11,7 @@ import pytest
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 # Routing sees the page's requests only. This also stops the browser's own, and a page's preconnects.
 NO_LOOKUPS = "--host-resolver-rules=MAP * ~NOTFOUND"
+SCREEN = {"width": 1400, "height": 900}
 
 
 @dataclass
@@ -33,7 +34,7 @@ def open_html(path):
         api.sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=chromium, args=[NO_LOOKUPS]) as browser,
     ):
-        context = browser.new_context(viewport={"width": 1280, "height": 1000}, locale="en-US")
+        context = browser.new_context(viewport=SCREEN, locale="en-US")
         context.set_default_timeout(90_000)  # other tests share the cores
         visit = Visit(context.new_page())
 

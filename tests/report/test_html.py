@@ -302,6 +302,18 @@ def test_history_keeps_only_the_latest_runs(programs, results, tmp_path):
     assert (len(kept), kept[0]) == (html.RUNS_IN_HISTORY, "1")
 
 
+def test_allure_gets_the_metrics_of_every_earlier_run_and_the_tests_of_only_a_few(programs, results, tmp_path):
+    programs(f'cp "$(dirname "$4")/history.jsonl" "{tmp_path}/given"; {allure_that_writes()}')
+    test = {"status": "failed", "message": "first line\n" + "x" * 5000, "trace": "x" * 5000}
+    entries = ({"uuid": str(n), "testResults": {"id": test}, "metrics": {"speedup": n}} for n in range(30))
+    (tmp_path / "history.jsonl").write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))
+    build(results, tmp_path / "report.html", tmp_path / "history.jsonl")
+    given = [json.loads(line) for line in (tmp_path / "given").read_text().splitlines()]
+    assert [entry["metrics"]["speedup"] for entry in given] == list(range(30))
+    slim = {"id": {"status": "failed", "message": "first line"}}
+    assert [entry["testResults"] for entry in given] == [{}] * 20 + [slim] * 10
+
+
 def test_old_node_gives_way_to_a_pinned_one(programs, results, tmp_path, monkeypatch):
     programs("exit 1", npm="exit 1", version="v18.19.0")
     write_programs(tmp_path / "conda" / "bin", allure_that_writes("from conda"))

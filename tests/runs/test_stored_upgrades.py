@@ -21,7 +21,7 @@ def compare(lab):
 def test_9222_fixes_what_8646_lost(compare):
     run, result = compare("9222", "8646")
     assert (run.status, result["summary"]) == (0, "no worse in 4 tests; fixed: identity, stopping")
-    assert "changed engine: 8646 -> 9222" in run.output
+    assert "llama.cpp 8646 -> 9222" in run.output
 
 
 def test_going_back_to_8646_is_red_for_the_lost_text(compare):

@@ -19,7 +19,7 @@ _MEANINGS = {
     "error": "Do not deploy yet: the run broke.",
 }
 _ANSWERS = {"yes": "pass", "not measured": "unknown"}  # any other is a warning
-_ROOMY = 5  # with more blocking findings than this, each gets one line
+_ROOMY, _RUNNING = 5, 11  # the most blocking findings that fit with their upstream reports, and in two lines each
 _MOST_PAYOFFS, _MOST_GAPS = 3, 5
 _LONGEST_TEXT = 900
 
@@ -29,7 +29,7 @@ def render(run: FinishedRun, pages: Mapping[Selected, str]) -> str:
     lead = brief.of(run)
     several = len({result.case for result in run.verdict.results}) > 1
     blocking = causes.merged(lead.blocking, _kind)
-    density = "roomy" if len(blocking) <= _ROOMY else "dense"
+    density = "roomy" if len(blocking) <= _ROOMY else "running" if len(blocking) <= _RUNNING else "dense"
     sections = [
         _header(run, lead),
         _section("blocking", "What blocks", _causes(blocking, pages, several), density=density),
