@@ -1,6 +1,7 @@
 """The decision, as a panel beside Allure's pages, whose own first screen has no room for sentences."""
 
 import html
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from specconform._base.folders import bundled
@@ -19,7 +20,7 @@ _MEANINGS = {
     "error": "Do not deploy yet: the run broke.",
 }
 _ANSWERS = {"yes": "pass", "not measured": "unknown"}  # any other is a warning
-_ROOMY, _RUNNING = 5, 11  # the most blocking findings that fit with their upstream reports, and in two lines each
+_LINES_FOR_FINDINGS, _CHARACTERS_A_LINE = 24, 100  # on a screen of 1400 x 900
 _MOST_PAYOFFS, _MOST_GAPS = 3, 5
 _LONGEST_TEXT = 900
 
@@ -29,10 +30,9 @@ def render(run: FinishedRun, pages: Mapping[Selected, str]) -> str:
     lead = brief.of(run)
     several = len({result.case for result in run.verdict.results}) > 1
     blocking = causes.merged(lead.blocking, _kind)
-    density = "roomy" if len(blocking) <= _ROOMY else "running" if len(blocking) <= _RUNNING else "dense"
     sections = [
         _header(run, lead),
-        _section("blocking", "What blocks", _causes(blocking, pages, several), density=density),
+        _section("blocking", "What blocks", _causes(blocking, pages, several), density=_density(blocking, lead)),
         _section("speed", "Does speculation pay?", [_payoff(each, several) for each in lead.payoffs], _MOST_PAYOFFS),
         _section("gaps", "Not covered", [f"<li>{_clipped(gap)}</li>" for gap in lead.not_covered], _MOST_GAPS),
     ]
@@ -48,6 +48,14 @@ def render(run: FinishedRun, pages: Mapping[Selected, str]) -> str:
 
 def _kind(cause: Cause) -> object:
     return (cause.status, cause.results[0].check, cause.codes, cause.history) if cause.codes else cause.line
+
+
+def _density(blocking: Sequence[Cause], lead: Brief) -> str:
+    """The most generous layout in which every finding fits: with its upstream report, in two lines, or in one."""
+    room = _LINES_FOR_FINDINGS - 2 * (min(len(lead.payoffs), _MOST_PAYOFFS) - 1)
+    told = list(causes.with_each_upstream_once(blocking))
+    lines = sum(min(2, math.ceil(len(text) / _CHARACTERS_A_LINE)) for c in told for text in (c.sentence, c.upstream))
+    return "roomy" if 1.4 * len(told) + lines <= room else "running" if 2.2 * len(told) <= room else "dense"
 
 
 def _text(text: str) -> str:

@@ -31,6 +31,14 @@ RUNS_IN_HISTORY = 100
 _RUNS_IN_CHARTS = 10
 _MESSAGE_IN_HISTORY = 200
 _APP = '<div id="app">'
+# On loading, Allure scrolls to its first test, which hides its title and its tabs. This undoes that one scroll.
+_STAY_AT_THE_TOP = """<script>{
+  const done = new AbortController(), until = {capture: true, signal: done.signal};
+  for (const input of ["wheel", "keydown", "pointerdown"]) addEventListener(input, () => done.abort(), until);
+  addEventListener("scroll", ({target}) => {
+    if (target.dataset?.treeScrollContainer) { target.scrollTop = 0; done.abort(); }
+  }, until);
+}</script>"""
 _APP_SCRIPT = re.compile(r"(?<=data:text/javascript;base64,)[\w+/=]+")
 _STATUS_NAMES = (
     b'"broken":"broken","skipped":"skipped","unknown":"unknown"',
@@ -65,7 +73,7 @@ def build_html(
             scratch = Path(folder).absolute()
             staged = Staged(results, scratch, run) if run else None
             page, entry = _generate(results, staged, scratch, title, _for_trends(entries[:position]), progress)
-        page = _keep_offline(page)
+        page = _keep_offline(page.replace(_APP, _STAY_AT_THE_TOP + _APP, 1))
         if run and staged:
             page = _with_our_statuses(page).replace(_APP, first_screen.render(run, staged.pages) + _APP, 1)
         _write(output, page)

@@ -41,7 +41,7 @@ class Staged:
         self._run, self._tests = run, allure_tests.read(results, run.verdict)
         self.results.mkdir()
         plots: dict[tuple[str, str], str] = {}
-        # The panel has these facts. With them the first test is below the fold, and Allure scrolls its tabs away.
+        # The panel has these facts whole. Allure cuts them short, and they push its tests below the fold.
         unused = {"environment.properties"}
         for each, (start, stop) in zip(self._tests, _spans(self._tests, run), strict=True):
             _restate(each)
