@@ -5,6 +5,7 @@ with a baseline of its own, which is the most evidence that a case can bring.
 """
 
 import argparse
+import importlib
 import json
 import os
 import subprocess
@@ -50,9 +51,7 @@ def peak_memory(*arguments: str | Path, log: Path) -> int:
 
 def assert_opens(report: Path) -> None:
     sys.path.insert(0, str(ROOT / "tests"))
-    from browser import open_html
-
-    with open_html(report) as visit:
+    with importlib.import_module("browser").open_html(report) as visit:
         visit.page.locator("#decision a").first.click()
         visit.page.get_by_test_id("test-result-info-title").wait_for()
     assert (visit.requests, visit.errors) == ([], [])
