@@ -72,7 +72,7 @@ def test_the_report_opens_in_a_browser_with_its_failure_plots_and_logs(lab, repl
         for words in ("llamacpp", "wrong, k = 4", "NVIDIA H100"):
             assert words in page.inner_text("body")
         leaves.filter(has_text="identity").first.click()
-        page.get_by_text("wrong tokens in 14 of 16 outputs").first.wait_for()
+        page.locator("#app").get_by_text("wrong tokens in 14 of 16 outputs").first.wait_for()
         attachments = page.get_by_test_id("test-result-attachment").all_inner_texts()
         for name in ("metrics", "limits", "hardware", "speculative server: version", "baseline: boot-1.log"):
             assert any(name in attachment for attachment in attachments)

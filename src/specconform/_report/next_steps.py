@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from specconform._evidence.run import LIVE, REGRESSION
 from specconform._report import causes
@@ -15,6 +16,9 @@ def of(run: FinishedRun, lead: Brief, folder: str) -> Iterator[tuple[str, str]]:
     failures = [cause for cause in lead.blocking if cause.status == "fail" and cause.codes]
     if any(result.blocks and result.unexcused and result.check not in (LIVE, REGRESSION) for result in verdict.results):
         yield "To accept these findings", f"specconform suggest --known-issues {folder}"
+    blocking = (each for result in verdict.results if result.blocks for each in result.unexcused)
+    if path := next((each.bug_report for each in blocking if each.bug_report), None):
+        yield "Bug reports, ready to paste upstream", f"{folder}/{PurePath(path).parent}"
     if verdict.verdict == "pass":
         yield "For the report", report
         if verdict.selection.partial:
