@@ -61,7 +61,10 @@ def _unjudged(results: list[Result]) -> Iterator[str]:
             continue
         for why in whys:
             where.setdefault(why, []).append(result)
-    for why, own in where.items():
-        loads = [names.workload_of(result) for result in own if result.workload]
-        checks = " and ".join(dict.fromkeys(result.check for result in own))
-        yield f"{checks}{f' on {listed(loads)}' * bool(loads)}: {why}"
+    subjects = names.grouped((_subject(own), why) for why, own in where.items())
+    return (f"{subject}: {'; '.join(whys)}" for subject, whys in subjects.items())
+
+
+def _subject(results: list[Result]) -> str:
+    loads = [names.workload_of(result) for result in results if result.workload]
+    return " and ".join(dict.fromkeys(result.check for result in results)) + f" on {listed(loads)}" * bool(loads)

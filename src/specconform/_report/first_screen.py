@@ -21,7 +21,7 @@ _MEANINGS = {
 }
 _ANSWERS = {"yes": "pass", "not measured": "unknown"}  # any other is a warning
 _LINES_FOR_FINDINGS, _CHARACTERS_A_LINE = 24, 100  # on a screen of 1400 x 900
-_MOST_PAYOFFS, _MOST_GAPS = 3, 5
+_MOST_PAYOFFS, _MOST_GAPS = 3, 7
 _LONGEST_TEXT = 900
 
 

@@ -27,6 +27,8 @@ def _answer(draft: DraftResults) -> tuple[str, str]:
         values = value_range([draft.speeds[load] for load in loads], "speedup", "x")
         return f"{values}{of} on {listed([load_text(*load) for load in loads])}"
 
+    if len(losses) == len(ratios):
+        return "no", f"speculation is slower, at {speed(losses)}"
     if not gains:
         return "no" if losses else "not clearly", speed(list(ratios))
     others = [load for load in ratios if load not in gains]
