@@ -16,7 +16,7 @@ from specconform.launchers.kubernetes import status
 from specconform.launchers.kubernetes.meter import PodMeter
 
 MIB = 2**20
-HOST = ["processor\t: 0", "model name\t: Xeon", "processor\t: 1", "MemTotal:  2048 kB", "machine: x86_64"]
+HOST = ["processor\t: 0", "model name\t: Xeon", "processor\t: 1", "MemTotal:  134217728 kB", "machine: x86_64"]
 
 
 def pod(why="Error", code=137, **rest):
@@ -82,8 +82,8 @@ def test_cards_are_read_with_nvidia_smi():
 
 
 def test_unified_memory_is_the_fall_in_what_is_available():
-    meter = PodMeter(Shell([*HOST, "0, GPU-0, [N/A], 580.65, NVIDIA GB10"], sample(9000) + sample(100)), "s", "n", 1)
-    assert (meter.reading(ended=False).used, bool(meter.shortage(Watchdog()))) == (8900 * MIB, True)
+    meter = PodMeter(Shell([*HOST, "0, GPU-0, [N/A], 580.65, NVIDIA GB10"], sample(9000) + sample(3000)), "s", "n", 1)
+    assert (meter.reading(ended=False).used, bool(meter.shortage(Watchdog()))) == (6000 * MIB, True)
 
 
 @pytest.mark.parametrize(

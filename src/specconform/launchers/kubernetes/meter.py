@@ -10,6 +10,7 @@ from specconform._base import clock
 from specconform._base.errors import SetupError
 from specconform._evidence.run import NOT_READ, Gpu, Hardware
 from specconform._matrix.schema import Watchdog
+from specconform.launchers import memory, unified
 from specconform.launchers.kubernetes.streams import Streams
 from specconform.launchers.launcher import MemoryReading
 
@@ -111,11 +112,9 @@ class PodMeter:
         """The kubelet guards its node's memory, but does not see what a GPU takes of it."""
         pools = [("gpu", free, floors.min_free_gpu) for _, free in list(self._cards.values())]
         if self._unified and (free := self._latest.available):
-            pools += [("gpu", free, floors.min_free_gpu), ("host", free, floors.min_free_host)]
-        for pool, free, floor in pools:
-            if free < floor:
-                return f"{free // _MIB:,} MiB were free, under watchdog.min_free_{pool} ({floor // _MIB:,} MiB)"
-        return None
+            default = 0 if "min_free_host" in floors.model_fields_set else self.hardware.memory * unified._FLOOR_SHARE
+            pools += [("gpu", free, floors.min_free_gpu), ("host", free, max(floors.min_free_host, round(default)))]
+        return next((memory._shortage(pool, free, floor) for pool, free, floor in pools if free < floor), None)
 
     def wait_for_first(self) -> None:
         deadline = clock.now() + _STALE_SECONDS
