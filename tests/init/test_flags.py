@@ -198,6 +198,7 @@ def test_llama_server(init, line, engine, model, draft):
         ("vllm serve acme/big --seed $(./pick)", "--seed"),
         ("vllm serve acme/big --max", "--max-model-len"),
         ("vllm serve --port 1", "no model"),
+        ("vllm serve acme/big $SIZES", "SIZES"),
         ("vllm serve acme/big --seed 1 \u2013max-model-len 4096", "long dash"),
         ("vllm serve acme/big --seed 1\u00a0--enforce-eager", "no-break"),
         ("docker run -e MODEL=acme/big acme/own-vllm:7 serve", "entry point"),

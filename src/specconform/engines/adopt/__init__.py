@@ -95,6 +95,8 @@ def _adopt(launch: Launch, reading: Reading, source: Path | None, matrix_folder:
     if not adopted.model["path"]:
         by_image = "; if the image's entry point builds the command, give init the one that it builds, after the image"
         raise InputError(f"names no model{by_image if launch.container and launch.env else ''}")
+    if unset := PLACEHOLDER.search(" ".join(reader.flags.positional)):
+        raise InputError(f"{unset[1]} may hold flags, and is not set; set it, even to nothing, and run init again")
     if reader.flags.positional:
         raise InputError("has a word that is neither the model nor a flag's value; check its quotes")
     if launch.container and re.search(r"[-:]cpu\b|[-/]xeon", launch.container.image):
