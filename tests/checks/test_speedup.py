@@ -93,6 +93,10 @@ def test_a_fast_server_does_not_pass_on_unsound_evidence(ours, theirs, cause):
     assert (judgement.verdict, cause in judgement.summary) == ("inconclusive", True)
 
 
+def test_other_processes_on_the_gpu_are_stored_under_their_released_key():
+    assert judge(recorded(speeds(150), foreign_pids=("pid 7",)), plain()).metrics["strangers"] == "pid 7"
+
+
 def test_requests_that_only_queued_or_that_loop_come_with_a_warning():
     assert judge(speeds(150)).warnings == ()
     (sample,) = speeds(150).samples

@@ -45,6 +45,19 @@ FAULTS = {
     "collapses_on_a_hit": ("state", "acceptance_collapse.repeated"),
     "loses_reuse": ("state", "lost_cache_reuse"),
 }
+# What else a fault turns red, when all checks run. `None` stands for a result that is inconclusive for the same cause.
+NOT_DRAFTED = dict.fromkeys(("identity", "logprobs", "sampling", "state"))
+ALSO_RED = {
+    "never_drafts": NOT_DRAFTED,
+    "stops_drafting": NOT_DRAFTED,
+    # NaN logits get past a logit_bias of -100 too, which wrong tokens alone would not explain.
+    "nan_logits": {
+        "logprobs": None,
+        "sampling": {"wrong_token.alone", "ignored_setting.ban"},
+        "state": {"wrong_token.alone"},
+    },
+    "collapses_on_a_hit": {"drafting": {"acceptance_collapse.repeated", "acceptance_collapse.under_load"}},
+}
 HARMLESS = {
     "good": "",
     "lookup": "",
@@ -75,7 +88,6 @@ def alone(faults):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     cases = {name: (faults, CHECKS) for name, faults in HARMLESS.items()} | alone(FAULTS)
-    cases |= {name: (name, CHECKS) for name in ("zero_logprobs", "loses_the_tail")}
     cases["refuses_logprobs"] = "refuses_logprobs", ["logprobs"]
     cases["rambling_lookup"] = "stutters", ["drafting"]
     cases["tiring_lookup"] = "stutters stops_drafting", ["drafting"]
@@ -100,9 +112,26 @@ def test_what_is_harmless_stays_green(run, name):
     assert len(run.warnings(name)) == (name == "cautious")
 
 
-@pytest.mark.parametrize(("name", "red"), [("zero_logprobs", "logprobs"), ("loses_the_tail", "identity")])
-def test_one_cause_one_red(run, name, red):
-    assert run.outcomes(name) == dict.fromkeys(CHECKS, "pass") | {red: "fail"}
+@pytest.fixture(scope="module")
+def all_checks_on(tmp_path_factory):
+    cases = {name: (name, CHECKS) for name in (*FAULTS, "loses_the_tail")}
+    return Lab(tmp_path_factory.mktemp("all-checks")).run(matrix=matrix(cases))
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", [*FAULTS, "loses_the_tail"])
+def test_one_cause_turns_one_check_red_or_is_named_by_the_others(all_checks_on, name):
+    check = FAULTS[name][0] if name in FAULTS else "identity"
+    others = {result["check"]: result for result in all_checks_on.results(name) if result["verdict"] != "pass"}
+    assert others.pop(check)["verdict"] == "fail"
+    causes = {
+        other: {each.get("caused_by") or each["code"] for each in result["findings"]} or None
+        for other, result in others.items()
+    }
+    assert causes == ALSO_RED.get(name, {})
+    for result in (each for each in others.values() if not each["findings"]):
+        cause = "tokens differ" if name == "nan_logits" else "drafted nothing"
+        assert (result["verdict"], cause in result["summary"]) == ("inconclusive", True)
 
 
 def test_corruption_at_one_k_fails_that_k_alone(run):

@@ -36,7 +36,7 @@ def disturbed_timings(*recordings: Recording[Any], load: str | None = None) -> J
     pids |= {pid for one in recordings for pid in one.foreign_pids}
     if foreign_pids := ", ".join(sorted(pids)):
         cause = f"another process was on the GPU ({foreign_pids})"
-        return _untrusted("gpu", cause, "free the GPU", foreign_pids=foreign_pids)
+        return _untrusted("gpu", cause, "free the GPU", strangers=foreign_pids)  # the key is a stored one
     if error := next((each.gpu_error for each in seen if each.gpu_error), None):
         return _untrusted("gpu_error", f"the GPU could not be watched ({error})", "fix that")
     if seconds := max((each.suspended for each in seen), default=0):

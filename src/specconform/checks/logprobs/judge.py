@@ -113,6 +113,8 @@ def are_real(arms: Arms[Logprobs, Logprobs]) -> Judgement:
     # Values that are not real, or missing, leave none to compare, and are a finding already.
     few = len(sound) < _FEWEST_COMPARED and all(each.in_baseline for each in violations)
     unclear = f"only {len(sound)} logprobs could be compared with the baseline's" if few else None
+    if unclear and len(pairs) < _FEWEST_COMPARED <= sum(len(each.values) for b in asking for each in b.finished):
+        unclear += ", since the two arms' tokens differ almost at once"
     smallest = f"an error of {limits.far_out:.2g} nats in {detectable_rate(len(sound) // (1 + limits.jumps))} logprobs"
     return conclude(CODES, violations, drafts, passed, metrics, smallest, unclear=unclear, warnings=warnings)
 
