@@ -138,7 +138,7 @@ def test_one_load_among_several_may_drift_further_than_all_of_them(slowdowns, ve
 
 
 def test_a_noisy_load_does_not_hide_a_drop_in_the_others():
-    loads = [Measure("speedup", 2, 1.74, gates=True, unclear=unclear) for unclear in (0.02, 0.02, 0.02, 0.3)]
+    loads = [Measure("speedup", 2, 1.74, gates=True, relative_margin=margin) for margin in (0.02, 0.02, 0.02, 0.3)]
     assert over_all_loads(loads).sure
 
 

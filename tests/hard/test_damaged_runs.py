@@ -20,7 +20,7 @@ READERS = {
     "selection.json": RunFolder.selection,
     "verdict.json": RunFolder.verdict,
     f"servers/{CASE}/server.json": lambda folder: folder.server(CASE),
-    f"servers/{CASE}/cold_start.json": lambda folder: folder.arms(CASE, all_checks()["cold_start"]).speculative,
+    f"servers/{CASE}/cold_start.json": lambda folder: all_checks()["cold_start"].arms(folder, CASE).speculative,
 }
 names = st.sampled_from(list(READERS))
 

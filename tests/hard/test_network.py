@@ -8,7 +8,7 @@ import sys
 import pytest
 from harness import TOY, toy_matrix
 
-from specconform.launchers.network import past_the_proxy
+from specconform.launchers.network import proxy_exemptions
 
 FETCH = """
 from specconform._base.errors import SetupError
@@ -45,7 +45,7 @@ def test_a_proxy_in_the_environment_gets_no_request_of_ours_or_of_the_engines(la
     ],
 )
 def test_an_engine_keeps_the_users_exceptions_from_the_proxy(env, exceptions):
-    assert past_the_proxy(env).get("no_proxy") == exceptions
+    assert proxy_exemptions(env).get("no_proxy") == exceptions
 
 
 @pytest.mark.parametrize("network", ["refusing", "silent"])

@@ -45,7 +45,7 @@ def serve(matrix_of, tmp_path):
         adapter.prepare(print)
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        server = running.enter_context(subprocess.Popen(plan.command_line(adapter, str(port))))
+        server = running.enter_context(subprocess.Popen(adapter.command("127.0.0.1", str(port))))
         running.callback(server.kill)
         control = running.enter_context(contextlib.closing(ControlClient(f"http://127.0.0.1:{port}", None, 300)))
         wait_for(lambda: control.status("/health") == 200)

@@ -47,7 +47,7 @@ def server(build, *, speculative=True):
     adapter.prepare(print)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    client = httpx.EngineClient(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False)
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False)
     process = subprocess.Popen([*adapter.executable(), *adapter.flags("127.0.0.1", port)])
 
     def ready():

@@ -42,7 +42,7 @@ def utf8_chunks(path: Path, progress: Progress) -> Iterator[bytes]:
         if re.match(signature, head):
             raise InputError(f"{path}: {problem}")
     encoding = json.detect_encoding(head)
-    if encoding == "utf-8-sig":
+    if encoding.startswith("utf-8"):
         yield head.removeprefix(codecs.BOM_UTF8)
         yield from chunks
         return
