@@ -42,6 +42,7 @@ def describe(matrix_file: str | None) -> str:
         if workload.path and not matrix.local(workload.path).exists()
     ]
     lines += ["", *(f"not on this machine: {problem}" for problem in dict.fromkeys(lacking))]
+    lines += [f"note: {note}" for note in validation.notes(matrix)]
     lines += [f"will fail: {floor}" for floor in validation.certain_failures(matrix)]
     lines.append(f"{plural(len(matrix.cases), 'case')}, {plural(boots, 'boot')}")
     return inert("\n".join(lines))

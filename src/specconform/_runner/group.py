@@ -94,7 +94,7 @@ class Group:
         if self._opened:
             return
         self._opened = True
-        gpus = plan.baseline(self._matrix, self._jobs[0].case).gpu_count() if self._matrix.file.device == "gpu" else 0
+        gpus = plan.gpu_count(self._matrix, [job.case for job in self._jobs])
         self._launcher._require_gpus(gpus)
         for job in self._jobs:
             if problem := next(validation.missing(self._matrix, job.case), None):

@@ -26,7 +26,7 @@ _COMPILE_CACHES = (
     "DG_JIT_CACHE_DIR",
     "TVM_FFI_CACHE_DIR",
     "TILELANG_CACHE_DIR",
-    # These default to a folder under HOME or TMPDIR. Moving either would also hide packages, tokens and sockets.
+    # These default to a folder under HOME or TMPDIR.
     "TORCH_EXTENSIONS_DIR",
     "CUTE_DSL_CACHE_DIR",
     "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR",
