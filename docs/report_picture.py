@@ -1,13 +1,10 @@
 """Makes the README's picture from a stored run: python docs/report_picture.py"""
 
-import io
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
-
-from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 SPECCONFORM = [sys.executable, "-m", "specconform"]
@@ -31,8 +28,7 @@ def main() -> None:
         replay = ["run", "--replay=upgrade/builds/8646", "--against=upgrade/builds/9222", "--out=run"]
         subprocess.run([*SPECCONFORM, *replay], cwd=scratch, check=False)  # it is red
         subprocess.run([*SPECCONFORM, "report", "run"], cwd=scratch, check=True)
-        picture = Image.open(io.BytesIO(screenshot(Path(scratch, "run", "report.html"))))
-    picture.convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(ROOT / "docs" / "report.png", optimize=True)
+        (ROOT / "docs" / "report.png").write_bytes(screenshot(Path(scratch, "run", "report.html")))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """What Allure shows of a whole run: its metadata, and the metrics whose trends it follows."""
 
+import contextlib
 import json
 from pathlib import Path
 
+from specconform._base.errors import InputError
 from specconform._base.folders import write_atomically
 from specconform._base.wording import inert
 from specconform._evidence.folder import outcome_of
@@ -16,7 +18,8 @@ def write(folder: Path, run: FinishedRun) -> None:
     outcome = f"{outcome_of(verdict).lower()}: {verdict.summary}"
     facts = {"Verdict": outcome, "Engines": ", ".join(brief.of(run).engines), **names.facts(run)}
     _attach(folder, run)
-    logs.attach(folder, run)
+    with contextlib.suppress(InputError):  # a full disk has cut a result short, and `report` will say so
+        logs.attach(folder, run)
     lines = (f"{key}={' '.join(inert(value).replace(chr(92), '/').split())}\n" for key, value in facts.items())
     write_atomically(results / "environment.properties", "".join(lines))
     trends = []

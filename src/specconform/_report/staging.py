@@ -15,6 +15,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from specconform._base.errors import InputError
 from specconform._base.wording import code_span, inert, listed, plural
 from specconform._evidence.run import LIVE, Selected
 from specconform._report import allure_tests, causes, names
@@ -72,7 +73,9 @@ class Staged:
         ]
 
     def _gates(self) -> Iterator[dict[str, Any]]:
-        gated = (result for result in self._run.verdict.results if result.level == "gate")
+        """The tab counts them all in the colour of the worst, so a red run lists only those that block."""
+        gated = [result for result in self._run.verdict.results if result.level == "gate"]
+        gated = [result for result in gated if result.blocks] or gated
         for check, results in names.grouped((result.check, result) for result in gated).items():
             blocking = {result.test: result for result in results if result.blocks}
             judged = {result.case for result in results if result.verdict in ("pass", "fail")}
@@ -165,7 +168,10 @@ def _spans(tests: Sequence[AllureTest], run: FinishedRun) -> Iterator[tuple[int,
     boots = sum(boot.seconds or 0 for server in run.servers for boot in server.boots)
     recorded = run.manifest.seconds or boots + sum(probes.values())
     scale = 1000 * recorded / ((sum(weights) + unselected) or 1)
-    now = 1000 * datetime.fromisoformat(run.manifest.started).timestamp()
+    try:
+        now = 1000 * datetime.fromisoformat(run.manifest.started).timestamp()
+    except ValueError:
+        raise InputError(f"run.json: is damaged at started: {run.manifest.started!r} is no time") from None
     for weight in weights:
         start, now = now, now + max(1, weight * scale)  # Allure orders tests by their start
         yield round(start), round(now)
