@@ -9,7 +9,7 @@ import tarfile
 from unittest import mock
 
 import pytest
-from harness import ROOT, SPECCONFORM, Finished, Lab, toy_matrix
+from harness import ROOT, SPECCONFORM, Finished, Lab, fault, toy_matrix
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -96,6 +96,16 @@ def test_a_replay_or_a_merge_writes_the_same_reports_without_the_variables(red, 
 
 def _reports(folder):
     return {path.name: path.read_text() for path in (folder / "bug-reports").iterdir()}
+
+
+@pytest.mark.extended
+def test_a_crash_has_its_request_in_words_and_a_baseline_line(lab):
+    drafts = {"d": fault("crash_at_once"), "healthy": ""}
+    run = lab.run("-k", "identity", matrix=toy_matrix(drafts=drafts, checks=("identity",)))
+    report = report_on(run, run.result("d", "identity"), "crash")
+    prompt, log = blocks(report, "text")
+    assert (bool(re.fullmatch(r"( w\d+)+\n", prompt)), "toy server, pid" in log) == (True, True)
+    assert ["--model-draft" in line for line in blocks(report, "sh")[:2]] == [True, False]
 
 
 def test_a_run_of_release_0_1_0_gets_reports_too(lab):

@@ -28,6 +28,17 @@ def test_the_lost_text_goes_away_after_8646(lab):
     assert (result["before"], result["after"]) == ("8646", "9222")
 
 
+@pytest.mark.parametrize(
+    "builds",
+    [pytest.param(BUILDS[2:5], marks=pytest.mark.extended), pytest.param(BUILDS, marks=pytest.mark.slow)],
+    ids=["3 builds", "all builds"],
+)
+def test_under_drafting_ends_after_7126(lab, builds):
+    assert lab.run(MATRIX, "-k", "acceptance", env={"BUILD": "9222"}, out="approved").status == 0
+    result = bisect(lab, builds, "--against=approved", "--finding=drop.acceptance")
+    assert (result["before"], result["after"]) == ("7126", "7327")
+
+
 @pytest.mark.extended
 def test_a_bug_reports_own_commands_lose_the_same_text(lab):
     run = lab.run(MATRIX, "-k", "stopping", env={"BUILD": "8646"})

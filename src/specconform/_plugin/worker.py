@@ -85,7 +85,7 @@ class Worker:
         test = selected(item)
         assert test
         results, arms = self.executor.judge(test)
-        if results[0].findings or results[0].verdict == "inconclusive":
+        if results[0].findings or results[0].troubled:
             command = self._repeat(item, test)
             results = self._attached(bug_reports.write(self._context, results, arms, command, properties))
         if results[0].verdict in ("fail", "inconclusive"):
@@ -107,6 +107,7 @@ class Worker:
     def _repeat(self, item: pytest.Item, test: Selected) -> str:
         given = {name: item.config.getoption(f"spec_{name}") for name in OPTIONS if name not in _NOT_REPEATED}
         others = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        others += ["--against", str(self._options.against)] if test.check == REGRESSION else []
         return repeat.command(self._context.folder, test, others, function=items.function_of(item))
 
     def _attached(self, results: Sequence[Result]) -> list[Result]:

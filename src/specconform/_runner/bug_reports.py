@@ -44,7 +44,7 @@ def write(
     properties: Mapping[str, str] | None = None,
 ) -> list[Result]:
     """For the results of one test. Returns them with the path of each finding's report in place of its example."""
-    folder, result, paths = context.folder, results[0], dict[tuple[str, str], str]()
+    folder, result, paths = context.folder, results[0], dict[Finding, str]()
     function = result.summary.partition(":")[0] if result.check == LIVE else ""
     for finding in result.findings:
         parts = result.case, result.check, function, result.workload, result.test.concurrency, finding.code
@@ -54,10 +54,10 @@ def write(
         report.expected = (properties or {}).get(finding.code, "")
         report.repeat = command or repeat.command(folder, result.test, function=function)
         write_atomically(path, folder.redactor.text(render(report)))
-        paths[finding.code, finding.arm] = f"{FOLDER}/{path.name}"
+        paths[finding] = f"{FOLDER}/{path.name}"
 
     def linked(finding: Finding) -> Finding:
-        return finding.model_copy(update={"example": None, "bug_report": paths.get((finding.code, finding.arm))})
+        return finding.model_copy(update={"example": None, "bug_report": paths.get(finding)})
 
     return [each.model_copy(update={"findings": tuple(map(linked, each.findings))}) for each in results]
 
@@ -91,7 +91,7 @@ def _gather(
                     "command": tuple(baseline.command(_host(server.boots[0]), "0")),
                     "env": baseline.environment(),
                 }
-                boots = (server.boots[0].model_copy(update=planned),)
+                boots = (server.boots[0].model_copy(update=folder.redactor.data(planned)),)
         report.baseline_launch = _launch_line(boots[0], baseline) if boots else ""
     if request := _request(example, adapter, case.k):
         report.request = _shown(request, example, recording, folder, body_file, _has_key(server, adapter))

@@ -56,11 +56,14 @@ class ManagedServer:
             self._booter.folder.update_server(self._id, notes=notes, forwarded=forwarded)
 
     def run_steps(self, steps: Iterable[Step]) -> None:
+        speculative = bool(self._adapter.deployment.speculation)
         for step in steps:
             if isinstance(session := self.session(cold=step.cold), Fault):
                 self._booter.folder.write_recording(self._id, step.name, Recording(fault=session))
             else:
-                _record(self._booter, self._id, session, step, speculative=bool(self._adapter.deployment.speculation))
+                _record(self._booter, self._id, session, step, speculative=speculative)
+        if self._session and not speculative:
+            prompt_texts.decode_after_crashes(self._session, self._booter.folder, self._id)
 
     def stop(self) -> None:
         if session := self._session:

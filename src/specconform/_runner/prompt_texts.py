@@ -9,9 +9,11 @@ from specconform._client import curl
 from specconform._client.control import ControlError
 from specconform._client.exchange import HttpRequest
 from specconform._evidence.batches import BatchReply
+from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import Recording
 from specconform._evidence.traffic import Reply, Stored
 from specconform._probing.session import Session
+from specconform.checks._shared.spec import all_checks
 
 _END_TOKENS = 100  # of a long prompt, only this many at each end are kept
 
@@ -38,6 +40,17 @@ def decode(session: Session, recording: Recording[Any]) -> dict[str, str]:
             else:
                 texts[key_of(tokens)] = session.client.decode(tokens)
     return texts
+
+
+def decode_after_crashes(session: Session, folder: RunFolder, baseline_id: str) -> None:
+    """A server that a request has killed cannot decode it, but its baseline has the same vocabulary."""
+    for server in (each for each in folder.servers() if each.baseline == baseline_id):
+        for name in (name for name in server.seconds if name in all_checks()):
+            outline = folder.recording(server.id, name, Stored)
+            if outline and outline.fault and outline.fault.request and not outline.prompt_texts:
+                recording = folder.recording(server.id, name, all_checks()[name].evidence)
+                if recording and (texts := decode(session, Recording(fault=recording.fault))):
+                    folder.write_recording(server.id, name, recording.model_copy(update={"prompt_texts": texts}))
 
 
 def _prompts_in(value: object) -> Iterator[tuple[int, ...]]:

@@ -76,7 +76,9 @@ def command(folder: RunFolder, test: Selected, options: Sequence[str] = (), func
     manifest = folder.manifest()
     origin, given = manifest.origin, manifest.invocation or Invocation()
     words = ["specconform", "run", "--matrix", manifest.matrix_path, *options]
-    words += ["--against", given.against] if test.check == REGRESSION and given.against else []
+    words += (
+        ["--against", given.against] if test.check == REGRESSION and given.against and "--against" not in words else []
+    )
     words += [*(given.test_paths if test.check == LIVE else ()), "-k", keyword_of(test, function)]
     if origin is None:
         return f"{shell.join(words)}  # this run did not store the variables that its matrix read; set them as it did"
