@@ -1,5 +1,6 @@
 """A finding's bug report, and the command that repeats its test."""
 
+import itertools
 import json
 import os
 import re
@@ -96,6 +97,19 @@ def test_a_replay_or_a_merge_writes_the_same_reports_without_the_variables(red, 
 
 def _reports(folder):
     return {path.name: path.read_text() for path in (folder / "bug-reports").iterdir()}
+
+
+def test_an_image_is_started_with_docker_run(red, tmp_path):
+    shutil.copytree(red.folder, tmp_path / "run")
+    for path in (tmp_path / "run").glob("servers/*/server.json"):
+        path.write_text(path.read_text().replace('"gpus": []', '"gpus": ["GPU-1"], "image": "ours@sha256:12"'))
+    with mock.patch.dict(os.environ, SEED="7"):
+        specconform.Runner(red.folder.parent / "specconform.toml", tmp_path / "run", resume=True).judge()
+    launch = blocks(min(_reports(tmp_path / "run").values()), "sh")[0]
+    words = output_of(f"docker() {{ printf '%s\\0' \"$@\"; }}; {launch}", PORT="81").split("\0")
+    weights, pairs = red.folder.parent / "toy.gguf", set(itertools.pairwise(words))
+    assert pairs >= {("-p", "127.0.0.1:81:81"), ("--port", "81"), ("--gpus", "all"), ("-e", f"NOTE={MARKUP}")}
+    assert pairs >= {("-v", f"{weights}:{weights}:ro"), ("--entrypoint", ""), ("", "ours@sha256:12")}
 
 
 @pytest.mark.extended

@@ -150,7 +150,7 @@ def _launch_line(boot: Boot, adapter: Engine | None) -> str:
         options += (f"--ulimit={name}={limit}" for name, limit in engine.container.ulimits.items())
         options += (f"--cap-add={name}" for name in engine.container.cap_add)
         options += (f"--device={device}" for device in engine.container.devices)
-        options += ["--entrypoint", ""] if engine.command else []
+        options += ["--entrypoint", ""] if engine.command or adapter.image_command else []
     return " ".join(
         [f"docker run --rm --ipc host -p 127.0.0.1:{_PORT}:{_PORT}", shell.join([*options, boot.image]), *words]
     )
