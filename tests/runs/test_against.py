@@ -30,7 +30,7 @@ def test_a_drop_above_every_floor_and_a_lost_case_are_red_until_accepted(lab, ap
     assert dropped["changes"] == ["environment: removed TOY_ACCEPT=0.9, added TOY_ACCEPT=0.6"]
     assert (new["verdict"], lost["case"], lost["verdict"]) == ("skipped", "toy-m-b-k3", "fail")
 
-    command = shlex.split(dropped["details"].rpartition("Repeat it with: ")[2].strip("()"))
+    command = shlex.split(dropped["details"].rpartition("Repeat it with: ")[2])
     repeated = lab.run("--replay=run", *command[command.index("run") + 1 :], out="repeated")
     assert repeated.results() == run.results("a")
 

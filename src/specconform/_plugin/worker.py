@@ -108,7 +108,9 @@ class Worker:
         given = {name: item.config.getoption(f"spec_{name}") for name in OPTIONS if name not in _NOT_REPEATED}
         others = [f"--{name}={value}" for name, value in given.items() if value is not None]
         others += ["--against", str(self._options.against)] if test.check == REGRESSION else []
-        return repeat.command(self._context.folder, test, others, function=items.function_of(item))
+        # The parameters of a user's own test may hold characters that -k cannot read.
+        keyword = repeat.keyword_of(test, items.function_of(item)) if test.check == LIVE else item.name
+        return repeat.command(self._context.folder, test, keyword, others)
 
     def _attached(self, results: Sequence[Result]) -> list[Result]:
         for finding in (each for each in results[0].findings if each.bug_report):

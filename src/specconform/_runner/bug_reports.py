@@ -52,7 +52,7 @@ def write(
         path = _free(folder.path / FOLDER, re.sub(r"[^\w.+-]+", "_", folder.redactor.text(name), flags=re.ASCII)[-200:])
         report = _gather(context, result, finding, arms, path.with_suffix(".json"))
         report.expected = (properties or {}).get(finding.code, "")
-        report.repeat = command or repeat.command(folder, result.test, function=function)
+        report.repeat = command or repeat.command(folder, result.test, repeat.keyword_of(result.test, function))
         write_atomically(path, folder.redactor.text(render(report)))
         paths[finding] = f"{FOLDER}/{path.name}"
 

@@ -72,17 +72,17 @@ def keyword_of(test: Selected, function: str = "") -> str:
     return f"{start}{'' if start.endswith('-') else ' and ['}{test.case}{load}]"
 
 
-def command(folder: RunFolder, test: Selected, options: Sequence[str] = (), function: str = "") -> str:
+def command(folder: RunFolder, test: Selected, keyword: str, options: Sequence[str] = ()) -> str:
     manifest = folder.manifest()
     origin, given = manifest.origin, manifest.invocation or Invocation()
     words = ["specconform", "run", "--matrix", manifest.matrix_path, *options]
     words += (
         ["--against", given.against] if test.check == REGRESSION and given.against and "--against" not in words else []
     )
-    words += [*(given.test_paths if test.check == LIVE else ()), "-k", keyword_of(test, function)]
+    words += [*(given.test_paths if test.check == LIVE else ()), "-k", keyword]
     if origin is None:
         return f"{shell.join(words)}  # this run did not store the variables that its matrix read; set them as it did"
     path = [f'PATH={shell.quote(":".join(origin.path))}:"$PATH"'] if origin.path else []
     secrets = [f'{name}="${{{name}:?}}"' for name in origin.secrets if _IDENTIFIER.fullmatch(name)]
     line = " ".join([*path, *secrets, *shell.assignments(origin.variables), shell.join(words)])
-    return f"(cd {shell.quote(origin.folder)} && {line})"
+    return f"cd {shell.quote(origin.folder)} && {line}"
