@@ -6,6 +6,7 @@ import pytest
 from evidence import arms, reply, traffic
 
 from specconform._evidence.run import NOT_READ
+from specconform._matrix.checks import installed_checks
 from specconform._matrix.schema import Watchdog
 from specconform.checks._shared.contention import through_a_port_forward
 from specconform.checks._shared.judgement import Judgement, failure
@@ -112,7 +113,7 @@ def test_host_memory_never_passes_for_a_gpus(cards):
 )
 def test_through_a_port_forward_only_clocks_stop_gating(check, outcome, only_warns):
     judgement = Judgement(outcome, "") if outcome in ("pass", "error", "inconclusive") else failure(outcome, "", {})
-    assert through_a_port_forward(judgement, check).advisory == only_warns
+    assert through_a_port_forward(judgement, installed_checks()[check]).advisory == only_warns
 
 
 @pytest.mark.parametrize(

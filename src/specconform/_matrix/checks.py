@@ -54,6 +54,7 @@ class CheckDefinition:
     rank: Rank
     codes: tuple[str, ...]  # the findings that fail it, worst first
     never_excused: tuple[str, ...] = ()
+    clock_codes: tuple[str, ...] = ()  # those that rest on timings alone
     settings: type[CheckSettings] = CheckSettings
     on_request: bool = False  # it is off unless the matrix has its table
     per_workload: bool = False  # it has a test for each workload and concurrency

@@ -36,7 +36,8 @@ def results_for(
         return finding.model_copy(update={"upstream": str(bug)}) if bug else finding
 
     judgement = replace(judgement, findings=tuple(map(with_upstream, judgement.findings)))
-    judgement = through_a_port_forward(judgement, test.check) if server.forwarded else judgement
+    if server.forwarded and test.check in all_checks():
+        judgement = through_a_port_forward(judgement, all_checks()[test.check])
     issues = known_issues.for_test(matrix.file.known_issues, test)
     result, *warnings = results_of(judgement, test, case.checks.of(test.check), issues, versions)
     return [with_causes(result, earlier), *warnings]

@@ -1,11 +1,11 @@
 """Detects timings that were taken while something else took the GPU or the cores, or while the run was suspended."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 from specconform._evidence.run import CpuUse, Recording
 from specconform._evidence.verdict import Metric, Metrics
+from specconform._matrix.checks import CheckDefinition
 from specconform.checks._shared.judgement import Judgement, warning
 
 # The metric that marks a result whose timings mean nothing: "gpu", "gpu_error", "suspended" or "cpu".
@@ -13,10 +13,6 @@ CONTENTION = "contention"
 
 _HARMLESS_SHARE = 0.15  # of the wall time
 _HARMLESS_SECONDS = 0.1  # the kernel counts CPU time in hundredths of a second, so less than this is noise
-_CHECKS_OF_CLOCKS = ("cold_start", "speedup", "goodput")
-_CODES_OF_CLOCKS = re.compile(
-    r"slow_start|low_speedup|low_goodput|decay\.speed|drop\.(throughput|speedup|cold_start|goodput)"
-)
 
 
 def lost_seconds(cpu: CpuUse) -> float:
@@ -57,10 +53,10 @@ def contention_metrics(*recordings: Recording[Any]) -> Metrics:
     return judgement.metrics if (judgement := disturbed_timings(*recordings)) else {}
 
 
-def through_a_port_forward(judgement: Judgement, check: str) -> Judgement:
+def through_a_port_forward(judgement: Judgement, check: CheckDefinition) -> Judgement:
     """A tunnel's delays are in every timing, so what rests on clocks alone only warns. A crash still gates."""
     red = [finding.code for finding in judgement.findings if finding.is_red]
-    by_clocks = all(map(_CODES_OF_CLOCKS.fullmatch, red)) if red else check in _CHECKS_OF_CLOCKS
+    by_clocks = bool(check.clock_codes) and set(red or check.codes) <= set(check.clock_codes)
     if not by_clocks or judgement.verdict not in ("pass", "fail", "inconclusive"):
         return judgement
     return replace(

@@ -10,6 +10,7 @@ CHECK = CheckSpec(
     name="cold_start",
     rank=Rank(report=20, probe=10, severity=140),
     codes=judge.CODES,
+    clock_codes=judge.CODES,
     settings=settings.ColdStartSettings,
     evidence=ColdStart,
     baseline_evidence=ColdStart,

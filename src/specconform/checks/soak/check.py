@@ -9,6 +9,7 @@ CHECK = CheckSpec(
     name="soak",
     rank=Rank(report=130, probe=140, severity=100),
     codes=judge.CODES,
+    clock_codes=("decay.speed",),
     settings=settings.SoakSettings,
     evidence=Soak,
     baseline_evidence=Soak,

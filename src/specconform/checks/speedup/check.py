@@ -9,6 +9,7 @@ CHECK = CheckSpec(
     name="speedup",
     rank=Rank(report=50, probe=40, severity=130),
     codes=judge.CODES,
+    clock_codes=judge.CODES,
     settings=settings.SpeedupSettings,
     evidence=Speeds,
     baseline_evidence=Speeds,
