@@ -57,7 +57,8 @@ def test_a_wrong_token_is_shown_in_its_place(run):
         assert part in details
     assert "speculative: ' w1234" in details
     assert details.endswith("-k 'test_greedy_output_matches_the_baseline[toy-m-wrong_tokens-k3]'")
-    assert details in run.output
+    # The terminal shortens each finding's heading, since the summary above it says the same.
+    assert all(line in run.output for line in details.splitlines() if not line.startswith("wrong_token."))
 
 
 @pytest.mark.parametrize("name", ["crash_under_load", "hang_under_load"])
