@@ -8,7 +8,20 @@ from pathlib import Path
 from typing import Any
 
 MASK = "***"
-_SECRET_NAME = re.compile(r"(^|[_-])(TOKEN|KEY|APIKEY|PAT|PASSWORD|PASSWD|CREDENTIALS?)$|SECRET", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(^|[_.-])(TOKEN|KEY|API[_-]?KEYS?|KEY[_-]ID|PAT|PASS|PASSWORD|PASSWD|CREDENTIALS?|AUTH|AUTHORIZATION|SIG|SIGNATURE)$"
+    r"|[_-]PWD$|^-hft$",
+    re.IGNORECASE,
+)
+# Whole words only: BACKEND_TOKEN and DEVELOPER_TOKEN are secrets. So may IMAGE_TOKEN be, in a variable's capitals.
+_ORDINARY_NAME = re.compile(
+    r"(^|[_.-])((?i:(bos|eos|eot|pad|unk|sep|cls|per|implicit)[_-]token)|(mask|start|end|stop|image)[_-]token)$"
+)
+_KNOWN_KEY = r"hf_[A-Za-z0-9]{20,}|(?:sk|nvapi|glpat)-[\w-]{16,}|gh[pousr]_\w{20,}|AKIA[A-Z0-9]{16}"
+# Keys of well-known makes, under whatever name, and a header's value.
+SHAPES = re.compile(rf"(?<![\w/-])(?:{_KNOWN_KEY})|(?<=Bearer[ =])[\w.~+/=-]{{12,}}")
+_IN_JSON = re.compile(r'"([\w-]+)"\s*:\s*"([^"<\s]{8,})"')
+_SWITCH = re.compile(r"[01]?|true|false|on|off|yes|no|none", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 # Masking shorter values ("1", "true") would wreck every log, and hide nothing.
 _SHORTEST = 6
@@ -18,17 +31,27 @@ _BASELINE_ID = re.compile(r"[a-z0-9._+-]+-baseline(-\d+)?")
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    return "SECRET" in name.upper() or bool(_SECRET_NAME.search(name) and not _ORDINARY_NAME.search(name))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    is_folder = name.endswith("PWD") and value.startswith("/")
+    return is_secret_name(name) and not is_folder and not _SWITCH.fullmatch(value)
+
+
+def _inside(text: str) -> list[str]:
+    named = [value for name, value in _IN_JSON.findall(text) if is_secret_name(name)]
+    return [*_URL_PASSWORD.findall(text), *SHAPES.findall(text), *named]
 
 
 def secrets_in_variables(variables: Mapping[str, str]) -> list[str]:
-    named = [value for name, value in variables.items() if is_secret_name(name)]
-    return named + [password for value in variables.values() for password in _URL_PASSWORD.findall(value)]
+    named = [value for name, value in variables.items() if _is_secret(name, value)]
+    return named + [found for value in variables.values() for found in _inside(value)]
 
 
 def secrets_in_arguments(arguments: Sequence[str]) -> list[str]:
-    """The values of flags such as `--api-key X` and `--hf-token=X`, and passwords in URLs."""
-    found = [password for argument in arguments for password in _URL_PASSWORD.findall(argument)]
+    """The values of flags such as `--api-key X` and `--hf-token=X`, and those in URLs and JSON."""
+    found = [each for argument in arguments for each in _inside(argument)]
     flag = ""
     for argument in arguments:
         name, equals, value = argument.partition("=")
@@ -38,7 +61,7 @@ def secrets_in_arguments(arguments: Sequence[str]) -> list[str]:
             found.append(value)
         elif not argument.startswith("-") and is_secret_name(flag):
             found.append(argument)
-    return found
+    return [each for each in found if not _SWITCH.fullmatch(each)]
 
 
 def ambient_secrets() -> list[str]:

@@ -18,10 +18,6 @@ _OPTIONAL = re.compile(r"(^|_)(ARGS?|FLAGS?|OPTS?|OPTIONS|PARAMS|EXTRA)(_|$)", r
 _REFERENCE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*))?\})")
 
 
-def names_secret(name: str) -> bool:
-    return is_secret_name(name) and not re.search(r"(PER|IMPLICIT)[_-]TOKEN$", name, re.IGNORECASE)
-
-
 class Variables:
     def __init__(self, reading: Reading, values: Mapping[str, str], in_container: bool = False) -> None:
         self.reading, self.in_container = reading, in_container
@@ -30,13 +26,13 @@ class Variables:
             self.set(name, [value])
 
     def set(self, name: str, items: list[str]) -> None:
-        if names_secret(name):
+        if is_secret_name(name):
             self.reading.secrets += items
         self.values[name] = items
 
     def get(self, name: str) -> list[str] | None:
         items = self.values[name] if name in self.values else self.inherited(name)
-        return [f"${{{name}}}"] if items and items[0] and names_secret(name) else items
+        return [f"${{{name}}}"] if items and items[0] and is_secret_name(name) else items
 
     def inherited(self, name: str) -> list[str] | None:
         if self.in_container:
@@ -47,7 +43,7 @@ class Variables:
             return [str(Path.cwd())]
         if name not in os.environ:
             return None
-        if name not in _UNREMARKABLE and not names_secret(name):
+        if name not in _UNREMARKABLE and not is_secret_name(name):
             self.reading.inherited.append(name)
         return [os.environ[name]]
 
@@ -76,7 +72,7 @@ class Variables:
         return _REFERENCE.sub(value, text)
 
     def default(self, name: str, text: str) -> str:
-        if text and names_secret(name):
+        if text and is_secret_name(name):
             self.reading.secrets.append(text)
             return f"${{{name}}}"
         return text

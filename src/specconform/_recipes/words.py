@@ -10,8 +10,9 @@ from typing import Any
 
 from tree_sitter import Node
 
+from specconform._base.secrets import is_secret_name
 from specconform._recipes.launch import PLACEHOLDER, UNKNOWN
-from specconform._recipes.variables import Variables, names_secret
+from specconform._recipes.variables import Variables
 
 Piece = str | None  # None ends a word
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
@@ -141,7 +142,7 @@ class Expander:
         if sign in ("+", ":+"):
             return operand(split) if is_set else _fields([""], split)
         if sign in ("-", ":-", "=", ":=") and not is_set:
-            if "-" in sign and not names_secret(name):
+            if "-" in sign and not is_secret_name(name):
                 return operand(split) or _fields([""], split)
             items = [self.variables.default(name, _text(operand(False)))]
             if "=" in sign:

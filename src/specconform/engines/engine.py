@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from specconform._base.folders import Progress
-from specconform._base.secrets import is_secret_name
+from specconform._base.secrets import is_secret_name, secrets_in_arguments
 from specconform._downloads import hub
 from specconform._matrix.schema import Device, EngineSettings, Watchdog
 from specconform.engines import arguments
@@ -195,10 +195,11 @@ class Engine(ABC):
     def _secrets(self) -> list[str]:
         """What must be masked, beyond the matrix's own secrets. A replay asks too, so this must start no program."""
         keys = (flag for flag in self._written if self._matches(flag, ["--api-key"]))
-        return [flag.value for flag in (*keys, *self._secrets_in_files()) if flag.value]
+        in_script = secrets_in_arguments(arguments.words_of(self.deployment.engine.command or ()))
+        return [*(flag.value for flag in (*keys, *self._secrets_in_files()) if flag.value), *in_script]
 
     def _secrets_in_files(self) -> list[Flag]:
-        return [flag for flag in self._written if flag.in_file and is_secret_name(flag.written)]
+        return [flag for flag in self._written if flag.in_file and is_secret_name(flag.written) and not flag.is_off]
 
     def _notes(self) -> Iterator[str]:
         """What the user wrote that will not take effect, or could not be checked."""

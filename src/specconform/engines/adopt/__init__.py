@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specconform._base.errors import InputError
-from specconform._base.secrets import Redactor
+from specconform._base.secrets import Redactor, is_secret_name
 from specconform._recipes import read
 from specconform._recipes.launch import PLACEHOLDER, UNKNOWN, Launch, Reading
 from specconform.engines.adopt import find, secrets
@@ -111,11 +111,11 @@ def _adopt(launch: Launch, reading: Reading, source: Path | None, matrix_folder:
 def _leave_out(reader: Reader) -> None:
     flags, reading = reader.flags, reader.reading
     for flag in flags.rest:
-        if secrets.is_secret(flag.name):
+        if is_secret_name(flag.name):
             reading.secrets += flag.values[:1] if flag.values[1:] and "/" in flag.values[-1] else flag.values
     for flag in flags.take_all(lambda flag: flag.name in reader.left_out or secrets.is_secret_flag(flag, reading)):
         reader.adopted.left_out.append(flag.typed)
-        if not reader.adopted.model["path"] and flag.values[1:] and not secrets.is_secret(flag.name):
+        if not reader.adopted.model["path"] and flag.values[1:] and not is_secret_name(flag.name):
             flags.positional.append(flag.values[-1])
 
 

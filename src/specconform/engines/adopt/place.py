@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from specconform._base.secrets import is_secret_name
 from specconform._recipes.launch import PLACEHOLDER, UNKNOWN, Container, Mount
 from specconform.engines.adopt import secrets
 from specconform.engines.adopt.server import Reader, Table
@@ -115,7 +116,7 @@ class Place:
     def _environment(self, env: dict[str, str]) -> dict[str, str]:
         kept, adopted = {}, self.adopted
         for name, value in env.items():
-            is_secret = secrets.is_secret(name) or secrets.holds_secret(value, self.reader.reading)
+            is_secret = is_secret_name(name) or secrets.holds_secret(value, self.reader.reading)
             if self.in_pod and (is_secret or UNKNOWN in value or secrets.refers_to_secret(value)):
                 continue
             if name in _GPU_CHOICE or (self.container and not self.in_pod and name in _HUB_SETTINGS):
@@ -161,4 +162,4 @@ class Place:
 
 
 def _is_lacking(name: str) -> bool:
-    return not os.environ.get(name) and not secrets.is_secret(name)
+    return not os.environ.get(name) and not is_secret_name(name)

@@ -4,42 +4,31 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from specconform._base.secrets import ambient_secrets
+from specconform._base.secrets import SHAPES, ambient_secrets, is_secret_name
 from specconform._recipes.launch import PLACEHOLDER, Launch, Reading
-from specconform._recipes.variables import names_secret
 from specconform.engines.adopt.flags import Flag
 
-# Keys of well-known makes, under whatever name; a user in a URL; a header's value.
-_SHAPES = re.compile(
-    r"\b(?:hf_[A-Za-z0-9]{20,}|(?:sk|nvapi|glpat)-[\w-]{16,}|gh[pousr]_\w{20,}|AKIA[A-Z0-9]{16})"
-    r"|(?<=://)[^/\s@]+(?=@)|(?<=Bearer[ =])[^\s\"']+|(?<=Basic[ =])[^\s\"']+"
-)
+# A user in a URL, and any header's value. A run lets these pass, but init can afford to leave out too much.
+_LIKELY = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=Bearer[ =])[^\s\"']+|(?<=Basic[ =])[^\s\"']+")
 # "name": "value" in JSON, and name=value in a query or a list.
 _PAIR = re.compile(r"""(?<![\w-])([\w-]+)(?:["']\s*:\s*["']|=)([^"'&,\s]+)""")
-_OTHER_NAMES = re.compile(r"(^|[_-])(PASS|PWD|AUTH|AUTHORIZATION|SIG|SIGNATURE|API[_-]?KEYS|KEY[_-]ID)$", re.IGNORECASE)
 _SHORTEST = 6
 _LONGEST_WORD = 10
 
 
-def is_secret(name: str) -> bool:
-    # A tokenizer's special tokens and a model's weight keys are none.
-    ordinary = re.search(r"(eos|bos|pad|unk|mask|start|end|stop|image)[_-]token$|^PWD$", name, re.IGNORECASE)
-    return not ordinary and (names_secret(name) or bool(_OTHER_NAMES.search(name)))
-
-
 def _inside(text: str) -> Iterator[str]:
-    yield from _SHAPES.findall(text)
-    yield from (value for name, value in _PAIR.findall(text) if is_secret(name))
+    yield from (*SHAPES.findall(text), *_LIKELY.findall(text))
+    yield from (value for name, value in _PAIR.findall(text) if is_secret_name(name))
 
 
 def collect(launches: list[Launch], reading: Reading) -> None:
     """Adds those of every command, since the server may be given the same value under another name."""
     reading.secrets += ambient_secrets()
     for launch in launches:
-        reading.secrets += (value for name, value in launch.env.items() if is_secret(name))
+        reading.secrets += (value for name, value in launch.env.items() if is_secret_name(name))
         pairs = itertools.pairwise(launch.words)
         reading.secrets += (
-            word for flag, word in pairs if re.fullmatch(r"-[\w.-]+", flag) and is_secret(flag) and word[:1] != "-"
+            word for flag, word in pairs if re.fullmatch(r"-[\w.-]+", flag) and is_secret_name(flag) and word[:1] != "-"
         )
         reading.secrets += (found for text in (*launch.words, *launch.env.values()) for found in _inside(text))
 
@@ -62,10 +51,10 @@ def _contains(text: str, secret: str) -> bool:
 
 
 def refers_to_secret(text: str) -> bool:
-    return any(map(is_secret, PLACEHOLDER.findall(text)))
+    return any(map(is_secret_name, PLACEHOLDER.findall(text)))
 
 
 def is_secret_flag(flag: Flag, reading: Reading) -> bool:
-    if flag.values and is_secret(flag.name.rpartition(".")[2]):
+    if flag.values and is_secret_name(flag.name.rpartition(".")[2]):
         return True
     return any(holds_secret(value, reading) or refers_to_secret(value) for value in flag.values)

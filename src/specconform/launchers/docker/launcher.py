@@ -5,7 +5,7 @@ from pathlib import Path
 
 from specconform._base.errors import SetupError
 from specconform._base.folders import Progress
-from specconform._base.secrets import Redactor, ambient_secrets, is_secret_name, secrets_in_arguments
+from specconform._base.secrets import Redactor, ambient_secrets, secrets_in_arguments, secrets_in_variables
 from specconform._downloads import hub
 from specconform.engines.engine import Engine, Refusal
 from specconform.launchers.docker import arguments, entry_point, request
@@ -22,14 +22,14 @@ class DockerLauncher(LocalLauncher):
     _address = "0.0.0.0"  # inside the container; Docker publishes the port on loopback alone
 
     def check(self, engine: Engine) -> None:
-        deployment, ambient = engine.deployment, Redactor(ambient_secrets())
+        deployment, ambient = engine.deployment, Redactor([*ambient_secrets(), *engine._secrets()])
         if not deployment.engine.image:
             raise Refusal("the docker launcher needs an image", "engines", "launcher")
         if deployment.engine.container.trusted:
             return
         advice = "an untrusted image gets no secrets; leave it out, or set container.trusted = true"
         for name, value in deployment.env.items():
-            if is_secret_name(name) or ambient.text(value) != value:
+            if secrets_in_variables({name: value}) or ambient.text(value) != value:
                 raise Refusal(f"{name} holds a secret, and {advice}", "", "env")
         words = [*(deployment.engine.command or ()), *deployment.args]
         if secrets_in_arguments(words) or any(ambient.text(word) != word for word in words):
