@@ -246,3 +246,54 @@ def test_one_on_the_hub_is_refused_once_it_is_fetched(tmp_path, monkeypatch):
 def test_only_a_rejected_flag_of_ours_is_no_fault_of_the_engine(tmp_path, kind, log, named):
     problem = planned(tmp_path, kind, args=["--mine"]).speculative._setup_problem(log)
     assert named in problem if named else problem is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "args", "shape"),
+    [
+        ("sglang", "", [], "chain"),
+        ("sglang", "", ["--speculative-ngram-max-bfs", "4"], "tree"),
+        ("sglang", "", ["--speculative-eagle-top=4"], "tree"),
+        ("sglang", "", ["--speculative-eagle-topk", "4", "--speculative-eagle-topk", "1"], "chain"),
+        ("sglang", "speculative-adaptive: true", [], "adaptive"),
+        ("sglang", "speculative-adaptive: false", [], "chain"),
+        ("sglang", "speculative-eagle-topk: 4", [], "chain"),  # the run's own flag overrides it
+        ("vllm", "", ["-sc", '{"disable_by_batch_size": 8}'], "adaptive"),
+        ("llamacpp", "", ["--spec_draft_p_min", "0.5"], "adaptive"),
+        ("llamacpp", "", ["--spec-draft-p-min", "0"], "chain"),
+    ],
+)
+def test_a_drafts_shape_follows_the_flags_that_take_effect(tmp_path, kind, config, args, shape):
+    (tmp_path / "draft.yaml").write_text(config)
+    draft = {"args": [*args, *(["--config", "draft.yaml"] if config else [])]}
+    assert planned(tmp_path, kind, draft=draft).speculative._client(None)._shape == shape
+
+
+def mounting(target):
+    return {"image": "a/b:1", "container": {"trusted": True, "mounts": [f"/srv/kept:{target}"]}}
+
+
+@pytest.mark.parametrize(
+    ("engine", "noted"),
+    [
+        ({"env": {"TRITON_CACHE_DIR": "/kept"}}, True),
+        ({"env": {"TRITON_CACHE_DIR": "/kept"}, "keep_compile_cache": True}, False),
+        ({"env": {"VLLM_CACHE_ROOT": "/kept/vllm"}, "image": "a/b:1"}, False),
+        ({"env": {"VLLM_CACHE_ROOT": "/kept/vllm"}} | mounting("/kept"), True),
+        (mounting("/root/.cache"), True),
+        (mounting("/root/.cache/vllm"), True),
+        (mounting("/root/.cache/huggingface"), False),
+    ],
+)
+def test_compile_caches_that_outlast_a_cold_boot_are_pointed_out(tmp_path, engine, noted):
+    assert len(validation.notes(planned(tmp_path, "vllm", **engine).matrix)) == noted
+
+
+@pytest.mark.parametrize(
+    ("limit", "args", "noted"),
+    [("max_over_baseline", [], True), ("max_over_baseline", ["-cram", "0"], False), ("max_peak", [], False)],
+)
+def test_a_limit_that_would_count_the_prompt_cache_is_pointed_out(tmp_path, limit, args, noted):
+    top = f'device = "cpu"\nchecks.memory.{limit} = "1 GiB"'
+    notes = validation.notes(planned(tmp_path, "llamacpp", top=top, args=args).matrix)
+    assert any("--cache-ram" in note for note in notes) == noted

@@ -192,7 +192,6 @@ def test_a_manifest_is_the_pods_template(init):
         "context": 4096,
         "tensor_parallel": 2,
         "args": ["--chat-template", "/w/t.jinja"],
-        "env": {"TP": "2", "LENGTH": "4096"},
         "kubernetes": {"namespace": "serving", "pod": "llm.yaml", "container": "llm/server"},
     }
     assert (result.model, result.draft) == ({"path": "/w/big"}, DRAFT)

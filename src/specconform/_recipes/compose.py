@@ -54,6 +54,8 @@ def started_by(outer: Launch, reading: Reading) -> list[Launch]:
         raise outer.error("merges several compose files; give init the output of `docker compose config`")
     texts = ((name, outer.text_of(name, reading)) for name in files or _FILE_NAMES)
     name, text = next(((name, text) for name, text in texts if text), ("", ""))
+    if not files and text and (override := override_of(Path(outer.absolute(name)))):
+        raise outer.error(f"merges {override.name} into {name}; give init the output of `docker compose config`")
     document = next(iter(documents.load(text, name)), None)
     if not document or not at(document, "services"):
         return []
@@ -72,6 +74,12 @@ def started_by(outer: Launch, reading: Reading) -> list[Launch]:
         if option == "entrypoint" or not docker.apply(launch, option, value, outer, reading):
             launch.left_out.append(typed)
     return [launch]
+
+
+def override_of(path: Path) -> Path | None:
+    """The file that compose merges into this one, unless -f names the files."""
+    beside = (path.with_name(name.replace(".", ".override.")) for name in _FILE_NAMES if path.name in _FILE_NAMES)
+    return next(filter(os.path.isfile, beside), None)
 
 
 def launches(

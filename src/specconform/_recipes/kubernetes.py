@@ -60,13 +60,17 @@ ConfigMaps = dict[str, dict[str, str]]
 def launches(objects: list[Any], path: Path, reading: Reading) -> Iterator[tuple[str, Launch]]:
     """Each container, by the name of its workload."""
     objects = [item for each in objects for item in (each["items"] if isinstance(at(each, "items"), list) else [each])]
-    maps: ConfigMaps = {}
+    by_namespace: dict[str, ConfigMaps] = {}
     for each in objects:
         if at(each, "kind") == "ConfigMap":
             data = documents.section(_ConfigMap, each, f"{path}, ConfigMap {_name(each)}").data
+            maps = by_namespace.setdefault(str(at(each, "metadata", "namespace") or ""), {})
             maps[_name(each)] = {key: value or "" for key, value in data.items()}
     for each in objects:
         kind, namespace = str(at(each, "kind")), at(each, "metadata", "namespace")
+        # An object without a namespace goes to whichever it is applied to.
+        reachable = ("", str(namespace)) if namespace else (*by_namespace, "")
+        maps = {name: data for where in reachable for name, data in by_namespace.get(where, {}).items()}
         for spec in [at(each, *keys) for keys in _POD_SPECS if at(each, *keys, "containers")]:
             pod = documents.section(_Pod, spec, place := f"{path}, {kind} {_name(each)}")
             for container in pod.containers:
@@ -75,19 +79,26 @@ def launches(objects: list[Any], path: Path, reading: Reading) -> Iterator[tuple
                 launch.container = Container(container.image, bool(container.command), manifest=path)
                 launch.container.name = f"{_name(each)}/{container.name}"
                 launch.container.namespace = namespace if isinstance(namespace, str) else None
-                gpus = str(at(container.resources, "limits", "nvidia.com/gpu"))
-                launch.container.gpus = int(gpus) if gpus.isdecimal() else None
-                if kind not in _TEMPLATES:
+                launch.container.gpus = _gpus(container)
+                launch.container.pod_files = _mounted_files(pod, container, maps)
+                if kind in _TEMPLATES:
+                    launch.container.pod_env, launch.container.pod_folder = dict(launch.env), launch.folder
+                else:
                     launch.notes.append(
                         f"A {kind} is no pod template: point kubernetes.pod at a Pod, Deployment or Job."
                     )
-                reading.files |= _mounted_files(pod, container, maps)
                 yield _name(each), launch
 
 
 def _name(each: object) -> str:
     name = at(each, "metadata", "name")
     return name if isinstance(name, str) else ""
+
+
+def _gpus(container: _Container) -> int | None:
+    limits = container.resources.get("limits")
+    counts = (str(count) for name, count in limits.items() if "/gpu" in str(name)) if isinstance(limits, dict) else ()
+    return next((int(count) for count in counts if count.isdecimal()), None)
 
 
 def _launch(container: _Container, maps: ConfigMaps, reading: Reading) -> Launch:
@@ -100,6 +111,11 @@ def _launch(container: _Container, maps: ConfigMaps, reading: Reading) -> Launch
         return re.sub(r"\$\$|\$\(([\w.-]+)\)", value, text)
 
     for source in container.envFrom:
+        if (name := at(source, "configMapRef", "name")) and str(name) not in maps:
+            launch.notes.append(
+                f"The ConfigMap {name} is not in this file, so whatever its variables add to the server's command or "
+                "speculation is missing; add it to the file, and run init again."
+            )
         for name, value in maps.get(str(at(source, "configMapRef", "name")), {}).items():
             variables.set(f"{source.get('prefix') or ''}{name}", [value])
     for variable in container.env:

@@ -58,6 +58,9 @@ class Container:
     gpus: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # keys of the matrix's container table
     manifest: Path | None = None  # set if it runs in a pod
+    pod_env: dict[str, str] = field(default_factory=dict)  # what the manifest itself sets
+    pod_files: dict[str, str] = field(default_factory=dict)  # those of its ConfigMaps, by absolute path
+    pod_folder: str = "/"  # its workingDir
     namespace: str | None = None
     name: str | None = None  # WORKLOAD/NAME, if the manifest has several containers
 
@@ -100,7 +103,8 @@ class Launch(Remarks):
 
     def text_of(self, path: str, reading: Reading) -> str | None:
         found = self.host_path(path)
-        if (held := reading.files.get(found or self.absolute(path))) is not None:
+        files = (self.container.pod_files if self.container else {}) | reading.files
+        if (held := files.get(found or self.absolute(path))) is not None:
             return held
         return read_text(Path(found), MAX_BYTES) if found and os.path.isfile(found) else None  # noqa: PTH113
 

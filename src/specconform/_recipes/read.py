@@ -33,6 +33,7 @@ def launches(words: Sequence[str], source: Path | None, text: str, reading: Read
         elif re.search(r"(?m)^\s*\[(Service|Container)\]\s*$", text):
             if words:
                 raise InputError(f"{source}: a unit takes nothing after its name")
+            _name_unread(next(Path(f"{source}.d").glob("*.conf"), None), "`systemctl cat`", reading)
             start(systemd.launch(text, source, reading))
         elif source.suffix.lower() in (".yaml", ".yml") or _YAML.search(text):
             _read_yaml(text, source, words, reading, start)
@@ -41,6 +42,11 @@ def launches(words: Sequence[str], source: Path | None, text: str, reading: Read
     except RecursionError:
         raise InputError(f"{source or here.place}: is nested too deeply, or includes itself") from None
     return found
+
+
+def _name_unread(path: Path | None, merger: str, reading: Reading) -> None:
+    if path:
+        reading.notes.append(f"{path} was not read, and may change the server. Give init the output of {merger}.")
 
 
 def text_of(source: Path) -> str:
@@ -69,8 +75,11 @@ def _read_yaml(text: str, path: Path, names: Sequence[str], reading: Reading, st
     objects = documents.load(text, os.fspath(path))
     if objects and documents.at(objects[0], "services"):
         named = list(compose.launches(objects[0], path, reading))
+        _name_unread(compose.override_of(path), "`docker compose config`", reading)
     elif any(documents.at(each, "kind") for each in objects):
         named = list(kubernetes.launches(objects, path, reading))
+        overlays = (path.with_name(f"kustomization.{suffix}") for suffix in ("yaml", "yml"))
+        _name_unread(next(filter(os.path.isfile, overlays), None), "`kubectl kustomize`", reading)
         if len(named) == 1 and (only := named[0][1].container):
             only.name = None
     else:

@@ -90,13 +90,15 @@ class Booter:
             shown = {"command": instance.command, "env": instance.env, "gpus": instance.gpus}
             store(boot := Boot.model_validate(shown | {"log": log_name, "image": self.launcher.image}))
             watch = cleanup.enter_context(contextlib.closing(MemoryWatch(instance)))
-            key, speculation = adapter.api_key(), adapter.deployment.speculation
+            key = adapter.api_key()
             control = cleanup.enter_context(contextlib.closing(ControlClient(instance.url, key, self.timeouts.stall)))
-            health = Health(instance, adapter.client(control, speculation.k if speculation else 0), log, watch)
+            health = Health(instance, adapter._client(control), log, watch)
             cleanup.callback(lambda: instance.kill() if health.stalled else None)
             self._wait_until_ready(adapter, health, boot_start)
             store(boot := boot.model_copy(update={"seconds": round(clock.now() - boot_start, 2)}))
-            if speculation:  # a draft's arguments may change the template; a baseline takes the ids as they are
+            if (
+                adapter.deployment.speculation
+            ):  # a draft's arguments may change the template; a baseline takes the ids as they are
                 self.encoded.clear()
             endpoint = Endpoint(instance.url, key, health.client.keep_alive, self.timeouts.request, self.timeouts.stall)
             settings, deadlines = self._read_settings(server_id, adapter, health), Deadlines(self.timeouts)

@@ -62,7 +62,8 @@ class Executor:
         else:
             judgement, arms = judge_evidence(self._matrix, self._folder, test)
         server, earlier = self._folder.server(case.id), self._results.get(case.id, ())
-        return self.keep(results_for(self._matrix, case, server, test, judgement, earlier)), arms
+        baseline = self._folder.server(server.baseline) if server.baseline else None
+        return self.keep(results_for(self._matrix, case, server, test, judgement, earlier, baseline=baseline)), arms
 
     def keep(self, results: Sequence[Result]) -> list[Result]:
         """Returns them with their secrets masked."""

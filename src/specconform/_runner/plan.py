@@ -118,6 +118,7 @@ def _deployment(matrix: Matrix, case: Case) -> Deployment:
         busiest=matrix.busiest[case.group],
         watchdog=matrix.file.watchdog,
         _largest_k=max(other.k for other in matrix.cases.values() if other.group == case.group),
+        _limits_cost=getattr(case.checks.of("memory"), "max_over_baseline", None) is not None,
     )
 
 

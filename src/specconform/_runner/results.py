@@ -24,7 +24,14 @@ def versions_of(case: Case, server: ServerRecord) -> list[str]:
 
 
 def results_for(
-    matrix: Matrix, case: Case, server: ServerRecord, test: Selected, judgement: Judgement, earlier: Iterable[Result]
+    matrix: Matrix,
+    case: Case,
+    server: ServerRecord,
+    test: Selected,
+    judgement: Judgement,
+    earlier: Iterable[Result],
+    *,
+    baseline: ServerRecord | None,
 ) -> list[Result]:
     """`earlier` are the case's results so far."""
     versions, engine = versions_of(case, server), re.sub(r"[._-]", "", case.engine.kind or case.engine_name)
@@ -36,7 +43,8 @@ def results_for(
         return finding.model_copy(update={"upstream": str(bug)}) if bug else finding
 
     judgement = replace(judgement, findings=tuple(map(with_upstream, judgement.findings)))
-    if server.forwarded and test.check in all_checks():
+    # A run that is resumed from outside its cluster may forward only to the baseline.
+    if (server.forwarded or (baseline and baseline.forwarded)) and test.check in all_checks():
         judgement = through_a_port_forward(judgement, all_checks()[test.check])
     issues = known_issues.for_test(matrix.file.known_issues, test)
     result, *warnings = results_of(judgement, test, case.checks.of(test.check), issues, versions)
@@ -51,7 +59,9 @@ def judge_evidence(matrix: Matrix, folder: RunFolder, test: Selected) -> tuple[J
 
 def results_of_test(matrix: Matrix, folder: RunFolder, test: Selected, earlier: Iterable[Result] = ()) -> list[Result]:
     judgement, arms = judge_evidence(matrix, folder, test)
-    return results_for(matrix, matrix.cases[test.case], arms.server, test, judgement, earlier)
+    return results_for(
+        matrix, matrix.cases[test.case], arms.server, test, judgement, earlier, baseline=arms.baseline_server
+    )
 
 
 def judged_again(matrix: Matrix, folder: RunFolder, stored: Iterable[Result]) -> Iterator[Result]:

@@ -72,6 +72,7 @@ class EngineClient(ABC):
     def __init__(self, control: ControlClient, k: int) -> None:
         self.control = control
         self.k = k
+        self._shape: Shape = "chain"  # of this server's drafts
 
     def shape(self, arguments: Sequence[str]) -> Shape:
         line = " ".join(arguments)

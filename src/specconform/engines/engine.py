@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from specconform._base.folders import Progress
 from specconform._base.secrets import is_secret_name, secrets_in_arguments
+from specconform._client.control import ControlClient
 from specconform._downloads import hub
 from specconform._matrix.schema import Device, EngineSettings, Watchdog
 from specconform.engines import arguments
@@ -34,6 +35,7 @@ _COMPILE_CACHES = (
     "MINFER_FMHA_CACHE_DIR",
     "FLYDSL_RUNTIME_CACHE_DIR",
 )
+_HOME_CACHE = re.compile(r"/root|.*/\.(triton|nv|cache(/(?!huggingface|llama\.cpp|modelscope)[^/]+)?)")
 _ADDRESS = ("--port", "--host")
 
 
@@ -69,6 +71,7 @@ class Deployment:
     busiest: int  # the highest concurrency that the run may send
     watchdog: Watchdog = field(default_factory=Watchdog)
     _largest_k: int = 0  # of the group, so that both arms can be sized alike
+    _limits_cost: bool = False  # whether a limit compares the memory of the two arms
 
     @property
     def weights(self) -> list[Weights]:
@@ -103,8 +106,10 @@ class Engine(ABC):
     _program: ClassVar[str | None] = None
     _uses_argparse: ClassVar[bool] = False  # and so takes abbreviated flags, and `--config FILE` in YAML
     _key_flags: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # a setting of the deployment -> the flags that it sets
-    # Only `args` may override these: the model, and the shape of a draft, which the checks read from `args`.
+    # Only `args` may override these: the model, and the shape of a draft.
     _args_only: ClassVar[tuple[str, ...]] = ()
+    # The spellings of each flag that the client's `shaping_arguments` look for, with the one that they match first.
+    _shaping_flags: ClassVar[tuple[tuple[str, ...], ...]] = ()
     _file_flags: ClassVar[tuple[str, ...]] = ("--config",)  # which name a file that we read too
 
     def __init__(self, deployment: Deployment) -> None:
@@ -116,6 +121,13 @@ class Engine(ABC):
 
     def command(self, host: str, port: str) -> list[str]:
         return [*self.executable(), *self.flags(host, port)]
+
+    def _client(self, control: ControlClient) -> EngineClient:
+        speculation = self.deployment.speculation
+        client = self.client(control, speculation.k if speculation else 0)
+        settled = [f"{names[0]} {flag.value}" for names in self._shaping_flags if (flag := self._find(*names))]
+        client._shape = client.shape(settled if self._shaping_flags else self.deployment.args)
+        return client
 
     def check(self) -> None:
         """Raise Refusal for what the engine lacks. Needs no network and starts no server."""
@@ -205,11 +217,28 @@ class Engine(ABC):
         """What the user wrote that will not take effect, or could not be checked."""
         for flag in filter(self._is_overridden, self._written):
             yield f"{flag} is overridden by a flag that the run adds"
+        if not self.deployment.engine.keep_compile_cache and self.deployment.engine.launcher_name != "attached":
+            yield from self._kept_caches()
         if (config := self._config_name()) and not self._on_host(config) and not any(self._missing()):
             yield (
                 f"{config} is not on this machine, so it was not checked for speculation; "
                 "if it sets several GPUs, give tensor_parallel too"
             )
+
+    def _kept_caches(self) -> Iterator[str]:
+        engine = self.deployment.engine
+        mounted = [Path(mount.split(":")[1]) for mount in engine.container.mounts]
+        places = {name: value for name, value in self._variables().items() if name in self._cache_variables()}
+        if engine.launcher_name == "docker":  # what is in no mount ends with the container
+            places = {name: value for name, value in places.items() if any(map(Path(value).is_relative_to, mounted))}
+            places |= {f"the mount of {path}": "" for path in mounted if _HOME_CACHE.fullmatch(str(path))}
+        for name in places:
+            yield f"{name} may keep compiled kernels from one boot to the next, so cold_start may time a warm start"
+
+    @classmethod
+    def _cache_variables(cls) -> set[str]:
+        """Less XDG_CACHE_HOME, which also places the hub's cache, and which each of the others overrides."""
+        return {*_COMPILE_CACHES, *cls.compile_caches} - {"XDG_CACHE_HOME"}
 
     def _setup_problem(self, log: str) -> str | None:
         """Why a failed boot says nothing against the engine, if the end of its log shows that."""

@@ -209,6 +209,7 @@ class SglangEngine(Engine):
         "speculation": tuple(f"--speculative-{name}" for name in _SET_BY_A_DRAFT),
     }
     _args_only = ("--model-path", *_TREE_WIDTHS)
+    _shaping_flags = (("--speculative-adaptive",), _TREE_WIDTHS)
 
     def size_flags(self) -> tuple[str, ...]:
         # In a tree, k is the depth, and the number of tokens is the user's to choose.

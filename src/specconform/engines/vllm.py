@@ -189,6 +189,7 @@ class VllmEngine(Engine):
         "speculation": _SPECULATIVE,
     }
     _args_only = ("--model",)
+    _shaping_flags = (_SPECULATIVE,)
 
     def check(self) -> None:
         speculation = self.deployment.speculation

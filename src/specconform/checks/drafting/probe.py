@@ -23,11 +23,10 @@ _LONG_CYCLE = 192
 
 
 def record(session: Session, job: Job) -> Iterator[Drafting]:
-    case, batches = job.case, BatchSender(session)
-    shape = session.client.shape([*case.engine.args, *case.model.args, *case.draft.args])
+    batches = BatchSender(session)
     for kind, requests in _plan(session, job, batches):
         batches.send(kind, requests, len(requests))
-        yield Drafting(shape=shape, batches=batches.done)
+        yield Drafting(shape=session.client._shape, batches=batches.done)
 
 
 def _plan(session: Session, job: Job, batches: BatchSender) -> Iterator[tuple[str, list[CompletionRequest]]]:

@@ -11,6 +11,9 @@ from specconform.engines.adopt import secrets
 from specconform.engines.adopt.server import Reader, Table
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_RELATIVE_FILE = re.compile(
+    r"\.\.?/.+|[\w.-]+/(.+/)?(llama-server|python[\d.]*|vllm)|\w[\w./-]*\.(jinja2?|json|ya?ml|py|gguf)"
+)
 _LABELS = ("--served-model-name", "--alias", "-a")
 _GPU_CHOICE = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 # The run fetches the weights, and mounts them where it chooses.
@@ -35,6 +38,9 @@ class Place:
                 table[key] = self._weights(str(table[key]))
         if adopted.draft.get("args"):
             adopted.draft["args"] = self._arguments(adopted.draft["args"])
+        if container and not self.in_pod:  # it would hide the weights that the run fetches and mounts
+            hiding = self.reader.flags.take_all(lambda flag: flag.name == "--download-dir")
+            adopted.left_out += [flag.typed for flag in hiding]
         start = {"image": container and container.image, "command": self._command(program)}
         rest = {"args": self._arguments(self.reader.flags.words), "env": self._environment(self.reader.env)}
         adopted.draft |= {"env": self._environment(adopted.draft["env"])} if adopted.draft.get("env") else {}
@@ -55,7 +61,7 @@ class Place:
         if self.container:
             if program and not self.container.has_entry_point:
                 self.reader.say("The matrix's command replaces the image's entry point, with any set-up that it does.")
-            return launch.wrappers + program
+            return list(map(self._from_its_folder, launch.wrappers + program))
         if launch.folder != str(Path.cwd()):
             self.reader.say(
                 f"Your server starts in {launch.folder}, and a run's in the folder where you start the run."
@@ -104,23 +110,37 @@ class Place:
 
     def _path(self, path: str) -> str:
         launch = self.launch
-        if not re.fullmatch(r"[^\s{}]*[/.][^\s{}]*|/.*", path) or self.in_pod:
+        if not re.fullmatch(r"[^\s{}]*[/.][^\s{}]*|/.*", path):
             return path
+        if self.in_pod:
+            return self._from_its_folder(path)
         if not self.container:
             moved = launch.folder != str(Path.cwd()) and self._is_file(path)
             return launch.absolute(path) if moved else path
         if not path.startswith(("/", "./")) and not os.path.exists(launch.host_path(path) or ""):  # noqa: PTH110
-            return path
-        return self._mapped(path) or path
+            return self._from_its_folder(path)
+        return self._mapped(path) or self._from_its_folder(path)
+
+    def _from_its_folder(self, word: str) -> str:
+        """A run's container starts in the image's working folder or the template's, and not where a `cd` or -w led."""
+        moved = self.container and self.launch.folder != self.container.pod_folder
+        return self.launch.absolute(word) if moved and _RELATIVE_FILE.fullmatch(word) else word
 
     def _environment(self, env: dict[str, str]) -> dict[str, str]:
         kept, adopted = {}, self.adopted
         for name, value in env.items():
             is_secret = is_secret_name(name) or secrets.holds_secret(value, self.reader.reading)
-            if self.in_pod and (is_secret or UNKNOWN in value or secrets.refers_to_secret(value)):
+            if self._template_gives(name, value):
                 continue
             if name in _GPU_CHOICE or (self.container and not self.in_pod and name in _HUB_SETTINGS):
                 adopted.left_out.append(name)
+            elif name in self.reader.adapter._cache_variables() and (self.in_pod or not self.container):
+                self.reader.say(
+                    f"Left out {name}, so that cold_start begins with empty compile caches. "
+                    "If your servers start with full ones, set it in env, with keep_compile_cache = true."
+                )
+            elif self.in_pod and (is_secret or secrets.refers_to_secret(value)):
+                self.reader.say(f"Left out {name}: it holds a secret. Set it in the template's env, from a Secret.")
             elif self.container and (is_secret or secrets.refers_to_secret(value)):
                 self.reader.say(
                     f"Left out {name}: an untrusted image gets no secret. The run fetches the weights itself."
@@ -133,8 +153,15 @@ class Place:
                 kept[name] = value
         return kept
 
+    def _template_gives(self, name: str, value: str) -> bool:
+        """A copy would override the manifest's later edits, a cold boot's caches, and what the baseline is spared."""
+        withheld = name in _GPU_CHOICE or name.startswith(self.reader.adapter.unsafe_variables)
+        return bool(self.container and self.container.pod_env.get(name) == value and not withheld)
+
     def _pod(self, container: Container, manifest: Path) -> Table:
-        self.reader.say(f"{manifest} is the pod's template, so its volumes, resources and secrets stay as they are.")
+        self.reader.say(
+            f"{manifest} is the pod's template, so its variables, volumes, resources and secrets stay as they are."
+        )
         table = {"namespace": container.namespace, "pod": os.path.relpath(manifest.absolute(), self.folder)}
         return {key: value for key, value in (table | {"container": container.name}).items() if value}
 

@@ -43,7 +43,8 @@ class LlamaCppEngine(Engine):
     lowers_limits = False
     _program = r"(.*/)?llama-server[\w.-]*"
     _key_flags: ClassVar = {"context": CONTEXT, "max_sequences": SLOTS, "speculation": options.SIZES}
-    _args_only = ("--model", "-m", "--draft-p-min", "--spec-draft-p-min")
+    _args_only = ("--model", "-m", *options.CUT_OFF)
+    _shaping_flags = (options.CUT_OFF,)
     _file_flags = ("--api-key-file",)
 
     def check(self) -> None:
@@ -134,6 +135,12 @@ class LlamaCppEngine(Engine):
             yield f"{path} is not read; to serve with it, set XDG_CONFIG_HOME in env"
         if flag := self._find("--models-preset", "--models-dir"):
             yield f"{flag} has no effect, since the server is given one model; copy that model's settings into args"
+        deployment = self.deployment
+        if deployment._limits_cost and deployment.device == "cpu" and self.value_given("--cache-ram", "-cram") != "0":
+            yield (
+                "max_over_baseline also counts the prompt cache, which grows with each arm's own traffic; "
+                "to judge speculation alone, give --cache-ram 0 in args"
+            )
 
     def context(self) -> int | None:
         if self.deployment.engine.url:

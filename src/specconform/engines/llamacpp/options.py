@@ -10,6 +10,7 @@ from specconform.engines.arguments import MAX_FILE_BYTES, Flag
 CONTEXT = "--ctx-size", "-c"
 SLOTS = "--parallel", "-np"
 DRAFTER = "--model-draft", "-md", "--spec-draft-model"
+CUT_OFF = "--draft-p-min", "--spec-draft-p-min"
 DRAFTER_REPO = "--spec-draft-hf", "--hf-repo-draft", "-hfd", "-hfrd"
 SPECULATIVE_PRESETS = "--spec-default", "--fim-qwen-7b-spec", "--fim-qwen-14b-spec"
 MODEL_PRESET = re.compile(r"--(?!spec-)[\w.-]+-(default|spec)")
