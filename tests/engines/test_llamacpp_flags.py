@@ -124,7 +124,7 @@ def test_a_key_file_that_cannot_be_read_here_stops_the_run_before_a_boot(tmp_pat
     assert len(planned(tmp_path, "llamacpp", image="a/b:1", args=["--api-key-file", "/absent"]).missing) == 1
 
 
-@pytest.mark.parametrize("engine", [{"args": ["--gpt-oss-20b-default"]}, {"env": {"LLAMA_ARG_SPEC_DRAFT_N_MAX": 9}}])
+@pytest.mark.parametrize("engine", [{"args": ["--gpt-oss-20b-default"]}, {"args": ["--spec-draft-n-max", "9"]}])
 def test_another_model_or_another_k_is_refused(tmp_path, engine):
     with pytest.raises(InputError, match="leave out"):
         planned(tmp_path, "llamacpp", **engine)

@@ -29,6 +29,7 @@ def test_names_of_secrets(name):
         {"args": ["--override-kv", "tokenizer.ggml.add_bos_token=bool:false"]},
         {"args": ["--bytes-per-token", "163840", "--think-end-token", "</think>"]},
         {"args": ["--hf-overrides", '{"eos_token": "[EOS_TOKEN]", "tool_token": "<|tool_call|>"}']},
+        {"args": ["--additional-config", '{"cache_key": "abcdefghij"}'], "env": {"PROXY_AUTH": "disabled"}},
         {"args": ["--tokenizer", "/models/sk-tokenizer-of-the-big-one", "--enable-fusion-pass", "true"]},
         {"env": {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", "SKIP_AUTH": "true", "HF_TOKEN": "", "JOB_PWD": "/workspace"}},
     ],

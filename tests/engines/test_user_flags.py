@@ -297,3 +297,10 @@ def test_a_limit_that_would_count_the_prompt_cache_is_pointed_out(tmp_path, limi
     top = f'device = "cpu"\nchecks.memory.{limit} = "1 GiB"'
     notes = validation.notes(planned(tmp_path, "llamacpp", top=top, args=args).matrix)
     assert any("--cache-ram" in note for note in notes) == noted
+
+
+@pytest.mark.parametrize("name", ["LLAMA_ARG_DRAFT_MAX", "LLAMA_ARG_SPEC_DRAFT_N_MAX"])
+def test_k_overrides_a_variable(tmp_path, name):
+    both = planned(tmp_path, "llamacpp", image="a/b:1", env={name: "9"}, draft={"method": "draft", "model": "d.gguf"})
+    assert values(both.speculative, "--spec-draft-n-max") == ["3"]
+    assert [name in note for note in validation.notes(both.matrix)] == [True]

@@ -17,11 +17,15 @@ _SECRET_NAME = re.compile(
 _ORDINARY_NAME = re.compile(
     r"(^|[_.-])((?i:(bos|eos|eot|pad|unk|sep|cls|per|implicit)[_-]token)|(mask|start|end|stop|image)[_-]token)$"
 )
-_KNOWN_KEY = r"hf_[A-Za-z0-9]{20,}|(?:sk|nvapi|glpat)-[\w-]{16,}|gh[pousr]_\w{20,}|AKIA[A-Z0-9]{16}"
+_KNOWN_KEY = (
+    r"hf_[A-Za-z0-9]{20,}|sk-[\w-]{0,40}[A-Za-z0-9]{16}[\w-]*"
+    r"|(?:nvapi|glpat)-[\w-]{16,}|gh[pousr]_\w{20,}|AKIA[A-Z0-9]{16}"
+)
 # Keys of well-known makes, under whatever name, and a header's value.
-SHAPES = re.compile(rf"(?<![\w/-])(?:{_KNOWN_KEY})|(?<=Bearer[ =])[\w.~+/=-]{{12,}}")
+SHAPES = re.compile(rf"\b(?:{_KNOWN_KEY})|(?<=Bearer[ =])[\w.~+/=-]{{12,}}")
 _IN_JSON = re.compile(r'"([\w-]+)"\s*:\s*"([^"<\s]{8,})"')
-_SWITCH = re.compile(r"[01]?|true|false|on|off|yes|no|none", re.IGNORECASE)
+_LOOKUP = re.compile(r"(^|cache_|weights?_|sort_|config_)key$")  # in JSON, a key into a table
+_SWITCH = re.compile(r"[01]?|true|false|on|off|yes|no|none|auto|(en|dis)abled", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 # Masking shorter values ("1", "true") would wreck every log, and hide nothing.
 _SHORTEST = 6
@@ -40,7 +44,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _inside(text: str) -> list[str]:
-    named = [value for name, value in _IN_JSON.findall(text) if is_secret_name(name)]
+    named = [value for name, value in _IN_JSON.findall(text) if is_secret_name(name) and not _LOOKUP.search(name)]
     return [*_URL_PASSWORD.findall(text), *SHAPES.findall(text), *named]
 
 

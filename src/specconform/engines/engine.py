@@ -142,7 +142,7 @@ class Engine(ABC):
             raise Refusal("the run hands out GPUs; set CUDA_VISIBLE_DEVICES for the run itself to limit it", "", "env")
         if not speculation and (flag := self._find(*self.speculation_flags)):
             raise self._refusal(flag, f"the baseline would speculate too, because of {flag}; move that to a draft")
-        if (flag := self._find(*self.size_flags())) and not flag.in_file:
+        if (flag := self._find(*self.size_flags())) and not flag.in_file and flag.key != "env":
             raise self._refusal(flag, f"leave out {flag}: k sets it, and names the case")
         untrusted = self.deployment.engine.launcher_name == "docker" and not self.deployment.engine.container.trusted
         if untrusted and (flag := next(iter(self._secrets_in_files()), None)):
@@ -313,8 +313,10 @@ class Engine(ABC):
         return flag.is_one_of(names, abbreviated=self._uses_argparse)
 
     def _is_overridden(self, flag: Flag) -> bool:
-        """Only `args` come after our flags. Of the rest, a config file also yields to the keys of the matrix."""
+        """Only `args` come after our flags. Of the rest, a variable also yields to k, and a config file to each key."""
         names = [] if flag.in_args else [*_ADDRESS, *self._args_only]
+        if flag.key == "env" and self.deployment.speculation:
+            names += self._key_flags.get("speculation", ())
         if flag.in_file:
             deployment = self.deployment
             keys = vars(deployment) | {"revision": deployment.model.revision}

@@ -8,8 +8,8 @@ from specconform._base.secrets import SHAPES, ambient_secrets, is_secret_name
 from specconform._recipes.launch import PLACEHOLDER, Launch, Reading
 from specconform.engines.adopt.flags import Flag
 
-# A user in a URL, and any header's value. A run lets these pass, but init can afford to leave out too much.
-_LIKELY = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=Bearer[ =])[^\s\"']+|(?<=Basic[ =])[^\s\"']+")
+# A user in a URL, any header's value, any sk-. A run lets these pass, but init can afford to leave out too much.
+_LIKELY = re.compile(r"(?<=://)[^/\s@]+(?=@)|\bsk-[\w-]{16,}|(?<=Bearer[ =])[^\s\"']+|(?<=Basic[ =])[^\s\"']+")
 # "name": "value" in JSON, and name=value in a query or a list.
 _PAIR = re.compile(r"""(?<![\w-])([\w-]+)(?:["']\s*:\s*["']|=)([^"'&,\s]+)""")
 _SHORTEST = 6
