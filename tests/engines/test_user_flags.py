@@ -304,3 +304,9 @@ def test_k_overrides_a_variable(tmp_path, name):
     both = planned(tmp_path, "llamacpp", image="a/b:1", env={name: "9"}, draft={"method": "draft", "model": "d.gguf"})
     assert values(both.speculative, "--spec-draft-n-max") == ["3"]
     assert [name in note for note in validation.notes(both.matrix)] == [True]
+
+
+def test_this_machines_file_does_not_vouch_for_a_pods(tmp_path):
+    (config := tmp_path / "serve.yaml").write_text("max-num-seqs: 4")
+    pod = planned(tmp_path, "vllm", image="a/b:1", kubernetes={"namespace": "gate"}, args=["--config", str(config)])
+    assert [str(config) in note for note in validation.notes(pod.matrix)] == [True]

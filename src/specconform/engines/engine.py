@@ -224,6 +224,8 @@ class Engine(ABC):
                 f"{config} is not on this machine, so it was not checked for speculation; "
                 "if it sets several GPUs, give tensor_parallel too"
             )
+        elif config and self.deployment.engine.launcher_name == "kubernetes":
+            yield f"{config} was checked as this machine has it, and the pod reads its own, which may differ"
 
     def _kept_caches(self) -> Iterator[str]:
         engine = self.deployment.engine
