@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from specconform._base.wording import listed
 from specconform._evidence.verdict import Result
 from specconform.checks._shared.contention import CONTENTION
 from specconform.checks._shared.reporting import FinishedRun, estimate, number
@@ -29,7 +30,7 @@ def lines(run: FinishedRun) -> list[str]:
             own = (*_end_of_gain(each), *_break_even(each), *_levelling(each), *_flattery(each), *_steadiness(each))
             for line in own:
                 found.setdefault(line, []).append(each.case.id)
-    return [f"{', '.join(names)}: {line}" for line, names in found.items()]
+    return [f"{listed(names)}: {line}" for line, names in found.items()]
 
 
 def choice(best: list[str]) -> str:
