@@ -233,6 +233,12 @@ def test_clocks_are_compared_on_the_same_kind_of_card_only():
     assert warned(other) == ["not_compared.clocks"]
 
 
+def test_timings_through_a_port_forward_are_no_standard_for_direct_ones():
+    old = timed(random.Random(0), 16, 2, record=server().model_copy(update={"forwarded": True}))
+    judgement = compare(old, timed(random.Random(0), 16, 2))
+    assert (judgement.compared, warned(judgement)) == ((), ["not_compared.clocks"])
+
+
 def failing(*findings, check="identity", **fields):
     return side(result(check, "fail", findings=findings, **fields))
 

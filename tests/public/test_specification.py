@@ -8,8 +8,14 @@ from harness import ROOT
 from specconform._matrix.checks import installed_checks
 
 SOURCE = ROOT / "src" / "specconform"
-# Also a field of the OpenAI API, and a value of HTTP's Accept-Encoding.
-HOMONYMS = {"engines/vllm.py": {"logprobs"}, "_client/load.py": {"identity"}, "_prompts/download.py": {"identity"}}
+# The same words in the OpenAI API, HTTP's Accept-Encoding, Docker's options and a pod's status.
+HOMONYMS = {
+    "engines": {"logprobs"},
+    "_client": {"identity"},
+    "_prompts": {"identity"},
+    "_recipes": {"memory"},
+    "launchers": {"memory", "state"},
+}
 
 
 @pytest.mark.parametrize("name", installed_checks())
@@ -24,6 +30,6 @@ def test_no_code_outside_the_checks_names_one():
     for path in SOURCE.rglob("*.py"):
         if not path.is_relative_to(SOURCE / "checks"):
             constants = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
-            if named := constants & names - HOMONYMS.get(str(path.relative_to(SOURCE)), set()):
+            if named := constants & names - HOMONYMS.get(path.relative_to(SOURCE).parts[0], set()):
                 found[path] = named
     assert found == {}

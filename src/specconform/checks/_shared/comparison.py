@@ -29,6 +29,10 @@ class CaseInRun:
     def machine(self) -> tuple[str, ...]:
         return machine_of(self.hardware, self.matrix.file.device, self.server)
 
+    def sets_the_pace_for(self, new: "CaseInRun") -> bool:
+        """Whether `new`'s timings can be held to these. A port-forward's delays would hide a slower server."""
+        return self.machine == new.machine and (new.server.forwarded or not self.server.forwarded)
+
 
 def machine_of(hardware: Hardware, device: str, server: ServerRecord) -> tuple[str, ...]:
     """The hardware that timings and capacities depend on. It ignores the driver, and which card of a kind was used."""

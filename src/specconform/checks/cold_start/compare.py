@@ -13,6 +13,6 @@ _LEAST_DROP = 1 / 3
 def measures(test: Selected, old: CaseInRun, new: CaseInRun) -> Iterator[Measure]:
     then, now = (side.results[test].metrics for side in (old, new))
     match then.get("ratio"), now.get("ratio"), then.get("ratio_interval"), now.get("ratio_interval"):
-        case float(before), float(after), [low, _], [_, high] if before and old.machine == new.machine:
+        case float(before), float(after), [low, _], [_, high] if before and old.sets_the_pace_for(new):
             slow = any(finding.code == "slow_start" for finding in new.results[test].findings)
             yield Measure("cold_ratio", before, after, slow, sure=high < low, least_drop=_LEAST_DROP)

@@ -150,6 +150,9 @@ def _caveats(old: CaseInRun, new: CaseInRun) -> Iterator[Finding]:
         hardware = ", ".join(old.machine)
         summary = f"timings and memory were not compared: the approved run had other hardware ({hardware})"
         yield warning("not_compared.clocks", summary)
+    elif not old.sets_the_pace_for(new):
+        summary = "timings were not compared: those of the approved run went through a port-forward"
+        yield warning("not_compared.clocks", summary)
 
 
 def _concluded(judgement: Judgement, notes: Notes, tests: int) -> Judgement:

@@ -22,7 +22,7 @@ PACE = "request_tokens_per_s"
 
 def measures(test: Selected, old: CaseInRun, new: CaseInRun) -> Iterator[Measure]:
     assert test.workload and test.concurrency
-    if old.machine != new.machine:
+    if not old.sets_the_pace_for(new):
         return
     arms = []
     for side in old, new:
@@ -60,7 +60,7 @@ def measures(test: Selected, old: CaseInRun, new: CaseInRun) -> Iterator[Measure
 
 def _lost_while_disturbed(test: Selected, old: CaseInRun, new: CaseInRun) -> float:
     """The share of its throughput, if that would fail on timings that could be trusted."""
-    if test.check != "speedup" or test not in old.results or old.machine != new.machine or new.case.engine.url:
+    if test.check != "speedup" or test not in old.results or not old.sets_the_pace_for(new) or new.case.engine.url:
         return 0
     then, now = (side.results[test].metrics for side in (old, new))
     match then.get("output_tokens_per_s"), now.get("output_tokens_per_s"):
@@ -86,7 +86,7 @@ def caveats(old: CaseInRun, new: CaseInRun) -> tuple[Iterable[str], Iterable[Fin
     untrusted = [
         name_of(test)
         for test, result in new.results.items()
-        if test.check == "speedup" and is_measured(result) and test in old.results and old.machine == new.machine
+        if test.check == "speedup" and is_measured(result) and test in old.results and old.sets_the_pace_for(new)
         if any("speedup" not in side.results[test].metrics for side in (old, new))
     ]
     summary = f"one of the runs has no trustworthy timings for {listed(untrusted)}"
