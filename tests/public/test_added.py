@@ -1,7 +1,7 @@
 """Checks, engines and launchers that another package registers."""
 
 import pytest
-from harness import ROOT, TOY, codes, toy_matrix
+from harness import ROOT, SPECCONFORM, TOY, codes, toy_matrix
 
 THEIRS = """
 import contextlib, socket, subprocess
@@ -65,7 +65,41 @@ class Plain(Launcher):
             finally:
                 process.kill()
                 log.drain()
+
+class Forgets(Says):
+    def record(self, server):
+        pass
+
+class Silent(Says):
+    def judge(self, pair):
+        pass
+
+class Returns(Says):
+    def judge(self, pair):
+        return [Finding(code="other_text", summary="")]
+        yield
+
+class Exits(Says):
+    def judge(self, pair):
+        raise SystemExit(0)
+
+class Misspelt(Says):
+    class Settings(Says.Settings):
+        traffic_keys = ("txet",)
+
+class BadCheck(Plain):
+    def check(self, engine):
+        return {}["partition"]
+
+class BadStart(Plain):
+    def start(self, engine, log, *, cold):
+        return {}["partition"]
+
+class Undecorated(Plain):
+    def start(self, engine, log, *, cold):
+        yield
 """
+MISTAKES = {name.lower(): name for name in ("Raises", "Unknown", "Forgets", "Silent", "Returns", "Exits")}
 EXAMPLES = f":{ROOT / 'examples' / 'plugin'}"
 MATRIX = f"""
 profile = "quick"
@@ -86,7 +120,7 @@ def of(run, case, check):
 
 @pytest.fixture(scope="module")
 def first(shared_lab, register):
-    checks = {"says": "Says", "raises": "Raises", "unknown": "Unknown", "reply_length": "ReplyLength"}
+    checks = {"says": "Says", "reply_length": "ReplyLength"} | MISTAKES
     register(shared_lab, THEIRS, checks=checks, engines={"mini_llama": "MiniLlama"}, launchers={"plain": "Plain"})
     shared_lab.env["PYTHONPATH"] += EXAMPLES
     return shared_lab.run("-k", "test_added or identity or memory", matrix=MATRIX)
@@ -100,7 +134,7 @@ def test_an_added_check_passes_or_fails_with_its_code(first):
 
 
 def test_a_mistake_in_its_judge_is_an_error(first):
-    assert [of(first, GOOD, check)["verdict"] for check in ("raises", "unknown")] == ["error", "error"]
+    assert [of(first, GOOD, check)["verdict"] for check in MISTAKES] == ["error"] * len(MISTAKES)
     assert "theirs.py, line 24" in of(first, GOOD, "raises")["summary"]
     assert "src/specconform" not in first.output
 
@@ -119,7 +153,7 @@ def test_an_added_launcher_boots_both_arms_and_reports_their_machine(first):
 
 def test_a_known_issue_excuses_its_code_and_a_replay_takes_new_settings(shared_lab, first):
     issue = '[[known_issues]]\ncase = "*k10"\ncheck = "says"\nfinding = "other_text"\nreason = "r"'
-    matrix = MATRIX.replace("1.1", "1.5") + 'checks.raises.level = "off"\nchecks.unknown.level = "off"\n' + issue
+    matrix = MATRIX.replace("1.1", "1.5") + "".join(f'checks.{name}.level = "off"\n' for name in MISTAKES) + issue
     run = shared_lab.run("--replay=run", "--matrix=specconform.toml", matrix=matrix, out="excused")
     assert (run.status, run.verdict["boots"]) == (0, 0)
     assert (of(run, BAD, "says")["verdict"], of(run, BAD, "says")["known_issue"]) == ("fail", "r")
@@ -131,15 +165,34 @@ def test_an_added_check_alone_makes_no_green_run(shared_lab, first):
     assert (run.status, run.verdict["verdict"]) == (1, "inconclusive")
 
 
+@pytest.mark.parametrize("args", ["run --replay={}", "run --resume={}", "run --against={}", "merge {}"])
+def test_a_run_is_refused_where_its_added_check_is_not_installed(lab, first, args):
+    verb, argument = (word.format(first.folder) for word in args.split())
+    run = lab.run(argument, command=(*SPECCONFORM, verb), matrix=toy_matrix())
+    assert (run.status, run.verdict["verdict"], run.verdict["boots"]) == (4, "error", 0)
+    assert "the check exits;" in run.verdict["summary"]
+
+
+@pytest.mark.parametrize(("launcher", "status"), [("BadCheck", 4), ("BadStart", 1), ("Undecorated", 4)])
+def test_a_mistake_in_a_launcher_gets_no_traceback(lab, register, launcher, status):
+    register(lab, THEIRS, launchers={"mine": launcher})
+    lab.env["PYTHONPATH"] += EXAMPLES
+    run = lab.run(matrix=toy_matrix(engine='launcher = "mine"', checks=["identity"]))
+    assert (run.status, run.verdict["verdict"]) == (status, "error")
+    assert ("contextmanager" if launcher == "Undecorated" else "theirs.py, line") in run.output
+    assert "src/specconform" not in run.output
+
+
 @pytest.mark.parametrize(
     "entries",
     [
         {"checks": {"mine": "Missing"}},
         {"checks": {"mine": "NoDefault"}},
+        {"checks": {"mine": "Misspelt"}},
         {"checks": {"identity": "Says"}},
         {"engines": {"llamacpp": "MiniLlama"}},
     ],
-    ids=["cannot-load", "no-default", "bundled-check", "bundled-engine"],
+    ids=["cannot-load", "no-default", "traffic-key", "bundled-check", "bundled-engine"],
 )
 def test_a_bad_plugin_is_refused_before_any_boot(lab, register, entries):
     register(lab, THEIRS, **entries)

@@ -26,7 +26,7 @@ def test_fails(said):
     assert said.speculative == said.baseline
 """
 MISTAKES = """
-import contextlib, sys, time
+import contextlib, os, sys, time
 import openai, pytest, specconform
 
 def complete(server, prompt):
@@ -52,6 +52,7 @@ def exits(server):
 @specconform.paired
 def raises_on_baseline(server):
     assert "baseline" not in server.case
+    return 1
 
 @specconform.paired
 def one_token(server):
@@ -63,6 +64,21 @@ def swallows(server):
         return complete(server, [1, 2])
     time.sleep(1)
 
+@specconform.paired
+def forgets(server):
+    pass
+
+@specconform.paired
+def leaks(server):
+    return [{"id": os.environ["MY_TOKEN"], os.environ["MY_TOKEN"]: server.case}]
+
+class TestOverride:
+    @pytest.fixture
+    def leaks(self, leaks): return leaks.baseline
+    def test_overrides(self, leaks): assert leaks == [{"id": "***", "***": "toy-m-baseline"}]
+
+def test_returns(leaks): return leaks.speculative == leaks.baseline
+def test_forgets(forgets): pass
 def test_raises(raises): pass
 def test_not_json(not_json): pass
 def test_skips(skips): pass
@@ -79,6 +95,7 @@ REFUSED = {
     "b/test_twin.py": HEAD + "def f(server): pass",
     "test_signature.py": HEAD + "def f(server, other): pass",
     "test_generator.py": HEAD + "def f(server): yield 1",
+    "test_decorated_test.py": HEAD + "def test_it(server): assert False",
     "test_with_live.py": HEAD + "def f(server): pass\ndef test_it(f, live): pass",
 }
 
@@ -145,10 +162,11 @@ def test_a_replay_with_its_path_judges_it_again(shared_lab, first):
 @pytest.fixture(scope="module")
 def mistaken(shared_lab):
     (shared_lab.folder / "test_mistakes.py").write_text(MISTAKES)
-    return shared_lab.run("test_mistakes.py", "-k", "mistakes", matrix=toy_matrix(drafts=DRAFTS), out="mistaken")
+    options = {"matrix": toy_matrix(drafts=DRAFTS), "out": "mistaken", "env": {"MY_TOKEN": "open-sesame"}}
+    return shared_lab.run("test_mistakes.py", "-k", "mistakes", **options)
 
 
-@pytest.mark.parametrize("name", ["raises", "not_json", "skips", "exits", "raises_on_baseline"])
+@pytest.mark.parametrize("name", ["raises", "not_json", "skips", "exits", "raises_on_baseline", "forgets"])
 def test_a_mistake_in_the_function_is_an_error(mistaken, name):
     result = own(mistaken, "good")[f"test_{name}"]
     assert (result["verdict"], result["findings"]) == ("error", [])
@@ -158,6 +176,27 @@ def test_a_mistake_in_the_function_is_an_error(mistaken, name):
 def test_a_mistake_points_at_the_users_line_and_not_at_ours(mistaken):
     assert own(mistaken, "good")["test_raises"]["summary"].endswith("test_mistakes.py, line 11")
     assert "src/specconform" not in mistaken.output
+
+
+def test_a_comparison_that_is_returned_and_not_asserted_fails(mistaken):
+    assert verdicts(mistaken, "good")["test_returns"] == "fail"
+
+
+def test_stored_data_has_no_secret_and_reaches_a_fixture_that_overrides_it(mistaken):
+    assert verdicts(mistaken, "good")["test_overrides"] == "pass"
+    assert "open-sesame" not in mistaken.everything()
+
+
+def test_a_resume_calls_an_edited_function_again_and_a_path_without_tests_makes_it_partial(lab):
+    failing = MISTAKES.partition("@specconform")[0] + HEAD + "def f(server): return complete(server, [1])\n"
+    (file := lab.folder / "test_mine.py").write_text(failing + "def test_it(f): pass")
+    run = lab.run(file, matrix=toy_matrix(drafts={"errs": DRAFTS["errs"]}, checks=["acceptance"]))
+    assert (verdicts(run, "errs"), run.verdict["selection"]["partial"]) == ({"test_it": "fail"}, False)
+    file.write_text(file.read_text().replace("[1]", "[1, 2]"))
+    (lab.folder / "empty").mkdir()
+    run = lab.run("--resume=run", "empty")
+    assert (verdicts(run, "errs"), run.verdict["selection"]["partial"]) == ({"test_it": "pass"}, True)
+    assert str(lab.folder / "empty") in run.output.partition("PytestCollectionWarning")[2]
 
 
 def test_a_crash_or_a_500_is_a_failure(mistaken):
@@ -180,6 +219,6 @@ def test_functions_that_would_share_a_name_are_refused():
     def nested(server):
         pass
 
-    for function in nested, lambda server: None:
+    for function in nested, lambda server: None, json.JSONEncoder().encode:
         with pytest.raises(specconform.SpecconformError):
             specconform.paired(function)

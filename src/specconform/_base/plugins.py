@@ -1,11 +1,14 @@
 """Loads the checks, engines and launchers that installed packages register as entry points."""
 
+import contextlib
 import functools
 import importlib.metadata
 import re
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
-from specconform._base.errors import SetupError
+from specconform._base.errors import SetupError, SpecconformError
 
 _entry_points = functools.cache(importlib.metadata.entry_points)  # each call reads every package's metadata
 
@@ -27,3 +30,19 @@ def installed(kind: str) -> dict[str, Any]:
     if not found:
         raise SetupError(f"no {kind} are registered; install specconform again")
     return found
+
+
+@contextlib.contextmanager
+def explaining_mistakes() -> Iterator[None]:
+    """Turns an exception from another package's engine or launcher into a SetupError that names its line."""
+    try:
+        yield
+    except SpecconformError:
+        raise
+    except Exception as error:
+        added = (each for kind in ("engines", "launchers") for each in installed(kind).values())
+        packages = {getattr(each, "__module__", "").partition(".")[0] for each in added} - {"specconform", ""}
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if (name := frame.f_globals.get("__name__", "").partition(".")[0]) in packages:
+                raise SetupError(f"{name} raised {error!r} at {frame.f_code.co_filename}, line {line}") from error
+        raise

@@ -136,6 +136,8 @@ class Collector:
                 node.stash[TEST] = Selected(
                     case=case, check=params.get(MARKER) or _check_of(node), workload=workload, concurrency=concurrency
                 )
+                if paired_functions(node):  # `return a == b` would pass, whatever the arms said
+                    node.add_marker(pytest.mark.filterwarnings("error::pytest.PytestReturnNotNoneWarning"))
             elif CASE in params:
                 continue
             kept.append(node)

@@ -1,6 +1,8 @@
 """Stores which tests were selected, so that a resume can select them again and a verdict can say what it lacks."""
 
+import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import pytest
 
@@ -30,11 +32,17 @@ class SelectionRecorder:
         dropped = (selected(item) for item in {*filter(is_own, offered)}.difference(own))
         present = {self._folder.redactor.text(name) for item in own for name in _names_without_parameters(item)}
         missing = [name for name in stored.own_tests if name.partition("[")[0] not in present]
+        files = {path.resolve() for path in {item.path for item in offered}}
+        given = (Path(path.partition("::")[0]) for path in options.test_paths)
+        empty = [path for path in given if not any(file.is_relative_to(path) for file in files)]
+        for path in empty:
+            message = f"no test was found in {path}, so the run is partial; pytest looks for test_* in test_*.py"
+            warnings.warn(pytest.PytestCollectionWarning(message), stacklevel=1)
         self._folder.write_selection(
             [*tests, *self._lost(stored.tests, tests, offered)],
             own_tests=(*map(name_of, own), *missing),
             missing=tuple(missing),
-            partial=any(test is None or test.case in cases for test in dropped),
+            partial=bool(empty) or any(test is None or test.case in cases for test in dropped),
             complete=not session.testsfailed,
         )
 

@@ -18,6 +18,7 @@ class PairedFunction:
 
     name: str  # of its file in a server's folder
     digest: str  # of the file that defines it, so that a resume notices an edit
+    code_digest: str  # of the function alone, so that a replay allows edits to the tests
     function: Callable[[Server], object]
 
 

@@ -51,10 +51,17 @@ def call(function: Callable[[Server], object], name: str, server_id: str, sessio
         raise Interrupted(session.health.death() or Fault(kind="error", message=mistake(name, error))) from error
     if death := session.health.death():  # the function may have caught the error
         raise Interrupted(death)
+    mask = session.health.log._redactor.data  # the run folder's own masking spares keys, and fields such as "id"
     try:
-        return json.loads(json.dumps(returned))
+        return json.loads(json.dumps(returned), object_pairs_hook=lambda pairs: dict(mask(pairs)))
     except (TypeError, ValueError, RecursionError) as error:
         raise SetupError(f"{name} must return plain data, such as text, numbers, lists and dicts: {error}") from error
+
+
+def lacks_data(name: str, pair: Pair[Any]) -> str | None:
+    """A forgotten `return` makes the arms equal, and so does a thinking model that never reaches its answer."""
+    empty = pair.speculative is None and pair.baseline is None
+    return f"{name} returned None on both arms, so there is nothing to compare" if empty else None
 
 
 def mistake(name: str, error: BaseException) -> str:
@@ -70,4 +77,4 @@ def step_of(paired: PairedFunction, server_id: str) -> Step:
     def run(session: Session) -> Iterator[UserData]:
         yield UserData(data=call(paired.function, paired.function.__name__, server_id, session))
 
-    return Step(paired.name, run, covers=(paired.digest,))
+    return Step(paired.name, run, covers=(paired.digest, paired.code_digest))

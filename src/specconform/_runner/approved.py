@@ -11,6 +11,7 @@ from specconform._evidence.scores import ApprovedOutputs
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case, Matrix
 from specconform._runner.results import judged_again
+from specconform._runner.selection import require_installed_checks
 from specconform.checks._shared.comparison import CaseInRun, by_test, recorded_matrix
 from specconform.checks._shared.spec import all_checks
 from specconform.checks.regression.judge import OtherCases
@@ -43,6 +44,7 @@ class RunReader:
 class Approved:
     def __init__(self, path: Path) -> None:
         self._path, self._folder = path, RunFolder(path)
+        require_installed_checks(self._folder)
         self._reader = RunReader(self._folder)
         verdict = self._folder.verdict()
         if verdict is None or not verdict.finished:

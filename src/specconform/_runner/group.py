@@ -4,6 +4,7 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+from specconform._base import plugins
 from specconform._base.errors import SetupError, SpecconformError
 from specconform._evidence.run import Fault, Recording
 from specconform._evidence.traffic import Stored
@@ -75,7 +76,7 @@ class Group:
     def _working(self) -> Iterator[None]:
         """An error ends the group. It is stored, so that a merge or a replay can say why there is no evidence."""
         try:
-            with self._context.progress.ticking():
+            with self._context.progress.ticking(), plugins.explaining_mistakes():
                 yield
         except BaseException as error:
             self.close()

@@ -8,6 +8,7 @@ from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import Invocation
 from specconform._matrix.matrix import Matrix
 from specconform._runner import earlier, plan, resume
+from specconform._runner.selection import require_installed_checks
 from specconform._runner.validation import validate
 from specconform.checks._shared.comparison import recorded_matrix
 
@@ -59,7 +60,10 @@ def load_matrix(options: Options) -> Matrix:
 
 
 def _matrix(options: Options) -> Matrix:
-    manifest = RunFolder(options.earlier).manifest() if options.earlier else None
+    manifest = None
+    if options.earlier:
+        require_installed_checks(stored := RunFolder(options.earlier))
+        manifest = stored.manifest()
     given = manifest.matrix_path if manifest and options.matrix is None else options.matrix
     path = plan.find_matrix(given, options.here, options.device)
     if manifest and options.replay:

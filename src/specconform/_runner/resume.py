@@ -10,7 +10,7 @@ from specconform._evidence.run import LIVE, REGRESSION, Invocation
 from specconform._evidence.traffic import Stored
 from specconform._evidence.verdict import Selection, Verdict
 from specconform._runner.replay import failed_outside_the_checks
-from specconform._runner.selection import is_whole
+from specconform._runner.selection import is_whole, require_installed_checks
 from specconform.checks._shared.comparison import recorded_matrix
 
 
@@ -32,6 +32,7 @@ class Resumed(Stored):
 
 def recall(folder: RunFolder, given: Invocation, *, select_all: bool) -> Resumed:
     """Raises InputError if the run did something that this command cannot do again."""
+    require_installed_checks(folder)
     manifest, stored, verdict = folder.manifest(), folder.stored_selection(), folder.last_verdict()
     then = manifest.invocation or _shown_by(verdict.selection if verdict else Selection())
     checks = {each.check for each in stored.tests} | {each.check for each in (verdict.results if verdict else ())}

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from specconform._base.errors import InputError
+from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import LIVE, Selected
 from specconform._matrix.matrix import Case, Matrix
 from specconform._probing.job import Job, PairedFunction
@@ -35,6 +37,12 @@ def left_out(matrix: Matrix, cases: Iterable[Case], tests: Iterable[Selected]) -
 
 def is_whole(matrix: Matrix, tests: Iterable[Selected]) -> bool:
     return next(left_out(matrix, matrix.cases.values(), tests), None) is None
+
+
+def require_installed_checks(stored: RunFolder) -> None:
+    """Without its package, an added check and its failures would drop out of the verdict."""
+    for check in (test.check for test in stored.selection() if test.check not in (LIVE, *all_checks())):
+        raise InputError(f"{stored.path}: that run has the check {check}; install the package that adds it")
 
 
 def jobs_for(

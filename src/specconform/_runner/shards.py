@@ -12,7 +12,7 @@ from specconform._evidence.run import LIVE, REGRESSION, Fault, Hardware, Invocat
 from specconform._evidence.verdict import Result, Verdict
 from specconform._matrix.matrix import Matrix
 from specconform._runner import versions
-from specconform._runner.selection import left_out
+from specconform._runner.selection import left_out, require_installed_checks
 from specconform.checks._shared.comparison import name_of, recorded_matrix
 from specconform.checks._shared.spec import recorded_checks
 
@@ -28,6 +28,8 @@ class _Shard:
 def join(paths: Sequence[Path], joined: RunFolder, *, compared: bool) -> None:
     """A case that no finished shard has gets a fault in place of evidence, so the folder stays red when replayed."""
     manifests = {path: RunFolder(path).manifest() for path in paths if (path / "run.json").exists()}
+    for path in manifests:
+        require_installed_checks(RunFolder(path))
     whole = _one_manifest(manifests, paths)
     matrix = recorded_matrix(whole)
     cases = matrix.cases

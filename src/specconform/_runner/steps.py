@@ -80,8 +80,11 @@ def _repeated(check: CheckSpec[Any, Any], work: BaselineWork) -> Iterator[Step]:
 
 
 def _paired(folder: RunFolder, server_id: str, functions: Iterable[PairedFunction]) -> Iterator[Step]:
-    wanted = (each for each in functions if not _is_done(folder, server_id, each.name, (each.digest,)))
-    return (user_code.step_of(each, server_id) for each in wanted)
+    for each in functions:
+        stored = folder.recording(server_id, each.name, Stored)
+        edited = stored and stored.covers and each.digest not in stored.covers  # so its fault is out of date too
+        if edited or not _is_done(folder, server_id, each.name):
+            yield user_code.step_of(each, server_id)
 
 
 def _bound(probe: Callable[[Session, Any], Iterator[Stored]], given: object) -> Callable[[Session], Iterator[Stored]]:

@@ -1,10 +1,12 @@
 """All that can be found wrong with a matrix before any boot."""
 
+import inspect
 import itertools
 import os
 from collections.abc import Iterator
 
-from specconform._base.errors import nearest
+from specconform._base import plugins
+from specconform._base.errors import SetupError, nearest
 from specconform._matrix.matrix import Case, Matrix
 from specconform._matrix.profiles import OUTPUT_TOKENS
 from specconform._matrix.schema import RANDOM
@@ -15,6 +17,7 @@ from specconform.checks._shared.spec import all_checks
 from specconform.engines.engine import Engine, Refusal
 
 
+@plugins.explaining_mistakes()
 def validate(matrix: Matrix) -> None:
     """Raise InputError for what an engine lacks, or what cannot be safe. A file that is absent is left to `missing`."""
     known = [*named_sets(), RANDOM]
@@ -27,11 +30,14 @@ def validate(matrix: Matrix) -> None:
         if case.engine.url and (first := attached.setdefault(case.engine.url, case)) is not case:
             cause = f"one running server cannot be both {first.id} and {case.id}; give it one model, draft and k"
             raise matrix.source.error(cause, "engines", case.engine_name, "url")
+        launcher = launcher_class(matrix, case)
+        for method in filter(inspect.isgeneratorfunction, (launcher.start, launcher.reserve)):
+            raise SetupError(f"{method.__qualname__} yields, so it needs the decorator @contextlib.contextmanager")
         for adapter in baseline(matrix, case), speculative(matrix, case):
             try:
                 adapter.check()
                 adapter.executable()
-                launcher_class(matrix, case)().check(adapter)
+                launcher().check(adapter)
                 _check_context(matrix, case, adapter)
             except Refusal as refusal:
                 table, name = _place(case, refusal)

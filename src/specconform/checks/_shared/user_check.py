@@ -3,8 +3,8 @@
 import copy
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, cast
 
 from specconform._base.errors import SetupError
 from specconform._evidence.run import LIVE, Arms
@@ -44,10 +44,12 @@ class Check(ABC):
         taken = name in (LIVE, "server", "paired") or hasattr(Checks, name)
         if inspect.isabstract(cls) or not codes or isinstance(codes, str) or taken:
             raise SetupError(f"the check {name} needs a free name, `record`, `judge`, and `codes` as a tuple of text")
-        if not issubclass(cls.Settings, CheckSettings) or any(
+        if not (isinstance(cls.Settings, type) and issubclass(cls.Settings, CheckSettings)) or any(
             field.is_required() for field in cls.Settings.model_fields.values()
         ):
             raise SetupError(f"the Settings of the check {name} must subclass CheckSettings, and all have defaults")
+        if not set(cls.Settings.traffic_keys) <= cls.Settings.model_fields.keys():
+            raise SetupError(f"the traffic_keys of the check {name} must be a tuple of fields of its Settings")
 
         def record(session: Session, job: Job, server_id: str) -> object:
             settings = job.case.checks.of(name)
@@ -79,20 +81,32 @@ class Check(ABC):
         )
 
 
+def _yielded(judged: Any) -> Generator[Any, None, None]:
+    """Also what a `judge` returns in place of yielding it, which would otherwise be lost."""
+    if isinstance(judged, Finding | str) or not isinstance(judged, Iterable):
+        yield judged
+    elif returned := (yield from cast("Generator[Any, None, object]", judged)):
+        yield returned
+
+
 def _judge(kind: type[Check], settings: CheckSettings, arms: Arms[UserData, UserData]) -> Judgement:
     ours, theirs, name = arms.speculative.complete, arms.baseline.complete, f"{kind.__name__}.judge"
     if ours is None:
         return cut_short(arms.speculative)
     if theirs is None or arms.server.id not in theirs.data:
         return no_baseline(arms.baseline)
+    pair = copy.deepcopy(Pair(ours.data, theirs.data[arms.server.id]))
+    if problem := user_code.lacks_data(f"{kind.__name__}.record", pair):
+        return Judgement("error", problem)
     try:
-        pair = copy.deepcopy(Pair(ours.data, theirs.data[arms.server.id]))
-        findings: list[Any] = list(kind(settings).judge(pair))
-    except Exception as error:
+        findings = list(_yielded(kind(settings).judge(pair)))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # sys.exit(0) must not end the run as a success
         return Judgement("error", user_code.mistake(name, error))
     for each in findings:
         if not isinstance(each, Finding) or each.code not in kind.codes or each.known_issue:
-            return Judgement("error", f"{name} must yield a Finding with one of its codes, and yielded {each!r}")
+            return Judgement("error", f"{name} must yield a Finding with one of its codes, and gave {each!r}")
     findings.sort(key=lambda finding: kind.codes.index(finding.code))
     red = "; ".join(finding.summary for finding in findings if finding.is_red)
     verdict: Outcome = "fail" if any(finding.is_red for finding in findings) else "pass"
