@@ -1,5 +1,6 @@
 """The command. Most tests give it verdicts in place of runs; the last ones let it boot toy servers."""
 
+import fnmatch
 import json
 import signal
 from pathlib import Path
@@ -8,8 +9,10 @@ import pytest
 from harness import PROXY, SPECCONFORM, TOY, read_until, toy_matrix
 
 from specconform._cli import main
+from specconform._cli.bisect.readings import Place, Reading, Symptom
 from specconform._cli.bisect.runs import Runs
-from specconform._evidence.verdict import Finding, Result, Verdict
+from specconform._evidence.verdict import Compared, Finding, Result, Verdict
+from specconform.checks._shared.spec import all_checks
 
 LOST, WRONG = "lost_text.token_limit", "wrong_token.alone"
 MATRIX = toy_matrix(drafts={"d": 'env.BUILD = "${BUILD}"'}, checks=("identity", "stopping", "cold_start"))
@@ -29,6 +32,10 @@ NO_VERDICT = {
     "crash": fail("stopping", "crash", metrics={"fault": "crash"}),
     "error": {"stopping": {"verdict": "error"}},
     "inconclusive": {"stopping": {"verdict": "inconclusive"}},
+    "another finding, and too little evidence": fail("stopping", "wrong_usage", unclear="the baseline died"),
+    "excused crash": fail("stopping", "crash", metrics={"fault": "crash"}, known_issue="ours"),
+    "skipped": {"stopping": {"verdict": "skipped"}},
+    "unsupported": {"stopping": {"verdict": "unsupported"}},
     "no drafts": fail("stopping", "wrong_usage", metrics={"proposed": 0, "accepted": 0}),
 }
 
@@ -91,6 +98,43 @@ def test_a_value_without_a_verdict_is_skipped_wherever_it_stands(bisect, blank):
     assert bisect([blank, GOOD, blank, BAD, blank], f"--finding={LOST}") == (0, "2", "4", ["1", "3", "5"])
 
 
+def test_a_pass_without_the_part_that_shows_the_finding_is_no_verdict(bisect):
+    edge, without = "lost_text.context_edge", {"stopping": {"summary": "ok; left out: the context edge, as it refuses"}}
+    assert bisect([GOOD, without, fail("stopping", edge)], f"--finding={edge}") == (0, "1", "3", ["2"])
+    assert bisect([GOOD, without, BAD], f"--finding={LOST}", "--out=out/other")[0] == 0
+    assert json.loads(Path("out/other/bisect.json").read_text())["before"] == "2"
+
+
+def test_a_finding_does_not_appear_where_its_excuse_ends(bisect):
+    finding = Finding(code=LOST, summary=LOST, count=9, of=20, known_issue="ours")
+    excused = {"stopping": {"verdict": "fail", "findings": (finding,), "known_issue": "ours"}}
+    assert bisect([GOOD, fail("stopping", LOST, "both"), excused, BAD]) == (0, "1", "2", [])
+    assert bisect([excused, excused, BAD], matrix=f"seed = 5\n{MATRIX}") == (1, None, None, [])
+
+
+@pytest.mark.parametrize("compared", [True, False])
+def test_a_comparison_that_left_a_metric_out_does_not_clear_it(compared):
+    rows = [Compared(check="cold_start", metric="ratio", approved=1, now=1, status="same")] * compared
+    passed = {"case": "c", "verdict": "pass", "level": "gate", "summary": "said"}
+    results = Result(check="cold_start", **passed), Result(check="regression", compared=rows, **passed)
+    reading = Reading("said", "drop.cold_start", {Place(0, each.check): [each] for each in results})
+    drop = Symptom(Place(0, "regression"), "drop.cold_start", "speculative", (Place(0, "cold_start"),))
+    assert (reading.sighting([drop])[0].shown, reading.blank() is None) == (False if compared else None, compared)
+
+
+def test_the_checks_describe_only_codes_that_they_have():
+    checks = all_checks().values()
+    assert all(fnmatch.filter(check.codes, glob) for check in checks for glob in check.not_sought_if)
+    drops = fnmatch.filter(all_checks()["regression"].codes, "drop.*")
+    assert set(drops) <= {code for check in checks for code in check.compared_for}
+
+
+def test_a_measurement_without_a_floor_clears_a_value_of_a_crash(bisect):
+    measured = {"cold_start": {"verdict": "skipped", "metrics": {"ratio": 0.9}}}
+    crashed = fail("cold_start", "crash", metrics={"fault": "crash"})
+    assert bisect([measured, measured, crashed], "--finding=crash") == (0, "2", "3", [])
+
+
 def test_a_failed_boot_is_a_finding_only_by_name(bisect):
     assert bisect([GOOD, GOOD, NO_BOOT], "-k", "stopping") == (1, None, None, ["3"])
     assert bisect([GOOD, GOOD, NO_BOOT], "--finding=boot_failed") == (0, "2", "3", [])
@@ -137,6 +181,12 @@ def test_runs_are_reused_until_the_matrix_changes(bisect):
     first, result = bisect([GOOD, GOOD, BAD, BAD]), bisect.result
     assert (bisect([BAD] * 4, "--resume=out"), bisect.result, bisect.started) == (first, result, [])
     assert bisect([GOOD, BAD, BAD, BAD], matrix=f"seed = 5\n{MATRIX}") == (0, "1", "2", [])
+
+
+def test_runs_are_not_reused_under_other_variables_of_the_engine(bisect, monkeypatch):
+    bisect([GOOD, GOOD, BAD])
+    monkeypatch.setenv("GGML_CUDA_DISABLE_GRAPHS", "1")
+    assert bisect([GOOD, BAD, BAD]) == (0, "1", "2", [])
 
 
 @pytest.mark.parametrize(

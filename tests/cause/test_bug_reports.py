@@ -20,6 +20,10 @@ import specconform
 from specconform._base import shell
 from specconform._base.secrets import Redactor
 from specconform._base.wording import inert
+from specconform._evidence.run import Boot
+from specconform._report import bug_report
+from specconform._runner import bug_reports, plan
+from specconform._runner.options import Options, load_matrix
 from specconform.launchers.log import Log
 
 KEY = "sk-0123456789abcdef"
@@ -39,7 +43,9 @@ def red(tmp_path_factory):
     drafts = {"d": 'env.FAULT = "${BUILD:-}"\nenv.NOTE = """' + MARKUP.replace("\x1b", "\\u001b") + '"""'}
     engine = 'args = ["--api-key", "${PASS_PHRASE}"]'
     matrix = toy_matrix(drafts=drafts, engine=engine, workloads=WORKLOADS, checks=("identity", "logprobs"))
-    return lab.run("-k", "identity", matrix=matrix, env={"BUILD": "wrong_tokens", "SEED": "7", "PASS_PHRASE": KEY})
+    return lab.run(
+        "-k", "identity", matrix=matrix, env={"BUILD": "wrong_tokens", "SEED": "7", "PASS_PHRASE": KEY, "GGML_X": "a b"}
+    )
 
 
 def test_the_repeat_line_shows_the_same_failure_in_a_clean_shell(red):
@@ -50,6 +56,29 @@ def test_the_repeat_line_shows_the_same_failure_in_a_clean_shell(red):
     output_of(line, PASS_PHRASE=KEY)
     again = Finished(0, "", red.folder.parent / "reports" / "latest")
     assert (result["verdict"], again.verdict["boots"], again.results()) == ("fail", 2, [result])
+
+
+def test_a_variable_that_the_server_took_from_the_shell_is_in_every_command(red):
+    *launches, _, again = blocks(report_on(red, red.result("d", "identity"), "wrong_token.alone"), "sh")
+    assert ["GGML_X='a b' " in line for line in (*launches, again)] == [True] * 3
+
+
+@pytest.mark.parametrize("launcher", ["docker", "kubernetes"])
+def test_files_in_the_arguments_are_mounted_as_docker_got_them_and_a_pod_is_named(tmp_path, monkeypatch, launcher):
+    monkeypatch.chdir(tmp_path)
+    for name in ("toy.gguf", "a b.jinja", "c.gbnf"):
+        (tmp_path / name).touch()
+    args = json.dumps(["--chat-template-file", "a b.jinja", f"--grammar-file={tmp_path}/c.gbnf"])
+    text = toy_matrix(drafts={"d": ""}, engine=f'image = "ours"\nlauncher = "{launcher}"\nargs = {args}')
+    (tmp_path / "specconform.toml").write_text(text)
+    matrix = load_matrix(Options(tmp_path))
+    (case,) = matrix.cases.values()
+    boot = Boot(command=("server",), env={}, log="", image="ours")
+    line = bug_reports._launch_line(boot, plan.speculative(matrix, case), {})
+    words = output_of(f"docker() {{ [ $1 = image ] && echo /app || printf '%s\\0' \"$@\"; }}; {line}").split("\0")
+    mounts = {f"{tmp_path}/a b.jinja:/app/a b.jinja:ro", f"{tmp_path}/c.gbnf:{tmp_path}/c.gbnf:ro"}
+    said = "".join(bug_report._launch(mock.Mock(launch=line, baseline_launch="", case=case)))
+    assert (mounts & set(words), "Kubernetes" in said) == ((mounts, False) if launcher == "docker" else (set(), True))
 
 
 def test_each_finding_has_one_small_report_that_allure_has_too(red):

@@ -66,7 +66,8 @@ def _heading(report: BugReport) -> Iterator[str]:
     yield f"# {report.engine}: {code_span(finding.code)} {arm}{method}"
     if report.own_files:
         files, comes = ", ".join(map(code_span, report.own_files)), "comes" if report.surely_own else "may come"
-        yield f"> **The prompt below {comes} from your own file, {files}.** Read it before you publish this report."
+        text = "The prompt" if report.request else "Text"
+        yield f"> **{text} below {comes} from your own file, {files}.** Read it before you publish this report."
     yield code_span(finding.summary)
     notes = [f"It showed in {finding.count:,} of {finding.of:,} chances."] if finding.of > 1 else []
     notes += [f"It probably follows from {code_span(finding.caused_by)}."] if finding.caused_by else []
@@ -94,6 +95,12 @@ def _weights(path: str, table: Model | Draft) -> str:
 
 
 def _launch(report: BugReport) -> Iterator[str]:
+    if report.launch and report.case and (launcher := report.case.engine.launcher_name) not in ("process", "docker"):
+        place = "in a Kubernetes pod" if launcher == "kubernetes" else f"under the launcher {code_span(launcher)}"
+        yield (
+            f"**The server ran {place}, and not by these lines.** They have its arguments and variables, "
+            "but none of the volumes, limits or other settings that it got there."
+        )
     for title, line in ("With speculation", report.launch), ("The baseline, without it", report.baseline_launch):
         if line:
             yield from (f"{title}:", _fenced(line, "sh"))

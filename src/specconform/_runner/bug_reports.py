@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import json
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,8 +25,10 @@ from specconform._report.bug_report import BugReport, Request, render
 from specconform._runner import plan, prompt_texts, repeat
 from specconform._runner.context import RunContext
 from specconform.checks._shared.batches import request_of
+from specconform.checks._shared.spec import all_checks
 from specconform.engines.engine import Engine
 from specconform.launchers import log
+from specconform.launchers.docker import arguments
 
 FOLDER = "bug-reports"
 _PORT = '"${PORT:-8000}"'
@@ -33,7 +36,6 @@ _LONGEST_COMMAND = 6000  # the body of a longer one goes into a file of its own
 _LOG_BYTES = 2**20
 _LAST_LINES = 8
 _LOG_HEADING = re.compile(r"(?im)^\s*the end of the server's log:\n")
-_OWN_PROMPTS = ("stopping", "streaming", "structured")  # these checks send no prompt of a workload
 
 
 def write(
@@ -84,7 +86,9 @@ def _gather(
     report.engine = adapter.title if adapter else case.engine_name
     boots = folder.server(server.baseline).boots if server.baseline else ()
     if server.boots:
-        report.launch = _launch_line(server.boots[0], adapter)
+        local = case.engine.launcher_name == "process"
+        inherited = repeat.inherited(manifest.origin.variables) if manifest.origin and local else {}
+        report.launch = _launch_line(server.boots[0], adapter, inherited)
         if not boots and baseline:  # the check needed none
             with contextlib.suppress(Exception):  # an adapter may want files that this machine lacks
                 planned = {
@@ -92,7 +96,7 @@ def _gather(
                     "env": baseline.environment(),
                 }
                 boots = (server.boots[0].model_copy(update=folder.redactor.data(planned)),)
-        report.baseline_launch = _launch_line(boots[0], baseline) if boots else ""
+        report.baseline_launch = _launch_line(boots[0], baseline, inherited) if boots else ""
     if request := _request(example, adapter, case.k):
         report.request = _shown(request, example, recording, folder, body_file, _has_key(server, adapter))
     report.own_files, report.surely_own = _own_files(matrix, result, example)
@@ -136,10 +140,12 @@ def _host(boot: Boot) -> str:
     return next((value for flag, value in itertools.pairwise(boot.command) if flag == "--host"), "127.0.0.1")
 
 
-def _launch_line(boot: Boot, adapter: Engine | None) -> str:
+def _launch_line(boot: Boot, adapter: Engine | None, inherited: Mapping[str, str]) -> str:
     words = [_PORT if flag == "--port" else shell.quote(word) for flag, word in itertools.pairwise(("", *boot.command))]
     if not boot.image:
-        return " ".join([*shell.assignments(boot.env), *words])
+        dropped = adapter.unsafe_variables if adapter else ()
+        env = {name: value for name, value in inherited.items() if not name.startswith(dropped)} | boot.env
+        return " ".join([*shell.assignments(env), *words])
     options = ["--gpus", "all"] if boot.gpus else []
     options += (word for name, value in boot.env.items() for word in ("-e", f"{name}={value}"))
     if adapter:
@@ -151,9 +157,22 @@ def _launch_line(boot: Boot, adapter: Engine | None) -> str:
         options += (f"--cap-add={name}" for name in engine.container.cap_add)
         options += (f"--device={device}" for device in engine.container.devices)
         options += ["--entrypoint", ""] if engine.command or adapter.image_command else []
-    return " ".join(
-        [f"docker run --rm --ipc host -p 127.0.0.1:{_PORT}:{_PORT}", shell.join([*options, boot.image]), *words]
-    )
+    start = f"docker run --rm --ipc host -p 127.0.0.1:{_PORT}:{_PORT}"
+    named = _mounts_of_arguments(adapter, boot.image) if adapter else ()
+    return " ".join([start, *named, shell.join([*options, boot.image]), *words])
+
+
+def _mounts_of_arguments(adapter: Engine, image: str) -> Iterator[str]:
+    """The Docker launcher puts a file with a relative path under the image's working directory."""
+    engine = adapter.deployment.engine
+    workdir = f"""\"$(docker image inspect -f '{{{{.Config.WorkingDir}}}}' {shell.quote(image)})\""""
+    mounted = [Path(mount.split(":")[1]) for mount in engine.container.mounts]
+    words = [*adapter._command_words(), *adapter.deployment.args] if engine.launcher_name == "docker" else []
+    for target, path in arguments.named_in(words, Path("/"), mounted).files.items():
+        if target != Path(os.path.normpath(path)):
+            yield f"-v {shell.quote(f'{path}:')}{workdir}{shell.quote(f'/{os.path.relpath(path)}:ro')}"
+        elif path not in adapter.files():
+            yield f"-v {shell.quote(f'{path}:{target}:ro')}"
 
 
 def _has_key(server: ServerRecord, adapter: Engine | None) -> bool:
@@ -191,5 +210,6 @@ def _own_files(matrix: Matrix, result: Result, example: Example) -> tuple[list[s
     if example.asked:
         name, slash, _ = example.asked.prompt_id.partition("/")
         return ([files[name]], True) if slash and name in files else ([], False)
-    quotes = (example.command or example.lines) and result.check not in _OWN_PROMPTS
+    check = all_checks().get(result.check)
+    quotes = check is None or (check.sends_user_prompts and (example.command or example.lines))
     return list(dict.fromkeys(files.values())) if quotes else [], False

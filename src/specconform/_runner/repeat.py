@@ -4,10 +4,11 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from specconform._base import shell
+from specconform._base.plugins import installed
 from specconform._base.secrets import is_secret_name
 from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import LIVE, REGRESSION, Invocation, Origin, Selected
@@ -20,15 +21,27 @@ _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 # They choose the devices, the caches, the plugins and where servers run.
 _AMBIENT = (
     *("SPECCONFORM_CACHE", "SPECCONFORM_LOCKS", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "PYTHONPATH"),
-    *("CUDA_VISIBLE_DEVICES", "DOCKER_HOST", "KUBECONFIG"),
+    *("XDG_CACHE_HOME", "CUDA_VISIBLE_DEVICES", "DOCKER_HOST", "KUBECONFIG"),
+)
+# A local server inherits these from the shell, and they choose its libraries and kernels.
+_OF_LIBRARIES = (
+    *("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_", "CUBLAS_", "NCCL_", "TORCH", "PYTORCH_", "TRITON_", "FLASHINFER_"),
+    *("GGML_", "OMP_", "MKL_"),
 )
 _SHORTEST_PART = 6  # of a secret; a shorter value is in one by chance
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
+def inherited(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that change how a server computes, if it runs as a process of ours: an engine's own, and its libraries'."""
+    starts = (*_OF_LIBRARIES, *(f"{kind.upper()}_" for kind in installed("engines")))
+    return {name: variables[name] for name in sorted(variables) if name.startswith(starts) and name not in _AMBIENT}
+
+
 def origin_of(matrix: Matrix, folder: Path) -> Origin:
     engines, redactor, secrets = matrix.file.engines.values(), redactor_for(matrix), matrix.secrets()
     read = matrix.source.variables | {name: os.environ[name] for name in _AMBIENT if name in os.environ}
+    read |= inherited(os.environ) if any(each.launcher_name == "process" for each in engines) else {}
 
     def is_secret(name: str, value: str) -> bool:
         in_one = any(value == each or (len(value) >= _SHORTEST_PART and value in each) for each in secrets)
@@ -54,7 +67,8 @@ def with_limits(stored: Origin | None, now: Origin) -> Origin | None:
     """For a replay: the servers are the stored run's, but a matrix that is given again reads its limits anew."""
     if stored is None:
         return None
-    read = {name: value for name, value in now.variables.items() if name not in (*_AMBIENT, *stored.secrets)}
+    of_servers = *_AMBIENT, *inherited(now.variables), *stored.secrets
+    read = {name: value for name, value in now.variables.items() if name not in of_servers}
     return stored.model_copy(update={"variables": stored.variables | read})
 
 

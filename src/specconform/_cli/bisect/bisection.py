@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from specconform._base.folders import write_atomically
@@ -98,7 +98,7 @@ class Bisection:
         first, middle, last = left[0], left[len(left) // 2], left[-1]
         ends = [*self._readings(first), *self._readings(last)]
         shared = listed(list(dict.fromkeys(symptom.code for each in ends for symptom in each.symptoms())))
-        what = f"both show {shared}" if shared else f"neither shows {self._glob or 'a failure'}"
+        what = f"both show {shared}" if shared else f"neither shows {self._glob or 'a failure that blocks'}"
         agree = f"No result: the ends agree. Of {self._name}={first} and {last}, {what}"
         agree += f" in {plural(len(self._readings(last)), 'run')} each."
         agree += "".join(f" But {end} has no verdict in {gap}." for end in (first, last) if (gap := self._gap(end)))
@@ -116,9 +116,11 @@ class Bisection:
         self._followed = readings.to_follow(symptoms, self._readings(order[-1]))
         what = self._describe(order[-1])
         self.say(f"Following {what}")
-        if self._glob:  # a value has the finding even if its baseline has it too, unless that is so from the start
-            twins = [each._replace(arm="both" if each.arm != "both" else "speculative") for each in self._followed]
-            self._followed += (each for each in twins if not any(r.finding_for(each) for r in self._readings(order[0])))
+        # A value has the finding even if its baseline has it too, unless that is so from the start.
+        twins = [each._replace(arm="both" if each.arm != "both" else "speculative") for each in self._followed]
+        old = [each for each in twins if any(reading.finding_for(each) for reading in self._readings(order[0]))]
+        self._followed += (each for each in twins if each not in old)
+        remarks = list(self._remarks(order, symptoms, old))
         narrow = self._shows_alone(order[-1])
         trials = [each for each in self._runs.trials if narrow or each.purpose != "confirmation"]
         seen = {at: [self._sighting(each)[0] for each in trials if each.value == v] for at, v in enumerate(order)}
@@ -132,7 +134,18 @@ class Bisection:
             sighting, reason = self._sighting([each for each in self._runs.trials if each.value == value][-1])
             self._skipped[value] = reason if sighting.shown is None else "its runs disagree with each other"
         aside = listed(list(dict.fromkeys(each.code for each in others if each.code not in what)))
-        return self._wording(outcome, search, order, what) + (f"\nAlso gone: {aside}; see --finding." if aside else "")
+        remarks += [f"Also gone: {aside}; see --finding."] if aside else []
+        return "\n".join([self._wording(outcome, search, order, what), *remarks])
+
+    def _remarks(self, order: Sequence[str], symptoms: Sequence[Symptom], old: Sequence[Symptom]) -> Iterator[str]:
+        """What the neighbours will not account for."""
+        for each in old:
+            where = "in both arms" if each.arm == "both" else "with speculation alone"
+            yield f"{self._name}={order[0]} is not free of {each.code}: it has it {where}. Only the arm changes."
+        results, followed = self._readings(order[-1])[0].results, {each.place.case for each in self._followed}
+        others = (each.place for each in symptoms if each.place.case not in followed and each.place in results)
+        if cases := list(dict.fromkeys(results[place][0].case for place in others)):
+            yield f"The ends also differ in {listed(cases)}, perhaps from another value on. Select each case with -k."
 
     def _shows_alone(self, value: str) -> bool:
         """Some findings need the traffic of other checks before them, and then every run has to send that."""

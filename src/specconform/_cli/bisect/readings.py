@@ -1,6 +1,7 @@
 """What a run says about the findings that are looked for, and which of them tell two runs apart."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -19,8 +20,6 @@ from specconform.checks._shared.spec import all_checks
 
 _BOOT_FAILED = codes.FAULT_CODES["boot"]
 _USER_TEST = "user_test"
-# The check whose evidence a comparison needs, where its code does not name it.
-_COMPARED = {"drop.throughput": "speedup", "changed_output": "identity", "changed_template": "identity"}
 
 
 class Place(NamedTuple):
@@ -65,7 +64,8 @@ def checks_for(glob: str | None, *, compared: bool) -> list[str]:
 
 
 def _compared_check(code: str) -> str:
-    return _COMPARED.get(code) or (code.removeprefix("drop.") if code.startswith("drop.") else "")
+    """The check whose evidence the comparison needs for this code; empty if it may be any."""
+    return next((name for name, check in all_checks().items() if code in check.compared_for), "")
 
 
 def places_of(matrix: Matrix) -> dict[Selected, Place]:
@@ -101,6 +101,8 @@ class Reading:
     def of(cls, folder: RunFolder, matrix: Matrix, glob: str | None) -> "Reading":
         verdict, places, cases = folder.verdict(), places_of(matrix), list(matrix.cases)
         reading = cls(verdict.summary if verdict else "the run wrote no verdict", glob)
+        if verdict and verdict.replayed:
+            return cls("the run was a replay, so it did not boot this value", glob)
         for result in (each for each in (verdict.results if verdict else ()) if each.case in matrix.cases):
             own = Place(cases.index(result.case), LIVE, result.summary.partition(":")[0])
             if (place := own if result.check == LIVE else places.get(result.test)) and result.level != "off":
@@ -136,7 +138,13 @@ class Reading:
         return tuple(other for other, each in own.items() if (each.check, each.workload) in rows)
 
     def finding_for(self, symptom: Symptom) -> Finding | None:
-        return next((found for each, found in self.symptoms().items() if each[:3] == symptom[:3]), None)
+        """A known issue may cover only some versions, and those have the finding all the same."""
+        if self._boot_failure(symptom.place.case) and symptom.code != _BOOT_FAILED:
+            return None
+        results = self.results.get(symptom.place, [])
+        own = results if self.glob or symptom.place.check == LIVE else results[:1]
+        found = (finding for result in own for finding in result.findings)
+        return next((each for each in found if (each.code, each.arm) == (symptom.code, symptom.arm)), None)
 
     def obstacle(self, symptom: Symptom) -> str | None:
         """Why the absence of this symptom from the run would mean nothing."""
@@ -146,8 +154,13 @@ class Reading:
         if symptom.code == _BOOT_FAILED:
             return results[0].summary if results[0].verdict == "error" else None
         for result in results if symptom.place.check == LIVE else results[:1]:
-            if not _is_whole(result) or self._boot_failure(symptom.place.case):
-                return (self._boot_failure(symptom.place.case) or result).summary
+            # A measurement that has no floor is skipped, but its server has come through the traffic.
+            survived = symptom.code in codes.SERVER_FAULTS and result.verdict == "skipped" and is_measured(result)
+            if not (survived or _is_whole(result)) or self._boot_failure(symptom.place.case):
+                broken = self._boot_failure(symptom.place.case) or result
+                return broken.unclear or broken.summary
+        if reason := _not_sought(symptom, results):
+            return reason
         # A new finding takes the place of a drop in the same test, and an unclear result is not reported beside it.
         explained = {
             row.check for row in results[0].compared or () if row.status == "fail" and isinstance(row.now, str)
@@ -156,18 +169,42 @@ class Reading:
             hidden = results[0].verdict == "fail" and (need.verdict == "inconclusive" or need.check in explained)
             if hidden or not is_measured(need) or "fault" in need.metrics:
                 return need.summary
-        return None
+        return self._not_compared(symptom) if symptom.code.startswith("drop.") else None
+
+    def _not_compared(self, symptom: Symptom) -> str | None:
+        """A comparison passes on what it could compare, which leaves out timings from other hardware."""
+        own, *warnings = self.results[symptom.place]
+        rows = [row for row in own.compared or () if not isinstance(row.now, str)]
+        if any(row.check == _compared_check(symptom.code) for row in rows):
+            return None
+        why = "".join(f"; {each.summary}" for each in warnings)
+        return f"no metric of {_compared_check(symptom.code)} was compared with the approved run{why}"
+
+    def _sought(self) -> Iterator[Symptom]:
+        """All that the run might have shown."""
+        for place, (result, *_) in self.results.items():
+            if not self.glob or self.glob.startswith("boot"):
+                yield Symptom(place, _BOOT_FAILED if self.glob else "", "speculative")
+                continue
+            for code in (_USER_TEST, *codes.SERVER_FAULTS) if place.check == LIVE else codes.of_check(place.check):
+                if code != _BOOT_FAILED and fnmatchcase(code, self.glob):
+                    needs = self._needs(place, result, code) if place.check == REGRESSION else ()
+                    yield Symptom(place, code, "speculative", needs)
 
     def blank(self) -> str | None:
         """Why the run says nothing about any finding, if so."""
-        code = _BOOT_FAILED if self.glob and self.glob.startswith("boot") else ""
-        obstacles = [self.obstacle(Symptom(place, code, "speculative")) for place in self.results]
-        return None if self.symptoms() or None in obstacles else next(iter(obstacles), self.reason)
+        obstacles = list(map(self.obstacle, self._sought()))
+        otherwise = f"none of the selected tests can show {self.glob}" if self.results else self.reason
+        return None if self.symptoms() or None in obstacles else next(iter(obstacles), otherwise)
 
     def gap(self) -> str | None:
         """In a run that shows no finding, a test that could not look for one."""
+        if self.glob and not self.symptoms():
+            blind = ((each.place.check, self.obstacle(each)) for each in self._sought())
+            return next((f"{check}: {reason}" for check, reason in blind if reason), None)
         own = (results[0] for results in self.results.values() if not self.symptoms())
-        return next((f"{each.check}: {each.summary}" for each in own if each.troubled and not _is_whole(each)), None)
+        cut = (each for each in own if each.troubled and not _is_whole(each))
+        return next((f"{each.check}: {each.unclear or each.summary}" for each in cut), None)
 
     def sighting(self, symptoms: Sequence[Symptom]) -> tuple[Sighting, str]:
         """Whether the run shows any of them, and in words what it found or why it cannot say."""
@@ -178,7 +215,7 @@ class Reading:
         for symptom in symptoms:
             if obstacle := self.obstacle(symptom):
                 unclear = (
-                    self.results[place][0].verdict == "inconclusive"
+                    self.results[place][0].verdict == "inconclusive" or self.results[place][0].unclear
                     for place in symptom.places
                     if place in self.results
                 )
@@ -188,9 +225,18 @@ class Reading:
 
 def _is_whole(result: Result) -> bool:
     """Whether the check looked for all its findings. A fault ends it early, and without drafts most cannot show."""
-    return result.verdict == "pass" or (
-        result.verdict == "fail" and "fault" not in result.metrics and bool(result.metrics.get("accepted", True))
-    )
+    cut_short = result.unclear or "fault" in result.metrics or not result.metrics.get("accepted", True)
+    return result.verdict == "pass" or (result.verdict == "fail" and not cut_short)
+
+
+def _not_sought(symptom: Symptom, results: Sequence[Result]) -> str | None:
+    """A check can pass without the part that would show this code."""
+    check = all_checks().get(symptom.place.check)
+    for glob, pattern in check.not_sought_if.items() if check else ():
+        for result in results if fnmatchcase(symptom.code, glob) else ():
+            if any(re.search(pattern, text) for text in (result.summary, *(each.code for each in result.findings))):
+                return result.summary
+    return None
 
 
 def only_in(these: Sequence[Reading], those: Sequence[Reading]) -> tuple[list[Symptom], str | None]:

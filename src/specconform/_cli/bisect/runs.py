@@ -82,7 +82,8 @@ class Runs:
     def _folder(self, matrix: Matrix, value: str, keyword: str) -> RunFolder:
         """Its name holds a digest of all that shapes the run, so a changed search never meets an old run."""
         secrets = repeat.origin_of(matrix, self._options.here).secrets
-        variables = {name: each for name, each in matrix.source.variables.items() if name not in secrets}
+        read = matrix.source.variables | repeat.inherited(os.environ)
+        variables = {name: each for name, each in read.items() if name not in secrets}
         shape = str(matrix.source.path), matrix.source.text, variables, value, keyword, self._passed_on, self._approved
         label = re.sub(r"[^\w.-]+", "_", plan.redactor_for(matrix).text(value), flags=re.ASCII)[-40:].lstrip(".-")
         name = f"{label}-{hashlib.sha256(ascii(shape).encode()).hexdigest()[:8]}"

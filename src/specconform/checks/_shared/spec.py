@@ -67,12 +67,19 @@ class CheckSpec(CheckDefinition, Generic[E, B]):
     explained_by: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a cause's code -> globs of our codes
     indispensable: bool = False  # no fault that cuts it short can be excused
     shows_speculation: bool = True  # a case passes only if one such check ran
+    # A glob of codes -> a pattern for the summary, or the warning's code, which says that they could not show.
+    not_sought_if: Mapping[str, str] = field(default_factory=dict)
 
     # Comparing with an approved run.
     compared_arms: tuple[str, ...] | None = None  # None if its evidence is not read; else the arms that must have some
+    compared_for: tuple[str, ...] = ()  # the comparison's codes that rest on its evidence
     measures: Callable[[Selected, CaseInRun, CaseInRun], Iterable[Measure]] = lambda *_: ()
     comparable_counts: Callable[[Arms[E, B], Arms[E, B]], Counter[tuple[str, Arm]]] | None = None
     comparison_caveats: Callable[[CaseInRun, CaseInRun], tuple[Iterable[str], Iterable[Finding]]] = lambda *_: ((), ())
+
+    @property
+    def sends_user_prompts(self) -> bool:
+        return self.workloads is not repetitive_only
 
     def arms(self, folder: RunFolder, case_id: str, rival: Case | None = None) -> Arms[E, B]:
         server, name, other = folder.server(case_id), self.name, self.noise_from

@@ -21,5 +21,6 @@ CHECK = CheckSpec(
     workloads=lambda job: dict(job.loads("acceptance")),
     will_fail=settings.unreachable_floors,
     compared_arms=("speculative",),
+    compared_for=("drop.acceptance",),
     measures=compare.measures,
 )

@@ -24,5 +24,6 @@ CHECK = CheckSpec(
     cold=True,
     timed=True,
     second_boot=probe.second_boot,
+    compared_for=("drop.cold_start",),
     measures=compare.measures,
 )

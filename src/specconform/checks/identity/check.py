@@ -26,4 +26,5 @@ CHECK = CheckSpec(
     workloads=lambda job: [*job.sampler.names, REPETITIVE],
     indispensable=True,
     compared_arms=("speculative",),
+    compared_for=("changed_output", "changed_template"),
 )

@@ -4,7 +4,7 @@ from specconform._matrix.checks import Rank
 from specconform.checks._shared.spec import CheckSpec
 from specconform.checks.identity.check import CHECK as IDENTITY
 from specconform.checks.logprobs import judge, probe
-from specconform.checks.logprobs.evidence import Logprobs
+from specconform.checks.logprobs.evidence import BATCHED, OF_THE_PROMPT, Logprobs
 
 # Corrupt logits fail this check too. A prompt's logprobs come before any draft, so they are not among these.
 _EXPLAINED_BY = {
@@ -23,4 +23,8 @@ CHECK = CheckSpec(
     baseline_probe=probe.repeat,
     noise_from=IDENTITY.name,
     explained_by=_EXPLAINED_BY,
+    not_sought_if={
+        "wrong_logprob.prompt": f"refuses requests for logprobs {OF_THE_PROMPT}",
+        "wrong_logprob.batched": f"refuses requests for logprobs {BATCHED}",
+    },
 )

@@ -33,5 +33,6 @@ CHECK = CheckSpec(
     output_tokens=lambda case, sizes: case.settings(settings.MemorySettings).output_tokens or sizes.of(TIMED_TOKENS),
     overloads=True,
     keeps_partial_results=True,
+    compared_for=("drop.memory",),
     measures=compare.measures,
 )

@@ -17,4 +17,5 @@ CHECK = CheckSpec(
     judge=lambda *_: Judgement("error", "it compares two runs, so the runner calls `no_worse` itself"),
     never_excused=("new_finding", "grown_finding"),
     baseline_steps=probe.baseline_steps,
+    not_sought_if={"changed_output": r"^not_compared\.outputs$"},
 )

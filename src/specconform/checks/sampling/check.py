@@ -20,6 +20,9 @@ CHECK = CheckSpec(
     probe=probe.record,
     baseline_probe=probe.rescore,
     workloads=repetitive_only,
+    not_sought_if={
+        code: rf"^refused\.{code.partition('.')[2]}$" for code in judge.CODES if code.startswith("ignored_setting.")
+    },
     noise_from=IDENTITY.name,
     explained_by=dict.fromkeys(("wrong_token.alone", "wrong_token.batched"), _JUDGED_BY_LOGITS),
 )

@@ -27,6 +27,7 @@ CHECK = CheckSpec(
     second_boot=probe.second_boot,
     rival=settings.rival_of,
     compared_arms=("speculative", "baseline"),
+    compared_for=("drop.speedup", "drop.throughput"),
     measures=compare.measures,
     comparison_caveats=compare.caveats,
 )

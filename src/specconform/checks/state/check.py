@@ -16,5 +16,6 @@ CHECK = CheckSpec(
     probe=probe.record,
     baseline_probe=probe.repeat,
     noise_from=IDENTITY.name,
+    not_sought_if={"lost_cache_reuse": "reuse was not tested"},
     explained_by={"wrong_token.alone": ("wrong_token.*",)},
 )

@@ -16,6 +16,7 @@ CHECK = CheckSpec(
     probe=probe.record,
     baseline_probe=probe.repeat,
     workloads=repetitive_only,
+    not_sought_if={"*.context_edge": "[:;] the context edge, ", "*.end_token": "[:;] the end token, "},
     compared_arms=(),
     comparable_counts=judge.on_shared_requests,
 )

@@ -16,4 +16,5 @@ CHECK = CheckSpec(
     baseline_probe=probe.repeat,
     needs_baseline=lambda made: "different" in map(judge.standing, made.comparisons),
     workloads=repetitive_only,
+    not_sought_if={"*.tool_calls": "[:;] tool calls, as ", "*.reasoning": "[:;] reasoning, as "},
 )

@@ -16,4 +16,10 @@ CHECK = CheckSpec(
     baseline_probe=probe.repeat,
     needs_baseline=lambda written: not all(map(judge.is_sound, written.documents)),
     workloads=repetitive_only,
+    not_sought_if={
+        "*tool_call": "[:;] tool calls, as ",
+        "*.after_reasoning": "[:;] JSON schemas, as ",
+        "invalid_json": "[:;] JSON schemas, as ",
+        "schema_violation": "[:;] JSON schemas, as ",
+    },
 )
