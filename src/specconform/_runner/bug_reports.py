@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from specconform._base import shell
+from specconform._base import plugins, shell
 from specconform._base.errors import SpecconformError
 from specconform._base.folders import write_atomically
 from specconform._base.secrets import MASK
@@ -28,7 +28,7 @@ from specconform.checks._shared.batches import request_of
 from specconform.checks._shared.spec import all_checks
 from specconform.engines.engine import Engine
 from specconform.launchers import log
-from specconform.launchers.docker import arguments
+from specconform.launchers.launcher import Launcher
 
 FOLDER = "bug-reports"
 _PORT = '"${PORT:-8000}"'
@@ -164,11 +164,9 @@ def _launch_line(boot: Boot, adapter: Engine | None, inherited: Mapping[str, str
 
 def _mounts_of_arguments(adapter: Engine, image: str) -> Iterator[str]:
     """The Docker launcher puts a file with a relative path under the image's working directory."""
-    engine = adapter.deployment.engine
+    launcher = plugins.installed("launchers").get(adapter.deployment.engine.launcher_name)
     workdir = f"""\"$(docker image inspect -f '{{{{.Config.WorkingDir}}}}' {shell.quote(image)})\""""
-    mounted = [Path(mount.split(":")[1]) for mount in engine.container.mounts]
-    words = [*adapter._command_words(), *adapter.deployment.args] if engine.launcher_name == "docker" else []
-    for target, path in arguments.named_in(words, Path("/"), mounted).files.items():
+    for target, path in getattr(launcher, "_named_files", Launcher._named_files)(adapter).items():
         if target != Path(os.path.normpath(path)):
             yield f"-v {shell.quote(f'{path}:')}{workdir}{shell.quote(f'/{os.path.relpath(path)}:ro')}"
         elif path not in adapter.files():

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
 from specconform._base.errors import SetupError
@@ -107,6 +108,11 @@ class Launcher(ABC):
 
     def _describe(self, engine: Engine, redactor: Redactor) -> str:
         return f"by the launcher {engine.deployment.engine.launcher_name}: {shown_command(engine, '0.0.0.0', redactor)}"
+
+    @staticmethod
+    def _named_files(engine: Engine) -> dict[Path, Path]:
+        """This machine's files that it mounts because an argument names them, by their paths in a container at `/`."""
+        return {}
 
     def _missing(self, engine: Engine) -> Iterator[Refusal]:
         """What this machine lacks. Another machine may have it, so `plan` only mentions it."""

@@ -66,6 +66,10 @@ class DockerLauncher(LocalLauncher):
     def _named(self, engine: Engine) -> arguments.Named:
         return _named_by(engine, Path("/", image_settings(str(self.image)).get("WorkingDir") or ""))
 
+    @staticmethod
+    def _named_files(engine: Engine) -> dict[Path, Path]:
+        return _named_by(engine, Path("/")).files
+
     def _files(self, engine: Engine) -> list[Path]:
         return [*engine.files(), *self._named(engine).files.values()]
 
