@@ -95,6 +95,13 @@ def test_speculation_pays_only_where_its_whole_interval_is_over_one(ratios, answ
     assert all(f"{ratio:.2f}x" in payoff.evidence for ratio in ratios)
 
 
+@pytest.mark.parametrize("verdict", ["fail", "inconclusive", "error"])
+def test_a_load_that_crashed_or_gave_no_timing_makes_a_gain_partial(verdict):
+    untimed = result("speedup", verdict, workload="code", concurrency=32)
+    (payoff,) = brief.of(run_of(result("identity"), speed(1.5), untimed)).payoffs
+    assert (payoff.answer, "32" in payoff.evidence) == ("in part", True)
+
+
 def test_a_gain_with_wrong_tokens_says_so():
     (payoff,) = brief.of(run_of(failure("identity", "wrong_token"), speed(3.0))).payoffs
     assert "identity" in payoff.evidence

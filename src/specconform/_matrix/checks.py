@@ -61,6 +61,7 @@ class CheckDefinition:
     validate: Callable[["Matrix"], object] = lambda _: None
     applies_to: Callable[[Any, str], bool] = lambda settings, model_name: True
     judges_repetitive: Callable[["Case"], bool] = lambda _: False
+    limits_memory_cost: Callable[["Case"], bool] = lambda _: False  # of speculation, over the baseline's memory
     highest_concurrency: Callable[["Case", Sizes], int] = lambda *_: 1
     reserved_prompts: Callable[["Matrix"], int] = lambda _: 0  # taken from the end of the workloads, for it alone
 

@@ -150,7 +150,7 @@ def _slim(entry: Entry) -> Entry:
 
 def _for_trends(entries: list[Entry]) -> list[Entry]:
     """Metrics have a trend over every run, and tests over as many as Allure's charts show."""
-    older = [entry | {"testResults": {}} for entry in entries[:-_RUNS_IN_CHARTS]]
+    older: list[Entry] = [entry | {"testResults": {}} for entry in entries[:-_RUNS_IN_CHARTS]]
     return [*older, *map(_slim, entries[-_RUNS_IN_CHARTS:])]
 
 

@@ -52,7 +52,8 @@ def render(run: FinishedRun, folder: Path, colour: bool) -> str:
             console.print(*lines, "", sep="\n", soft_wrap=True)
     how = "replayed" if verdict.replayed else plural(verdict.boots, "boot")
     how += "; only part of the matrix was selected" if verdict.selection.partial and verdict.results else ""
-    outcome = verdict.verdict.upper(), f"bold {_STYLES[verdict.verdict]}"
+    style = "yellow" if verdict.verdict == "pass" and verdict.selection.partial else _STYLES[verdict.verdict]
+    outcome = verdict.verdict.upper(), f"bold {style}"
     engines = f" on {', '.join(lead.engines)}" if lead.engines else ""
     console.print(Text.assemble(outcome, inert(f": {verdict.summary} ({how}){engines}")), soft_wrap=True)
     for purpose, command in next_steps.of(run, lead, shlex.quote(str(folder))):

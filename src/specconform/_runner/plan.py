@@ -14,6 +14,7 @@ from specconform._base.errors import SetupError, SpecconformError, nearest
 from specconform._base.folders import bundled, typed_path
 from specconform._base.secrets import Redactor, ambient_secrets
 from specconform._evidence.run import ServerSettings
+from specconform._matrix.checks import installed_checks
 from specconform._matrix.matrix import Case, Matrix
 from specconform._matrix.schema import Draft, Model
 from specconform.engines.engine import Deployment, Engine, Speculation, Weights
@@ -118,7 +119,7 @@ def _deployment(matrix: Matrix, case: Case) -> Deployment:
         busiest=matrix.busiest[case.group],
         watchdog=matrix.file.watchdog,
         _largest_k=max(other.k for other in matrix.cases.values() if other.group == case.group),
-        _limits_cost=getattr(case.checks.of("memory"), "max_over_baseline", None) is not None,
+        _limits_cost=any(check.limits_memory_cost(case) for check in installed_checks().values()),
     )
 
 

@@ -26,6 +26,7 @@ CHECK = CheckSpec(
     judge=lambda arms, case, _: judge.stays_under_ceiling(arms, case.settings(settings.MemorySettings)),
     report=report.REPORT,
     highest_concurrency=_highest_concurrency,
+    limits_memory_cost=lambda case: case.settings(settings.MemorySettings).max_over_baseline is not None,
     probe=probe.record,
     baseline_probe=probe.repeat,
     baseline_covers=lambda baseline, ours: _rungs(baseline) >= _rungs(ours),

@@ -33,9 +33,12 @@ def _answer(draft: DraftResults) -> tuple[str, str]:
         return "no" if losses else "not clearly", speed(list(ratios))
     others = [load for load in ratios if load not in gains]
     text = speed(gains) + (f", and {speed(others, '')}" if others else "")
+    tried = (each.test.load for each in draft.results if each.check == "speedup" and each.workload)
+    if untimed := [load_text(*load) for load in dict.fromkeys(tried) if load not in ratios]:
+        text += f"; not measured on {listed(untimed)}"
     if unsafe := dict.fromkeys(result.check for result in draft.objections):
         text += f"; but it does not pass {', '.join(unsafe)}"
-    return "in part" if others else "yes", text
+    return "in part" if others or untimed else "yes", text
 
 
 def _why_not(draft: DraftResults) -> str:
