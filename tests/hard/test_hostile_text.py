@@ -32,7 +32,7 @@ def test_markup_escapes_formulas_and_workflow_commands_stay_text(lab):
         drafts={"wrong": fault("wrong_tokens"), "complains": 'env.UNRULY = "complains"'},
         checks=("identity", "speedup"),
     )
-    command = run_with("_probes.session", "_DEATH_SECONDS", 0)
+    command = run_with("launchers.launcher", "Instance._exit_delay", 0)
     run = lab.run("-k", "identity or speedup", "--junitxml=junit.xml", matrix=matrix, command=command)
     assert not shows_as_text(SAYS)
     assert SAYS in run.result("complains", "identity")["summary"]  # verdict.json is data, and keeps it as it was

@@ -23,7 +23,7 @@ def test_endless_and_malformed_answers_and_counters_that_reset(lab):
         command=UNRULY,
         drafts={name: f'env.UNRULY = "{name}"' for name in EXPECTED},
     )
-    run = lab.run("-k", "acceptance", matrix=matrix, command=run_with("_probes.session", "_DEATH_SECONDS", 0))
+    run = lab.run("-k", "acceptance", matrix=matrix, command=run_with("launchers.launcher", "Instance._exit_delay", 0))
     for name, (verdict, cause) in EXPECTED.items():
         result = run.result(name, "acceptance")
         assert (name, result["verdict"]) == (name, verdict)
