@@ -159,6 +159,13 @@ def test_a_replay_with_its_path_judges_it_again(shared_lab, first):
     assert calls(shared_lab).total() == 3
 
 
+def test_a_replay_does_not_judge_what_another_function_returned(shared_lab, first):
+    (shared_lab.folder / "edited").mkdir()
+    (shared_lab.folder / "edited/test_mine.py").write_text(MINE.replace('"hi"', '"bye"'))
+    run = shared_lab.run("--replay=run", "edited/test_mine.py", out="stale")
+    assert verdicts(run, "a") == EXPECTED | {"test_passes": "error", "test_fails": "error"}
+
+
 @pytest.fixture(scope="module")
 def mistaken(shared_lab):
     (shared_lab.folder / "test_mistakes.py").write_text(MISTAKES)

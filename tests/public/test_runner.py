@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -125,6 +126,29 @@ def test_a_resume_adds_a_case_in_the_same_way(shared_lab, seen, case, status, ba
     run = shared_lab.run("--resume=one", "-k", f"identity and {case}", out=f"resumed-{case}")
     assert (run.status, outcomes(run.verdict)) == (status, {"a-k3": "pass", case: "fail" if status else "pass"})
     assert boots(run.folder) == {"a-k3": 1, case: 1, "baseline": baseline_boots}
+
+
+def with_own_test(shared_lab, name):
+    path = shutil.copytree(shared_lab.folder / "wrong", shared_lab.folder / name) / "selection.json"
+    stored = json.loads(path.read_text())
+    path.write_text(json.dumps({"tests": stored["tests"][:1], "own_tests": ["test_mine.py::test_it"]}))
+    return path.parent
+
+
+def test_judging_never_passes_an_unfinished_run_with_tests_of_your_own(shared_lab, seen):
+    (folder := with_own_test(shared_lab, "unfinished")).joinpath("verdict.json").unlink()
+    runner = specconform.Runner(shared_lab.matrix, folder, resume=True)
+    assert [(each.verdict, outcomes(each.model_dump())) for each in (runner.judge(), runner.judge())] == [
+        ("error", {"a-k3": "pass"})
+    ] * 2
+
+
+def test_it_names_a_test_that_only_the_approved_run_had(shared_lab, seen):
+    approved = with_own_test(shared_lab, "approved")
+    lacking = shutil.copytree(shared_lab.folder / "added", shared_lab.folder / "lacking")
+    for folder, named in (lacking, True), (with_own_test(shared_lab, "having"), False):
+        verdict = specconform.Runner(shared_lab.matrix, folder, against=approved, resume=True).judge()
+        assert ("test_mine.py::test_it" in verdict.summary) == named
 
 
 def test_it_serves_each_arm_one_at_a_time_and_that_proves_nothing(seen):

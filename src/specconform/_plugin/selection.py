@@ -37,7 +37,7 @@ class SelectionRecorder:
         empty = [path for path in given if not any(file.is_relative_to(path) for file in files)]
         for path in empty:
             message = f"no test was found in {path}, so the run is partial; pytest looks for test_* in test_*.py"
-            warnings.warn(pytest.PytestCollectionWarning(message), stacklevel=1)
+            warnings.warn_explicit(message, pytest.PytestCollectionWarning, str(path), 0)
         self._folder.write_selection(
             [*tests, *self._lost(stored.tests, tests, offered)],
             own_tests=(*map(name_of, own), *missing),

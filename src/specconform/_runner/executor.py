@@ -87,6 +87,8 @@ class Executor:
             return Judgement("error", error)
         arms = case_id, self._folder.server(case_id).baseline or f"{self.cases[case_id].group}-baseline"
         ours, theirs = (self._folder.recording(arm, function.name, UserData) or Recording() for arm in arms)
+        if any(each.covers[1:] not in ((), (function.code_digest,)) for each in (ours, theirs)):
+            return Judgement("error", f"{function.function.__name__} has changed since it ran; use --resume")
         if ours.complete is None:
             return cut_short(ours)
         return copy.deepcopy(Pair(ours.complete.data, theirs.complete.data)) if theirs.complete else no_baseline(theirs)

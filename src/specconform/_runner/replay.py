@@ -8,6 +8,7 @@ from specconform._evidence.verdict import Compared, Finding, Result, Verdict
 TEST_NAME = "test"  # the metric by which a replay knows a paired test that it has judged again
 # Stored verdicts are recognised by this sentence, so it must not change.
 FAILED_OUTSIDE = "a test failed outside the checks; see pytest's output"
+OWN_TESTS_UNRUN = "the run has tests of your own; finish it with specconform run --resume"
 
 
 def kept_results(tests: Sequence[Selected], verdict: Verdict | None, *, compared: bool) -> list[Result]:

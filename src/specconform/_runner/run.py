@@ -10,6 +10,7 @@ from pathlib import Path
 
 from specconform._base.errors import InputError, SpecconformError
 from specconform._base.progress import ProgressLog
+from specconform._base.wording import listed
 from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import LIVE, REGRESSION, Invocation, Manifest, Selected
 from specconform._evidence.verdict import Result, Selection, Verdict
@@ -120,6 +121,8 @@ class Run:
         self._kept = replay.kept_results(stored.selection(), verdict, compared=self.approved is not None)
         if replay.failed_outside_the_checks(verdict) and not self.options.test_paths:
             self._kept_trouble = replay.FAILED_OUTSIDE
+        elif stored.stored_selection().own_tests and not (verdict and verdict.finished) and not self.options.test_paths:
+            self._kept_trouble = replay.OWN_TESTS_UNRUN  # one that asks for no server leaves no result to keep
 
     def _work(self) -> list[object]:
         """Changes whenever a server is booted or probed."""
@@ -179,6 +182,8 @@ class Run:
             summary += f"; no server was tested, so this only judges the stored evidence of {self.manifest.started}"
         if any(result.check == REGRESSION for result in kept):
             summary += "; regression keeps its stored result, so give --against to compare again"
+        if lacking := self._own_tests_only_approved():
+            summary += f"; only the approved run had your {listed(lacking)}"
         verdict = Verdict(
             verdict=decision,
             summary=summary,
@@ -192,7 +197,7 @@ class Run:
                 marker=options.marker,
                 # A resume may have added a second shard.
                 shard=options.shard if all(self.matrix.cases[case].group == options.shard for case in cases) else None,
-                partial=self._is_partial(tests),
+                partial=bool(lacking) or self._is_partial(tests),
             ),
             results=tuple(results),
         )
@@ -216,6 +221,11 @@ class Run:
         comparisons = {Selected(case=case, check=REGRESSION) for case in cases}
         whole = is_whole(self.matrix, tests) and comparisons.issubset(tests)
         return bool(self.options.keyword) or not whole or self.folder.stored_selection().partial
+
+    def _own_tests_only_approved(self) -> list[str]:
+        folders = RunFolder(self.options.against or self.folder.path), self.folder
+        then, now = ({name.partition("[")[0] for name in each.stored_selection().own_tests} for each in folders)
+        return sorted(then - now)
 
     def _missing_tests(self) -> str | None:
         if not (missing := self.folder.stored_selection().missing):

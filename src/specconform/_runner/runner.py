@@ -16,6 +16,7 @@ from specconform._probing.server import Server
 from specconform._runner import bug_reports
 from specconform._runner.executor import Executor
 from specconform._runner.options import Options, load_matrix
+from specconform._runner.replay import OWN_TESTS_UNRUN
 from specconform._runner.run import Run
 from specconform._runner.selection import tests_of
 from specconform.checks._shared.spec import all_checks, recorded_checks
@@ -81,7 +82,7 @@ class Runner:
             # What is selected and not judged ends as an error. A replay keeps the stored results of these two.
             due = (test for test in stored.tests if not (run.options.replay and test.check in (LIVE, REGRESSION)))
             unrun = stored.own_tests and not run.options.replay
-            trouble = "the run has tests of your own; finish it with specconform run --resume" if unrun else None
+            trouble = OWN_TESTS_UNRUN if unrun else None
             run.finish(results, list(dict.fromkeys([*tests, *due])), trouble)
         verdict = run.folder.verdict()  # as it is stored, with secrets masked
         assert verdict
