@@ -11,7 +11,6 @@ from specconform._client.control import ControlClient
 from specconform._client.exchange import Endpoint
 from specconform._evidence.run import ServerSettings
 from specconform._matrix.schema import Timeouts
-from specconform._probing import health
 from specconform._probing.deadlines import Deadlines
 from specconform._probing.health import Health
 from specconform._probing.session import Session
@@ -105,5 +104,5 @@ def session_on(serve, tmp_path):
             )
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(health, "_DEATH_SECONDS", 0)
+            patch.setattr(AttachedInstance, "_exit_delay", 0)
             yield start
