@@ -5,7 +5,10 @@ import signal
 import sys
 import time
 
+import pytest
 from harness import TOY, read_until, toy_matrix, wait_for
+
+pytestmark = pytest.mark.extended
 
 WORKLOADS = """
 workloads.chat = { concurrency = [1, 2], requests = 4 }

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants, hf_api, snapshot_download
+from huggingface_hub import constants, file_download, hf_api, snapshot_download
 
 from specconform._base.errors import SetupError
 from specconform._downloads import hub
@@ -55,7 +55,9 @@ def cache(monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(hf_api.api, "endpoint", url)
         monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+        for module in constants, file_download:  # older versions copy it on import
+            template = url + "/{repo_id}/resolve/{revision}/{filename}"
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         for name, path in (("HF_HOME", home), ("HF_HUB_CACHE", f"{home}/hub"), ("HF_TOKEN_PATH", f"{home}/token")):
             monkeypatch.setattr(constants, name, path)
         yield Path(home, "hub")

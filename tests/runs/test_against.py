@@ -40,6 +40,7 @@ def test_a_drop_above_every_floor_and_a_lost_case_are_red_until_accepted(lab, ap
     assert (accepted.status, accepted.verdict["summary"]) == (0, "2 cases passed, with 2 warnings")
 
 
+@pytest.mark.extended
 def test_a_speedup_that_fell_is_timed_on_a_second_boot_which_decides(lab):
     # The speculative server's steps take four times as long on as many boots as there are files named slow*.
     script = (

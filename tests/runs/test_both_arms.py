@@ -6,6 +6,8 @@ import shutil
 import pytest
 from harness import SPECCONFORM, TOY, Lab, codes, toy_matrix
 
+pytestmark = pytest.mark.extended
+
 CHAT = "workloads = { code.enabled = false, reasoning.enabled = false, tools.enabled = false }"
 
 

@@ -5,8 +5,11 @@ import json
 import os
 import sys
 
+import pytest
 from adapters import adapter
 from harness import FAKES, TOY, toy_matrix
+
+pytestmark = pytest.mark.extended
 
 MORE_MODELS = "".join(f'[models.{name}]\npath = "toy.gguf"\n' for name in "nop")
 

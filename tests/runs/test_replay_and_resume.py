@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from harness import fault, read_until, toy_matrix, wait_for
+from harness import TOY, fault, read_until, toy_matrix, wait_for
 
 CHECKS = ("-k", "identity or acceptance")
 
@@ -88,9 +88,11 @@ def test_a_wider_resume_sends_the_workloads_that_were_left_out(lab):
 
 
 def test_a_resume_under_a_longer_deadline_tries_again(lab):
-    assert lab.run("-k", "acceptance", matrix=toy_matrix("[timeouts]\nboot = 0.001")).verdict["verdict"] == "fail"
+    slow = ("sh", "-c", 'case "$*" in *--port*) sleep 2 ;; esac; exec "$@"', "sh", *TOY)
+    first = lab.run("-k", "acceptance", matrix=toy_matrix("[timeouts]\nboot = 0.001", command=slow))
+    assert first.verdict["verdict"] == "fail"
     assert lab.run("--resume=run", "-k", "acceptance").verdict["boots"] == 0
-    assert lab.run("--resume=run", "-k", "acceptance", matrix=toy_matrix()).status == 0
+    assert lab.run("--resume=run", "-k", "acceptance", matrix=toy_matrix(command=slow)).status == 0
 
 
 def test_a_replay_still_says_why_a_group_could_not_start(lab):

@@ -11,6 +11,8 @@ from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import Invocation
 from specconform._runner.resume import recall
 
+pytestmark = pytest.mark.extended
+
 MATRIX = toy_matrix('[models.n]\npath = "toy.gguf"', checks=("acceptance", "drafting"))
 OWN_TESTS = """
 import os

@@ -10,6 +10,8 @@ import pytest
 from browser import open_html
 from harness import CORE, FAKES, ROOT, SPECCONFORM, only
 
+pytestmark = pytest.mark.extended
+
 
 def inline(value):
     if isinstance(value, dict):
@@ -81,7 +83,7 @@ def test_eagle3_passes_with_its_serving_table_and_its_training_set_flatters_it(l
     with open_html(run.folder / "report.html") as visit:
         page = visit.page
         page.get_by_text("Global attachments").click()
-        page.get_by_text("Does speculation pay?").click()
+        page.get_by_role("button", name="Does speculation pay?").click()
         shown = page.frame_locator("iframe").locator("body")
         shown.get_by_text("use eagle3-k4 for sharegpt, training").wait_for()
         assert "tpot p99 ms" in shown.inner_text()

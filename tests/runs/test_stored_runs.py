@@ -61,6 +61,7 @@ def test_an_interrupted_run_shows_its_cold_first_request_and_passes_no_identity(
     assert (run.status, {result["verdict"] for result in run.results(check="identity")}) == (1, {"error"})
 
 
+@pytest.mark.extended
 def test_the_report_opens_in_a_browser_with_its_failure_plots_and_logs(lab, replay):
     run = replay("llamacpp-synthetic")
     assert lab.run("run", command=(*SPECCONFORM, "report"), out=None).status == 0

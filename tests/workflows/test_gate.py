@@ -11,6 +11,8 @@ from browser import open_html
 from evidence import STORED
 from harness import ROOT, only, read_until, toy_matrix
 
+pytestmark = pytest.mark.extended
+
 OTHER_MODEL = '[models.n]\npath = "toy.gguf"'
 APPROVED = "specconform-runs:approved"
 

@@ -30,7 +30,8 @@ UNMEASURED_TOLERANCE = 1.0
 _ALWAYS_NOISE, _NEVER_NOISE = 1.0, 5.0
 # A move of over so many times the 99th percentile, and over so many nats, is no part of the same tail.
 _OUTLIER_TIMES, _OUTLIER_NATS = 10, 1.5
-_LIGHT_TAIL = 1.5  # times the bulk tolerance
+# A light tail ends within so many bulk tolerances, and within so many nats past one.
+_LIGHT_TAIL_TIMES, _LIGHT_TAIL_NATS = 1.5, 0.2
 
 
 def gap(position: Position) -> float | None:
@@ -138,7 +139,8 @@ class Noise:
     @property
     def has_light_tail(self) -> bool:
         """Whether its moves end near the bulk of them, as on a dense model in 16 or 8 bits."""
-        return not self.chaotic and self._end_of_tail <= _LIGHT_TAIL * self.bulk_tolerance
+        furthest = min(_LIGHT_TAIL_TIMES * self.bulk_tolerance, self.bulk_tolerance + _LIGHT_TAIL_NATS)
+        return not self.chaotic and self._end_of_tail <= furthest
 
     def share_over(self, sizes: ArrayLike) -> NDArray[np.float64]:
         """The share of a healthy speculative server's moves that would reach each size."""
