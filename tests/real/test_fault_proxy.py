@@ -3,7 +3,7 @@
 import pytest
 from harness import CORE, ONE_WORKLOAD, Lab, codes, only
 
-pytestmark = [pytest.mark.engine, pytest.mark.extended]
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 # fault -> (the check that is run, the code that it must give)
 FAULTS = {

@@ -26,6 +26,7 @@ def validate(matrix: Matrix) -> None:
             cause = f"there is no prompt set called {dataset!r}, and no path; {nearest(dataset, known)}"
             raise matrix.source.error(cause, "workloads", name, "dataset")
     attached: dict[str, Case] = {}
+    baselines: dict[str, Engine] = {}  # by group, whose cases share one
     for case in matrix.cases.values():
         if case.engine.url and (first := attached.setdefault(case.engine.url, case)) is not case:
             cause = f"one running server cannot be both {first.id} and {case.id}; give it one model, draft and k"
@@ -33,11 +34,14 @@ def validate(matrix: Matrix) -> None:
         launcher = launcher_class(matrix, case)
         for method in filter(inspect.isgeneratorfunction, (launcher.start, launcher.reserve)):
             raise SetupError(f"{method.__qualname__} yields, so it needs the decorator @contextlib.contextmanager")
-        for adapter in baseline(matrix, case), speculative(matrix, case):
+        checked = baselines.get(case.group)
+        baselines[case.group] = checked or baseline(matrix, case)
+        for adapter in baselines[case.group], speculative(matrix, case):
             try:
-                adapter.check()
-                adapter.executable()
-                launcher().check(adapter)
+                if adapter is not checked:
+                    adapter.check()
+                    adapter.executable()
+                    launcher().check(adapter)
                 _check_context(matrix, case, adapter)
             except Refusal as refusal:
                 table, name = _place(case, refusal)

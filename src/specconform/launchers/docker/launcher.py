@@ -22,16 +22,17 @@ class DockerLauncher(LocalLauncher):
     _address = "0.0.0.0"  # inside the container; Docker publishes the port on loopback alone
 
     def check(self, engine: Engine) -> None:
-        deployment, ambient = engine.deployment, Redactor([*ambient_secrets(), *engine._secrets()])
+        deployment = engine.deployment
         if not deployment.engine.image:
             raise Refusal("the docker launcher needs an image", "engines", "launcher")
-        if deployment.engine.container.trusted:
+        words = [*(deployment.engine.command or ()), *deployment.args]
+        if deployment.engine.container.trusted or not (words or deployment.env):
             return
+        ambient = Redactor([*ambient_secrets(), *engine._secrets()])
         advice = "an untrusted image gets no secrets; leave it out, or set container.trusted = true"
         for name, value in deployment.env.items():
             if secrets_in_variables({name: value}) or ambient.text(value) != value:
                 raise Refusal(f"{name} holds a secret, and {advice}", "", "env")
-        words = [*(deployment.engine.command or ()), *deployment.args]
         if secrets_in_arguments(words) or any(ambient.text(word) != word for word in words):
             raise Refusal(f"an argument holds a secret, and {advice}")
         if found := _named_by(engine, Path("/")).secrets:
