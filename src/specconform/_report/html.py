@@ -44,6 +44,9 @@ _STATUS_NAMES = (
     b'"broken":"broken","skipped":"skipped","unknown":"unknown"',
     b'"broken":"warning","skipped":"skipped","unknown":"no verdict"',
 )
+# Allure unfolds every group with a failure, and draws all its rows. Thousands of them freeze the page.
+_MOST_TESTS_UNFOLDED = 500
+_FOLDED = (b"Boolean(e?.failed||e?.broken)", b"false")
 _PACKAGE_FILES = ("package.json", "package-lock.json")
 _ANALYTICS_TAGS = re.compile(
     r'<script async src="https://www\.googletagmanager\.com/[^"]*"></script>\s*<script>[^<]*</script>'
@@ -75,7 +78,8 @@ def build_html(
             page, entry = _generate(results, staged, scratch, title, _for_trends(entries[:position]), progress)
         page = _keep_offline(page.replace(_APP, _STAY_AT_THE_TOP + _APP, 1))
         if run and staged:
-            page = _with_our_statuses(page).replace(_APP, first_screen.render(run, staged.pages) + _APP, 1)
+            changes = [_STATUS_NAMES, *([_FOLDED] if len(staged.pages) > _MOST_TESTS_UNFOLDED else [])]
+            page = _with_app_changed(page, changes).replace(_APP, first_screen.render(run, staged.pages) + _APP, 1)
         _write(output, page)
         if history and position == len(entries):
             _write(history, _as_lines([*entries, {**_slim(entry), "uuid": run_id}][-RUNS_IN_HISTORY:]))
@@ -182,13 +186,16 @@ def _generate(
     return page.read_text(encoding="utf-8"), entries[-1]
 
 
-def _with_our_statuses(page: str) -> str:
-    """Allure has no setting for the names of its statuses, so they are changed in its English words."""
+def _with_app_changed(page: str, changes: list[tuple[bytes, bytes]]) -> str:
+    """Allure has no setting for the names of its statuses or for folding, so they are changed in its script."""
 
-    def renamed(found: re.Match[str]) -> str:
-        return base64.b64encode(base64.b64decode(found[0]).replace(*_STATUS_NAMES)).decode()
+    def changed(found: re.Match[str]) -> str:
+        script = base64.b64decode(found[0])
+        for old, new in changes:
+            script = script.replace(old, new)
+        return base64.b64encode(script).decode()
 
-    return _APP_SCRIPT.sub(renamed, page, count=1)
+    return _APP_SCRIPT.sub(changed, page, count=1)
 
 
 def _keep_offline(page: str) -> str:
