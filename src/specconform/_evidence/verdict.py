@@ -73,6 +73,7 @@ class Result(Stored):
     concurrency: int | None = None
     known_issue: str | None = None
     details: str | None = None
+    left_out: tuple[str, ...] | None = None  # the parts of the check that could not run
     unclear: str | None = None  # what a failed check lacked the evidence to judge, besides its findings
     compared: tuple[Compared, ...] | None = None
     changes: tuple[str, ...] | None = None  # to the image, version, flags and so on, since the approved run

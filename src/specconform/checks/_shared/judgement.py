@@ -26,6 +26,7 @@ class Judgement:
     compared: tuple[Compared, ...] | None = None  # with the approved run
     changes: tuple[str, ...] | None = None
     detection_limit: str = ""  # what a pass would have caught 99 times in 100
+    left_out: tuple[str, ...] = ()  # the parts of the check that could not run, each as "what (why)"
 
 
 def failure(code: str, summary: str, metrics: Metrics, details: str = "", count: int = 1, of: int = 1) -> Judgement:
