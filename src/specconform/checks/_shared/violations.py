@@ -109,7 +109,7 @@ def conclude(
     aside = f"; left out: {'; '.join(left_out)}" if left_out else ""
     unclear = reason + aside if (reason := unproven(drafts)) else unclear
     judgement = decide(ranked, violations, passed + aside, metrics, detects, unclear)
-    return replace(judgement, warnings=tuple(warnings))
+    return replace(judgement, warnings=tuple(warnings), left_out=tuple(left_out))
 
 
 def drafted(answers: Iterable[ChatReply]) -> SpecDecodeCounts | None:
