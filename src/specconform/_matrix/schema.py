@@ -10,6 +10,7 @@ from specconform._matrix import codes
 from specconform._matrix.checks import CheckTables, installed_checks, parse_checks
 from specconform._matrix.container import Container as Container
 from specconform._matrix.kubernetes import Kubernetes
+from specconform._matrix.request import RequestSettings
 from specconform._matrix.values import (
     Argument,
     Count,
@@ -126,6 +127,10 @@ class Workload(Table):
     requests: Annotated[int, Field(ge=4, le=10**6)] | None = None
     seconds: Seconds | None = None
     enabled: bool = True
+    request: RequestSettings = Field(default_factory=dict)
+    row_settings: bool = False
+    turns: Annotated[int, Field(ge=1, le=64)] = 1
+    max_prompt_tokens: Annotated[int, Field(ge=16, le=10**7)] | None = None
 
     @property
     def random(self) -> bool:
@@ -140,6 +145,18 @@ class Workload(Table):
     def _one_source(self) -> Self:
         if self.path and self.dataset:
             raise KeyProblem("give path or dataset, not both", "dataset")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.random and (self.row_settings or self.turns > 1):
+            raise KeyProblem("random prompts have no rows and no turns", "turns" if self.turns > 1 else "row_settings")
+        if self.input_tokens and self.max_prompt_tokens:
+            raise KeyProblem("input_tokens gives every prompt one length; leave one of them out", "max_prompt_tokens")
+        if self.input_tokens and self.turns > 1:
+            raise KeyProblem("input_tokens gives every prompt one length, and a conversation grows", "turns")
+        if self.output_tokens and "max_tokens" in self.request:
+            raise KeyProblem("give output_tokens or this, not both", "request", "max_tokens")
         return self
 
 

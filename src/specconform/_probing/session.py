@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from specconform._base import clock
 from specconform._base.progress import ProgressLog
@@ -21,6 +22,7 @@ from specconform._probing.deadlines import Deadlines, Work
 from specconform._probing.faults import Interrupted
 from specconform._probing.health import Health
 from specconform._probing.replies import gap_counts, read
+from specconform._probing.thinking import Thinking, detect
 from specconform.engines.client import Completion, CompletionRequest, Counters
 
 
@@ -76,6 +78,10 @@ class Session:
 
     def __post_init__(self) -> None:
         self.client, self.watch, self.counters = self.health.client, self.health.watch, CounterReader(self.health)
+
+    @cached_property
+    def thinking(self) -> Thinking:
+        return detect(self.client) if self.chat else Thinking()
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:

@@ -58,7 +58,8 @@ def _version(path: Path) -> str | None:
 
 def _parse(body: str) -> Pool:
     fields = json.loads(body)
-    prompts = (Prompt(row["id"], row["text"], tuple(row["messages"]), tuple(row["tools"])) for row in fields["prompts"])
+    sequences = "messages", "tools", "later_turns"
+    prompts = (Prompt(**row | {key: tuple(row[key]) for key in sequences}) for row in fields["prompts"])
     return Pool(**{**fields, "prompts": tuple(prompts)})
 
 

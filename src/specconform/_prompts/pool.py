@@ -4,7 +4,7 @@ import hashlib
 import json
 from array import array
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -14,6 +14,20 @@ class Prompt:
     text: str | None = None  # raw text to continue, with no chat template ...
     messages: tuple[dict[str, Any], ...] = ()  # ... or OpenAI-style messages that end with the turn to answer
     tools: tuple[dict[str, Any], ...] = ()
+    # The rest is used only where a workload asks for it, so it is no part of a prompt's id or rank.
+    settings: dict[str, Any] = field(default_factory=dict)  # the row's own, as the OpenAI chat route names them
+    max_tokens: int | None = None  # the row's own token limit
+    later_turns: tuple[str, ...] = ()  # what the user says after each reply
+
+    @property
+    def has_media(self) -> bool:
+        """Only a message with an image, or the like, keeps its content as a list of OpenAI-style parts."""
+        return any(not isinstance(message["content"], str) for message in self.messages)
+
+
+def text_in(message: dict[str, Any]) -> str:
+    content = message["content"]
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
 
 
 @dataclass(frozen=True)
@@ -28,7 +42,7 @@ class Pool:
 def length_of(prompt: Prompt) -> int:
     """Characters that the model has to read, leaving out the chat template."""
     structured = [*prompt.tools, *(call for message in prompt.messages for call in message.get("tool_calls", ()))]
-    texts = [prompt.text or "", *(message["content"] for message in prompt.messages)]
+    texts = [prompt.text or "", *map(text_in, prompt.messages)]
     return sum(map(len, texts)) + sum(len(json.dumps(part, ensure_ascii=False)) for part in structured)
 
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -103,6 +103,12 @@ class EngineClient(ABC):
     @abstractmethod
     def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]: ...
 
+    def encode_chat_with(
+        self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]], template_kwargs: Mapping[str, Any]
+    ) -> list[int] | None:
+        """As `encode_chat`, with `chat_template_kwargs`. None if only the engine's chat route takes those."""
+        return None
+
     @abstractmethod
     def decode(self, tokens: Sequence[int]) -> str: ...
 
@@ -120,6 +126,13 @@ class EngineClient(ABC):
     def counters(self) -> Counters:
         """For an engine whose replies do not count their own drafts."""
         return Counters()
+
+
+def chat_body(
+    messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]], template_kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    optional = {"tools": list(tools), "chat_template_kwargs": dict(template_kwargs)}
+    return {"messages": list(messages)} | {key: value for key, value in optional.items() if value}
 
 
 def common_settings(sampling: Sampling) -> dict[str, Any]:

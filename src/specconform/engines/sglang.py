@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from specconform._base.errors import SetupError
@@ -60,7 +60,12 @@ class SglangClient(EngineClient):
         return self._tokenize({"prompt": text})
 
     def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]:
-        return self._tokenize({"messages": list(messages)} | ({"tools": list(tools)} if tools else {}))
+        return self.encode_chat_with(messages, tools, {})
+
+    def encode_chat_with(
+        self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]], template_kwargs: Mapping[str, Any]
+    ) -> list[int]:
+        return self._tokenize(client.chat_body(messages, tools, template_kwargs))
 
     def _tokenize(self, body: dict[str, Any]) -> list[int]:
         try:

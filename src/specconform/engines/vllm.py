@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -62,7 +62,12 @@ class VllmClient(EngineClient):
         return list(self.control.json("/tokenize", {"prompt": text})["tokens"])
 
     def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]:
-        chat = {"messages": list(messages)} | ({"tools": list(tools)} if tools else {})
+        return self.encode_chat_with(messages, tools, {})
+
+    def encode_chat_with(
+        self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]], template_kwargs: Mapping[str, Any]
+    ) -> list[int]:
+        chat = client.chat_body(messages, tools, template_kwargs)
         return list(self.control.json("/tokenize", chat)["tokens"])
 
     def decode(self, tokens: Sequence[int]) -> str:

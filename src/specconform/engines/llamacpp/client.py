@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from specconform._client.control import ControlError, parse_metrics
@@ -46,7 +46,12 @@ class LlamaCppClient(EngineClient):
         return list(self.control.json("/tokenize", {"content": text, "add_special": True})["tokens"])
 
     def encode_chat(self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[int]:
-        chat = {"messages": list(messages)} | ({"tools": list(tools)} if tools else {})
+        return self.encode_chat_with(messages, tools, {})
+
+    def encode_chat_with(
+        self, messages: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]], template_kwargs: Mapping[str, Any]
+    ) -> list[int]:
+        chat = client.chat_body(messages, tools, template_kwargs)
         return self.encode_text(self.control.json("/apply-template", chat)["prompt"])
 
     def decode(self, tokens: Sequence[int]) -> str:
