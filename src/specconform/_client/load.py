@@ -28,6 +28,7 @@ from specconform._client.remote import SubprocessWorker
 # Requests that all start in one instant queue in the client, and that would read as the server's latency.
 _START_GAP_SECONDS = 0.001
 _WARM_SECONDS = 2
+_WARM_FOR_ARRIVALS = 32  # connections; more are opened as requests pile up
 # Another process is started when each one is on a CPU for more than this share of the time.
 _TOO_BUSY = 0.7
 _MAX_PROCESSES = 8
@@ -41,6 +42,7 @@ class Load:
     exchanges: list[Exchange] = field(default_factory=list)
     stall: str | None = None
     lag: float = 0  # the mean seconds by which an event loop was late: how stale a stamp can be
+    most_in_flight: int = 0
 
 
 def send(
@@ -51,8 +53,12 @@ def send(
     *,
     seconds: float | None = None,
     limits: Callable[[Sequence[Exchange]], Limits] | None = None,
+    arrivals: Sequence[float] | None = None,
 ) -> Load:
     """Keep `concurrency` requests in flight, and start none once `seconds` have passed.
+
+    With `arrivals`, the load is an open loop: each request is due that many seconds after the start, whatever became
+    of the others, and its exchange starts then. One that finds `concurrency` in flight waits, as if in the server.
 
     `keep_going` gets the number finished, ten times a second. Once the server has been silent for long, `limits`
     gets the exchanges so far, and its answer takes the place of the endpoint's timeouts.
@@ -61,7 +67,7 @@ def send(
 
     concurrency = min(concurrency, len(requests))
     _allow_connections(concurrency)
-    sender = _Sender(endpoint, requests, concurrency, keep_going, limits)
+    sender = _Sender(endpoint, requests, concurrency, keep_going, limits, arrivals)
     with undisturbed():
         return uvloop.run(sender.run(math.inf if seconds is None else seconds))
 
@@ -74,8 +80,10 @@ class _Sender:
         concurrency: int,
         keep_going: Callable[[int], bool],
         limits: Callable[[Sequence[Exchange]], Limits] | None,
+        arrivals: Sequence[float] | None,
     ) -> None:
         self._endpoint = endpoint
+        self._arrivals = arrivals
         self._keep_going = keep_going
         self._delays = [slot * _START_GAP_SECONDS for slot in range(concurrency)]
         self._queue = deque(
@@ -86,7 +94,7 @@ class _Sender:
         # An unstreamed request is silent until it ends, so only its own deadline can tell that it hangs.
         streamed = all(request.streamed for request in requests)
         self._hang = HangDetector(endpoint, streamed, partial(limits, self._load.exchanges) if limits else None)
-        self._finished = 0
+        self._finished = self._idle_looks = 0
         self._in_flight: dict[LoadWorker | SubprocessWorker, int] = {}
         self._relays: list[asyncio.Task[None]] = []
 
@@ -113,7 +121,9 @@ class _Sender:
             max(worker.last_progress for worker in workers),
             max(worker.last_excess for worker in workers),
         )
-        self._load.stall = self._load.stall or self._hang.check(self._finished, activity)
+        # Between arrivals a server may have nothing to do, and that silence is no hang.
+        self._idle_looks += not any(self._in_flight.values())
+        self._load.stall = self._load.stall or self._hang.check(self._finished + self._idle_looks, activity)
         starting = len(self._relays) >= len(workers)
         could_help = self._queue and not starting and len(workers) < min(len(self._delays), _most_processes())
         if could_help and all(worker.busy > _TOO_BUSY for worker in workers):
@@ -124,11 +134,14 @@ class _Sender:
         if self._endpoint.keep_alive:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WARM_SECONDS):
-                    await self._spread(worker.warm)
+                    await self._spread(worker.warm, None if self._arrivals is None else _WARM_FOR_ARRIVALS)
         deadline = clock.now() + seconds
-        await self._spread(lambda: self._fill_slot(deadline))
+        if self._arrivals is None:
+            await self._spread(lambda: self._fill_slot(deadline))
+        else:
+            await self._send_when_due(self._arrivals, deadline)
 
-    async def _spread(self, job: Callable[[], Awaitable[None]]) -> None:
+    async def _spread(self, job: Callable[[], Awaitable[None]], most: int | None = None) -> None:
         """Run it once for each slot."""
 
         async def start(delay: float) -> None:
@@ -136,24 +149,44 @@ class _Sender:
             await job()
 
         async with asyncio.TaskGroup() as tasks:
-            for delay in self._delays:
+            for delay in self._delays[:most]:
                 tasks.create_task(start(delay))
 
+    def _may_send(self, deadline: float) -> bool:
+        return bool(self._queue) and self._load.stall is None and (deadline == math.inf or clock.now() < deadline)
+
     async def _fill_slot(self, deadline: float) -> None:
+        while self._may_send(deadline):
+            await self._exchange(self._queue.popleft())
+
+    async def _send_when_due(self, arrivals: Sequence[float], deadline: float) -> None:
+        start, slots = time.perf_counter(), asyncio.Semaphore(len(self._delays))
+        async with asyncio.TaskGroup() as tasks:
+            for due in (start + offset for offset in arrivals):
+                while (early := due - time.perf_counter()) > 0:  # the loop's timers round to a millisecond
+                    await asyncio.sleep(early)
+                await slots.acquire()
+                if not self._may_send(deadline):
+                    break
+                task = tasks.create_task(self._exchange(self._queue.popleft(), due))
+                task.add_done_callback(lambda _: slots.release())
+
+    async def _exchange(self, order: tuple[bytes, int | None, int], due: float | None = None) -> None:
         exchanges = self._load.exchanges
-        while self._queue and self._load.stall is None and (deadline == math.inf or clock.now() < deadline):
-            place, unfinished = len(exchanges), Exchange(time.perf_counter(), error="cut off")
-            exchanges.append(unfinished)
-            worker = min(self._in_flight, key=self._in_flight.__getitem__)
-            self._in_flight[worker] += 1
-            try:
-                exchanges[place] = await worker.exchange(*self._queue.popleft())
-            finally:
-                unfinished.ended = time.perf_counter()
-            self._in_flight[worker] -= 1
-            self._finished += 1
-            if exchanges[place].error == ENDLESS:
-                self._load.stall = ENDLESS
+        place, unfinished = len(exchanges), Exchange(due or time.perf_counter(), error="cut off")
+        exchanges.append(unfinished)
+        worker = min(self._in_flight, key=self._in_flight.__getitem__)
+        self._in_flight[worker] += 1
+        self._load.most_in_flight = max(self._load.most_in_flight, len(exchanges) - self._finished)
+        try:
+            exchanges[place] = done = await worker.exchange(*order)
+        finally:
+            unfinished.ended = time.perf_counter()
+        done.started = due or done.started
+        self._in_flight[worker] -= 1
+        self._finished += 1
+        if done.error == ENDLESS:
+            self._load.stall = ENDLESS
 
 
 def _allow_connections(count: int) -> None:
