@@ -16,6 +16,7 @@ PROPERTIES = {
     "drop.memory": "The highest safe concurrency has not fallen.",
     "drop.throughput": "The server has not become slower.",
     "drop.speedup": "The speed-up has not fallen.",
+    "drop.goodput": "The requests a second within the limits on latency have not fallen.",
     "drop.acceptance": "The accept length has not fallen.",
     "drop.cold_start": "A slow start has not become slower.",
     "missing_case": "Every case of the approved run is still in the matrix.",

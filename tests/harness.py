@@ -25,7 +25,9 @@ ONE_WORKLOAD = "workloads = { chat.enabled = false, reasoning.enabled = false, t
 
 def only(*checks):
     """A table that turns every other check off."""
-    others = [check for check in installed_checks() if check not in (*checks, "soak", "quality", "regression")]
+    others = [
+        check for check in installed_checks() if check not in (*checks, "soak", "goodput", "quality", "regression")
+    ]
     return '\n[cases."**".checks]\n' + "".join(f'{check}.level = "off"\n' for check in others)
 
 

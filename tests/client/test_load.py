@@ -336,3 +336,40 @@ def test_no_process_outlives_a_run_that_is_killed(serve):
             return True
 
     wait_for(gone)
+
+
+def test_requests_arrive_whatever_became_of_the_earlier_ones(serve):
+    everyone = threading.Barrier(20, timeout=30)
+
+    def script(body):
+        everyone.wait()
+        yield from echo(body)
+
+    done = send(serve(script).endpoint(), 20, 2048, arrivals=[n / 200 for n in range(20)])
+    assert ([said(each) for each in done.exchanges], done.most_in_flight) == (echoes(20), 20)
+
+
+def test_a_request_that_waits_in_the_client_is_timed_from_when_it_was_due(serve):
+    due = [0, 0.001, 0.003]
+    done = send(serve(lambda body: echo(body, 0.05)).endpoint(), 3, 1, arrivals=due)
+    first, *_, last = done.exchanges
+    assert [each.started - first.started for each in done.exchanges] == pytest.approx(due, abs=1e-6)
+    assert (last.ended - last.started > 0.14, done.most_in_flight) == (True, 1)
+
+
+def test_silence_between_arrivals_is_no_hang(serve):
+    done = send(serve(echo).endpoint(stall_seconds=0.7), 2, 2, arrivals=[0, 1.2])
+    assert (done.stall, [said(each) for each in done.exchanges]) == (None, echoes(2))
+
+
+def test_a_server_that_hangs_is_seen_while_requests_still_arrive(serve):
+    released = threading.Event()
+
+    def script(body):
+        yield HEAD
+        released.wait(30)
+        yield event() + END
+
+    done = send(serve(script).endpoint(stall_seconds=0.2), 300, 300, arrivals=[n / 10 for n in range(300)])
+    released.set()
+    assert done.stall and len(done.exchanges) < 300

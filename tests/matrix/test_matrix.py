@@ -277,7 +277,8 @@ def keys_of(table):
 
 
 def test_the_docs_name_every_key():
-    docs = "".join((ROOT / "docs" / page).read_text() for page in ("matrix.md", "checks.md", "speed.md", "upgrades.md"))
+    pages = "matrix.md", "checks.md", "speed.md", "goodput.md", "upgrades.md"
+    docs = "".join((ROOT / "docs" / page).read_text() for page in pages)
     named = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`|\n## \w+", docs, re.DOTALL))))
     tables = MatrixFile, *(check.settings for check in installed_checks().values())
     keys = {key for table in tables for key in keys_of(table)}

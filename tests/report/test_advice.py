@@ -60,3 +60,24 @@ def test_a_draft_that_runs_out_of_memory_is_advised_only_below_that_load():
         "toy-m: use b-k3 for code at concurrency 32",
         "toy-m: a-k3 is left out where it does not pass memory",
     ]
+
+
+def goodput(draft, served, baseline, verdict="pass", workload="code"):
+    metrics = {"goodput": served, "baseline_goodput": baseline, "highest_rate": served, "highest_rate_below": 99.0}
+    if baseline:
+        ratio = served / baseline
+        metrics |= {"goodput_ratio": ratio, "goodput_ratio_interval": [ratio - 0.1, ratio + 0.1]}
+    return result(draft, "goodput", verdict, workload=workload, concurrency=1, metrics=metrics)
+
+
+def test_goodput_picks_a_draft_even_where_the_baseline_serves_nothing_in_time():
+    for baseline in 4.0, 0.0:
+        (line,) = advised(goodput("a", 6.0, baseline), goodput("b", 9.0, baseline))
+        assert "use b-k3 for code" in line
+    assert "use no speculation for code" in advised(goodput("a", 2.0, 4.0, "fail"))[0]
+
+
+def test_a_draft_that_misses_the_limits_is_not_advised_for_that_workload_however_fast():
+    timed = speed("a", 3.0), speed("b", 1.5)
+    assert "toy-m: use b-k3 for code at concurrency 1" in advised(*timed, goodput("a", 2.0, 4.0, "fail"))
+    assert "toy-m: use a-k3 for code at concurrency 1" in advised(*timed, goodput("a", 2.0, 4.0, "fail", "chat"))

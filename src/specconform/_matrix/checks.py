@@ -1,7 +1,7 @@
 """The `[checks.*]` tables, and what a matrix needs to know about each installed check."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
@@ -15,6 +15,7 @@ from specconform._matrix.values import Lower, Table, lower_keys
 
 if TYPE_CHECKING:
     from specconform._matrix.matrix import Case, Matrix
+    from specconform._matrix.schema import Workload
 
 T = TypeVar("T")
 
@@ -58,7 +59,9 @@ class CheckDefinition:
     settings: type[CheckSettings] = CheckSettings
     on_request: bool = False  # it is off unless the matrix has its table
     per_workload: bool = False  # it has a test for each workload and concurrency
+    own_workloads: Callable[["Matrix", "Case"], dict[str, "Workload"]] | None = None  # in place of the matrix's
     validate: Callable[["Matrix"], object] = lambda _: None
+    notes: Callable[["Matrix"], Iterable[str]] = lambda _: ()  # on settings that will not take effect
     applies_to: Callable[[Any, str], bool] = lambda settings, model_name: True
     judges_repetitive: Callable[["Case"], bool] = lambda _: False
     limits_memory_cost: Callable[["Case"], bool] = lambda _: False  # of speculation, over the baseline's memory

@@ -88,6 +88,8 @@ class Matrix:
 
     def workloads_of(self, case: Case, check: str) -> dict[str, Workload]:
         """The workloads on which this check is judged."""
+        if own := installed_checks()[check].own_workloads:
+            return own(self, case)
         return self.workloads | ({REPETITIVE: Workload()} if installed_checks()[check].judges_repetitive(case) else {})
 
     def secrets(self) -> list[str]:
@@ -179,7 +181,7 @@ class Matrix:
                 workload = workload.model_copy(update={"dataset": datasets.get(name, name)})
             if workload.random and not workload.shaped:
                 raise self.source.error("random prompts need input_tokens and output_tokens", "workloads", name)
-            if not workloads and "concurrency" not in workload.model_fields_set:
+            if not workloads and not workload.model_fields_set & {"concurrency", "rate"}:
                 workload = workload.model_copy(update={"concurrency": self.sizes.of(FIRST_WORKLOAD_CONCURRENCY)})
             if workload.enabled:
                 workloads[name] = workload

@@ -21,6 +21,7 @@ from specconform._matrix.values import (
     Name,
     Named,
     OneOrMore,
+    Rates,
     Seconds,
     Share,
     Size,
@@ -124,6 +125,7 @@ class Workload(Table):
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     concurrency: Counts = Field(default_factory=lambda: [1])
+    rate: Rates | None = None
     requests: Annotated[int, Field(ge=4, le=10**6)] | None = None
     seconds: Seconds | None = None
     enabled: bool = True

@@ -11,7 +11,7 @@ from specconform._evidence.verdict import Result
 from specconform._report import terminal
 from specconform._runner.replay import FAILED_OUTSIDE
 from specconform._runner.run import Run
-from specconform._runner.validation import certain_failures
+from specconform._runner.validation import certain_failures, notes_of_checks
 from specconform.checks._shared.reporting import FinishedRun
 
 _DEFAULT_REPORT_CHARACTERS = "fE"
@@ -35,6 +35,7 @@ class Controller:
             f"matrix: {matrix.source.path} ({matrix.file.profile} profile, on {matrix.file.device})",
             f"run folder: {self._run.folder.path}",
             *([inert(self._run.folder.redactor.text(str(resumed)))] if resumed else ()),
+            *(f"note: {note}" for note in notes_of_checks(matrix)),
             *certain_failures(matrix),
         ]
 

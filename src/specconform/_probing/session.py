@@ -115,14 +115,16 @@ class Session:
         seconds: float | None = None,
         counted: bool = True,
         timed_as: str | None = None,
+        arrivals: Sequence[float] | None = None,
     ) -> Sent:
         """No request starts after `seconds`. Unless it is `counted`, the server's counters are not read.
 
         Where timings will be judged, `timed_as` names the load under which other work on the machine is noted.
+        With `arrivals`, each request is due that many seconds after the start, and `concurrency` is only a ceiling.
         """
         before = self.counters.read() if counted else Counters()
         self.counters.forget()
-        done, interference = self._observed_load(requests, concurrency, seconds, timed=timed_as is not None)
+        done, interference = self._observed_load(requests, concurrency, seconds, arrivals, timed=timed_as is not None)
         if timed_as is not None:
             self.note_interference(timed_as, interference)
         suspended = interference.suspended
@@ -145,7 +147,7 @@ class Session:
         drafts = after.drafts - before.drafts if before.drafts and after.drafts else from_replies
         fault = fault or self.counters.restart_in(drafts)
         traffic = Traffic(
-            concurrency=concurrency,
+            concurrency=concurrency if arrivals is None else done.most_in_flight,
             replies=tuple(replies),
             drafts=drafts,
             preemptions=_rise(before.preemptions, after.preemptions),
@@ -154,7 +156,7 @@ class Session:
             suspended=suspended,
         )
         cached = _rise(before.cached, after.cached)
-        if not suspended and not fault:
+        if not suspended and not fault and arrivals is None:  # only a steady concurrency shows a pace
             self.deadlines.note_load(traffic, self.client.k, _cached_in(completions) if cached is None else cached)
         self.served += len(replies)
         self.serving_seconds += max(0, traffic.seconds - suspended)
@@ -164,11 +166,17 @@ class Session:
         self.interference[load_name] = self.interference.get(load_name, Interference()) + more
 
     def _observed_load(
-        self, requests: Sequence[CompletionRequest], concurrency: int, seconds: float | None, *, timed: bool
+        self,
+        requests: Sequence[CompletionRequest],
+        concurrency: int,
+        seconds: float | None,
+        arrivals: Sequence[float] | None,
+        *,
+        timed: bool,
     ) -> tuple[load.Load, Interference]:
         start, suspended = time.perf_counter(), clock.suspended()
         with self.health.instance._measuring_cpu() if timed else contextlib.nullcontext(CpuUse) as cpu_use:
-            done = self._load(requests, concurrency, seconds)
+            done = self._load(requests, concurrency, seconds, arrivals)
             cpu = cpu_use()
         return done, Interference(
             suspended=round(clock.suspended() - suspended, 3),
@@ -177,7 +185,13 @@ class Session:
             cpu=cpu,
         )
 
-    def _load(self, requests: Sequence[CompletionRequest], concurrency: int, seconds: float | None) -> load.Load:
+    def _load(
+        self,
+        requests: Sequence[CompletionRequest],
+        concurrency: int,
+        seconds: float | None,
+        arrivals: Sequence[float] | None,
+    ) -> load.Load:
         def keep_going(finished: int) -> bool:
             if len(requests) > 1:
                 self.progress.detail = f"{finished} of {len(requests)} requests done"
@@ -195,7 +209,9 @@ class Session:
             for each in requests
         ]
         scaled = self.limits_for_one_load()
-        return load.send(self.endpoint, sent, concurrency, keep_going, seconds=seconds, limits=limits)
+        return load.send(
+            self.endpoint, sent, concurrency, keep_going, seconds=seconds, limits=limits, arrivals=arrivals
+        )
 
     def limits_for_one_load(self) -> Callable[[Sequence[Work]], Limits]:
         """It remembers a compiler that it has seen: the reply comes some time after that has ended."""

@@ -85,7 +85,12 @@ def missing(matrix: Matrix, case: Case) -> Iterator[str]:
 
 def notes(matrix: Matrix) -> list[str]:
     """The settings of the user's own that will not take effect, or could not be checked."""
-    return list(dict.fromkeys(note for case in matrix.cases.values() for note in speculative(matrix, case)._notes()))
+    of_engines = (note for case in matrix.cases.values() for note in speculative(matrix, case)._notes())
+    return [*dict.fromkeys(of_engines), *notes_of_checks(matrix)]
+
+
+def notes_of_checks(matrix: Matrix) -> list[str]:
+    return [note for check in all_checks().values() for note in check.notes(matrix)]
 
 
 def certain_failures(matrix: Matrix) -> list[str]:

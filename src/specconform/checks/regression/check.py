@@ -10,7 +10,7 @@ CHECK = CheckSpec(
     name="regression",
     rank=Rank(report=1000, probe=130, severity=150),
     codes=judge.CODES,
-    clock_codes=("drop.throughput", "drop.speedup", "drop.cold_start"),
+    clock_codes=("drop.throughput", "drop.speedup", "drop.goodput", "drop.cold_start"),
     settings=settings.RegressionSettings,
     evidence=ApprovedOutputs,
     baseline_evidence=ApprovedOutputs,

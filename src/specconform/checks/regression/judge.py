@@ -22,7 +22,7 @@ CODES = (
     "grown_finding",
     "changed_template",
     "changed_output",
-    *with_triggers("drop", "memory", "throughput", "speedup", "acceptance", "cold_start"),
+    *with_triggers("drop", "memory", "throughput", "speedup", "goodput", "acceptance", "cold_start"),
     "missing_case",
     "missing_test",
 )

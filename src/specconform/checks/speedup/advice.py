@@ -1,6 +1,6 @@
 """What the evidence says an operator should do, in sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -24,7 +24,7 @@ class _Rung:
 def lines(run: FinishedRun) -> list[str]:
     found: dict[str, list[str]] = {}  # each line, and the groups or cases that it holds for
     for group in draft_groups(run):
-        for line in (*_choices(group), *_left_out(group), *_under_most_load(group)):
+        for line in (*_choices_by_goodput(group), *_choices(group), *_left_out(group), *_under_most_load(group)):
             found.setdefault(line, []).append(group.group)
         for each in group.drafts:
             own = (*_end_of_gain(each), *_break_even(each), *_levelling(each), *_flattery(each), *_steadiness(each))
@@ -48,14 +48,33 @@ def _choices(group: DraftGroup) -> Iterator[str]:
     for load in _comparable(group):
         loads.setdefault(tuple(sorted(group.best(load))), []).append(load)
     for best, where in loads.items():
-        names = ["no speculation" if name == NONE else name for name in best]
-        advice = f"use {names[0]}" if len(best) == 1 else f"it is too close to call between {' and '.join(names)}"
-        yield f"{advice} for {_listed(where)}"
+        yield f"{_advised(best)} for {_listed(where)}"
+
+
+def _advised(best: Sequence[str]) -> str:
+    names = ["no speculation" if name == NONE else name for name in best]
+    return f"use {names[0]}" if len(best) == 1 else f"it is too close to call between {' and '.join(names)}"
+
+
+def _choices_by_goodput(group: DraftGroup) -> Iterator[str]:
+    for workload in dict.fromkeys(workload for each in group.drafts for workload in each.goodputs):
+        if best := group.best_within_limits(workload):
+            results = {each.name: each.goodputs[workload] for each in group.drafts if workload in each.goodputs}
+            shown = [f"{name} {_served(result, '')}" for name, result in results.items()]
+            shown.append(f"no speculation {_served(next(iter(results.values())), 'baseline_')}")
+            yield f"within the limits on latency, {_advised(best)} for {workload}: {'; '.join(shown)}"
+
+
+def _served(result: Result, prefix: str) -> str:
+    held, lost = (number(result, prefix + name) for name in ("highest_rate", "highest_rate_below"))
+    holds = f" and can hold {'' if lost else 'at least '}{held:g}" if held else ""
+    return f"serves {number(result, prefix + 'goodput'):.3g} requests/s{holds}"
 
 
 def _left_out(group: DraftGroup) -> Iterator[str]:
     for each in group.drafts:
-        if not all(each.is_safe(concurrency) for _, concurrency in each.speeds):
+        at_rates = [(workload, 1) for workload in each.goodputs]
+        if not all(each.is_safe(concurrency, workload) for workload, concurrency in (*each.speeds, *at_rates)):
             checks = ", ".join(dict.fromkeys(result.check for result in each.objections))
             yield f"{each.name} is left out where it does not pass {checks}"
         elif untimed := [

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from specconform._evidence.verdict import Result
+from specconform._matrix.codes import SERVER_FAULTS
 from specconform._matrix.matrix import Case
-from specconform.checks._shared.reporting import FinishedRun, estimate
-from specconform.checks._shared.statistics import Estimate
+from specconform.checks._shared.contention import CONTENTION
+from specconform.checks._shared.reporting import FinishedRun, estimate, number
+from specconform.checks._shared.statistics import SLOWER_BOOT, Estimate
 
 NONE = "none"
 _OF_SPEED = ("speedup", "acceptance", "regression")
@@ -40,9 +42,22 @@ class DraftResults:
             or (result.blocks and result.verdict == "fail" and result.check not in _OF_SPEED)
         ]
 
-    def is_safe(self, concurrency: int) -> bool:
-        """A memory failure counts from its own concurrency up."""
-        return all(each.check == "memory" and (each.concurrency or 1) > concurrency for each in self.objections)
+    @property
+    def goodputs(self) -> dict[str, Result]:
+        """By workload."""
+        return {workload: result for (workload, _), result in self.measured("goodput", "baseline_goodput").items()}
+
+    def is_safe(self, concurrency: int, workload: str | None = None) -> bool:
+        """A memory failure counts from its own concurrency up, and missed limits on latency on their own workload."""
+        return all(
+            (each.check == "memory" and (each.concurrency or 1) > concurrency)
+            or (each.check == "goodput" and workload not in (None, each.workload) and _is_only_late(each))
+            for each in self.objections
+        )
+
+
+def _is_only_late(result: Result) -> bool:
+    return not any(finding.code in SERVER_FAULTS for finding in result.findings)
 
 
 def _is_beside_the_point(result: Result) -> bool:
@@ -67,10 +82,28 @@ class DraftGroup:
 
     def best(self, load: Load) -> list[str]:
         """The fastest safe choice, then each other whose interval reaches its own."""
-        safe = [each.name for each in self.drafts if each.is_safe(load[1])]
+        safe = [each.name for each in self.drafts if each.is_safe(load[1], load[0])]
         choices = {NONE: Estimate(1, 1, 1)} | {name: r for name, r in self.speedups(load).items() if name in safe}
-        ranked = sorted(choices, key=lambda name: -choices[name].value)
-        return [name for name in ranked if choices[name].high >= choices[ranked[0]].low]
+        return _leaders(choices)
+
+    def best_within_limits(self, workload: str) -> list[str]:
+        """Likewise by goodput. It is empty if nothing serves a request in time, or if the drafts cannot be compared."""
+        results = [(each, each.goodputs[workload]) for each in self.drafts if workload in each.goodputs]
+        limits = {(number(result, "max_ttft_ms"), number(result, "max_tpot_ms")) for _, result in results}
+        if len(limits) != 1 or any(CONTENTION in result.metrics for _, result in results):
+            return []
+        safe = {each.name: r for each, r in results if each.is_safe(int(number(r, "most_in_flight") or 1), workload)}
+        if any(number(result, "baseline_goodput") for _, result in results):
+            ratios = {name: ratio for name, result in safe.items() if (ratio := estimate(result, "goodput_ratio"))}
+            timed = any("goodput_ratio" in result.metrics for _, result in results)
+            return _leaders({NONE: Estimate(1, 1, 1)} | ratios) if timed else []
+        served = {name: rate for name, r in safe.items() if r.verdict == "pass" and (rate := number(r, "goodput"))}
+        return _leaders({name: Estimate(rate, SLOWER_BOOT * rate, rate) for name, rate in served.items()})
+
+
+def _leaders(choices: Mapping[str, Estimate]) -> list[str]:
+    ranked = sorted(choices, key=lambda name: -choices[name].value)
+    return [name for name in ranked if choices[name].high >= choices[ranked[0]].low]
 
 
 def draft_groups(run: FinishedRun) -> Iterator[DraftGroup]:
