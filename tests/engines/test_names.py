@@ -8,7 +8,7 @@ import pytest
 from adapters import adapter
 
 from specconform._base import plugins
-from specconform._evidence.batches import Sampling
+from specconform._evidence.batches import Sampling, ThinkingBudget
 from specconform.engines import sglang, vllm
 from specconform.engines.arguments import Flag
 from specconform.engines.client import CompletionRequest
@@ -22,6 +22,8 @@ REQUESTS = [
         {"logprobs": True, "recompute": True},
         {"score_last": 2},
         {"sampling": Sampling(temperature=1, bias=((1, 1),))},
+        {"sampling": Sampling(needs_seed=True, banned_phrases=("a b",), min_tokens=1, stop_tokens=(1,), choices=2)},
+        {"sampling": Sampling(thinking_budget=ThinkingBudget(tokens=1, start="a", end="b", in_prompt=1))},
     )
 ]
 # The adapter does without these: the first is newer than 0.23, and the others are in no class that could be read.
@@ -143,7 +145,9 @@ def unknown_names(release, monkeypatch):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
 def test_every_name_exists_in_the_release(release, monkeypatch):
-    assert unknown_names(release, monkeypatch) == set()
+    # The check sees that the baseline ignores it, and says that it was left out.
+    too_old = release.stem.startswith("vllm") and release.stem < "vllm-0.26"
+    assert unknown_names(release, monkeypatch) == ({("request /v1/completions", "bad_words")} if too_old else set())
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
@@ -177,6 +181,9 @@ def test_no_flag_of_the_release_is_taken_for_an_abbreviation_of_another(release,
         (vllm, "logit_bias", "logits_bias"),
         (vllm, "token_logprobs", "tokens_logprobs"),
         (vllm, "prefix_cache_hits", "prefix_hits"),
+        (vllm, "thinking_token_budget", "thinking_budget_tokens"),
+        (sglang, "min_new_tokens", "min_output_tokens"),
+        (sglang, "sampling_seed", "random_seed"),
         (sglang, "extra_key", "extra_keys"),
         (sglang, "cached_tokens", "cache_tokens"),
         (sglang, '"top_k"', '"topk"'),

@@ -6,6 +6,15 @@ from specconform._evidence.run import Fault
 from specconform._evidence.traffic import SpecDecodeCounts, Stored, Traffic
 
 
+class ThinkingBudget(Stored):
+    """For a prompt that has begun to think."""
+
+    tokens: int  # of the reply
+    start: str
+    end: str
+    in_prompt: int  # the prompt's tokens after `start`, which some engines count too
+
+
 class Sampling(Stored):
     """How tokens are chosen. The defaults are greedy, with nothing cut off or penalized."""
 
@@ -17,6 +26,14 @@ class Sampling(Stored):
     presence_penalty: float = 0
     bias: tuple[tuple[int, float], ...] = ()
     seed: int = 0
+    needs_seed: bool = False  # otherwise an adapter may leave the seed out
+    repetition_penalty: float = 1
+    banned_phrases: tuple[str, ...] = ()
+    min_tokens: int = 0
+    stop_tokens: tuple[int, ...] = ()
+    thinking_budget: ThinkingBudget | None = None
+    choices: int = 1  # OpenAI's n; more than one needs a stream
+    unset: tuple[str, ...] = ()  # the fields above that are left to the server's or the model's defaults
 
 
 class StoredRequest(Stored):
@@ -46,6 +63,7 @@ class BatchReply(Stored):
     finish: Literal["stop", "length"] | None = None  # None if the request failed, or we hung up
     values: tuple[TokenLogprobs, ...] = ()
     cached: int | None = None  # prompt tokens that came from the prefix cache, where that is known
+    other_choices: tuple[tuple[int, ...], ...] = ()  # with n > 1, the tokens of each choice after the first
 
 
 class RequestBatch(Stored):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from specconform._client import events
 from specconform._client.curl import curl
 from specconform._client.exchange import Exchange
-from specconform._evidence.traffic import GAP_BASE, Reply
+from specconform._evidence.traffic import GAP_BASE, Reply, total
 from specconform._probing import faults
 from specconform.engines.client import Completion, CompletionRequest, EngineClient
 
@@ -36,7 +37,7 @@ def read(client: EngineClient, request: CompletionRequest, exchange: Exchange, l
     received: list[events.Event] = []
     try:
         received = events.messages(exchange, request.stream)
-        completion = client.completion(request, received)
+        completion = _completion(client, request, received)
         fields = {
             "tokens": () if request.stream else completion.tokens,
             "count": completion.count,
@@ -58,6 +59,21 @@ def read(client: EngineClient, request: CompletionRequest, exchange: Exchange, l
             malformed = f"the reply is not in the engine's format ({format_error})"
             return Parsed(reply.model_copy(update={"error": malformed}))
         raise faults.parser_bug(error, curl(client.request(request))) from error
+
+
+def _completion(client: EngineClient, request: CompletionRequest, received: list[events.Event]) -> Completion:
+    """With n > 1, one stream carries the messages of every choice."""
+    if not request.sampling or request.sampling.choices == 1:
+        return client.completion(request, received)
+    owned = [(client.choice_of(event[1]), event) for event in received]
+    indices = sorted({index for index, _ in owned if index is not None}) or [0]
+    choices = [client.completion(request, [event for own, event in owned if own in (index, None)]) for index in indices]
+    return replace(
+        choices[0],
+        count=sum(len(each.tokens) for each in choices),
+        drafts=total(each.drafts for each in choices),
+        other_choices=tuple(each.tokens for each in choices[1:]),
+    )
 
 
 def gap_counts(stamps: Sequence[Sequence[float]]) -> dict[int, int]:

@@ -48,6 +48,7 @@ class Completion:
     tops: tuple[Top, ...] = ()
     logprobs: tuple[float | None, ...] = ()  # of the tokens themselves; None where the engine sent none
     cached: int | None = None  # prompt tokens that came from the prefix cache
+    other_choices: tuple[tuple[int, ...], ...] = ()  # with n > 1, the tokens of each choice after the first
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,10 @@ class EngineClient(ABC):
     def completion(self, request: CompletionRequest, events: list[Event]) -> Completion:
         """Raises BadReply, or the error of a missing field, for an incomplete reply."""
 
+    def choice_of(self, message: dict[str, Any]) -> int | None:
+        """With n > 1, the choice that a message of a stream belongs to. None if it is about all of them."""
+        return int(message.get("index", 0))
+
     def format_error(self, request: CompletionRequest, messages: Sequence[dict[str, Any]]) -> str | None:
         """How a reply departs from the engine's format. If it does not, an error of `completion` is our own bug."""
         return None
@@ -138,6 +143,17 @@ def chat_body(
 def common_settings(sampling: Sampling) -> dict[str, Any]:
     """Under the names that all engines share. Each is sent, or the model's own default would apply."""
     return sampling.model_dump(include={"temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty"})
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    """Those that ask for something. Older releases need not know the others."""
+    return {key: value for key, value in settings.items() if value}
+
+
+def without_unset(settings: dict[str, Any], sampling: Sampling, **keys: tuple[str, ...]) -> dict[str, Any]:
+    """`keys` has the engine's own keys for a field of `sampling`, where they differ."""
+    unset = {key for name in sampling.unset for key in keys.get(name, (name,))}
+    return {key: value for key, value in settings.items() if key not in unset}
 
 
 def finish_of(reason: object, known: dict[str, Finish]) -> Finish:

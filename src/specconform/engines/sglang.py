@@ -39,6 +39,8 @@ class SglangClient(EngineClient):
         "tree": r"--speculative-(eagle-topk|ngram-max-bfs-breadth)[ =](?!1\b)",
     }
 
+    _heeds_seeds = False  # until the server says otherwise
+
     def cache_block(self, settings: ServerSettings) -> int:
         size = settings.other.get("page_size", "")
         return int(size) if size.isdigit() else 1
@@ -46,6 +48,7 @@ class SglangClient(EngineClient):
     def settings(self, log: str) -> ServerSettings:
         info = self.control.json("/server_info")
         state = info["internal_states"][0]
+        self._heeds_seeds = bool(info.get("enable_deterministic_inference")) or not info["version"].startswith("0.")
         # As --max-running-requests counts: over all groups of DP attention, but for each replica of plain DP.
         groups = len(info["internal_states"]) if info.get("enable_dp_attention") else 1
         return ServerSettings(
@@ -94,10 +97,20 @@ class SglangClient(EngineClient):
             },
         }
         if sampling := request.sampling:
-            # No seed: the engine heeds one only in its deterministic mode, and some builds die of it.
             body["sampling_params"] |= client.common_settings(sampling) | {"top_k": sampling.top_k or -1}
             if sampling.bias:
                 body["sampling_params"]["logit_bias"] = {str(token): bias for token, bias in sampling.bias}
+            body["sampling_params"] |= {"repetition_penalty": sampling.repetition_penalty} | client.given(
+                min_new_tokens=sampling.min_tokens,
+                stop_token_ids=sampling.stop_tokens,
+                n=sampling.choices > 1 and sampling.choices,
+            )
+            # A seed takes another sampler than most traffic does, and some builds that do not heed one die of it.
+            if sampling.needs_seed and self._heeds_seeds:
+                body["sampling_params"]["sampling_seed"] = sampling.seed
+            if budget := sampling.thinking_budget:
+                body |= {"max_thinking_tokens": budget.tokens, "require_reasoning": True}
+            body["sampling_params"] = client.without_unset(body["sampling_params"], sampling, seed=("sampling_seed",))
         if request.recompute:
             body["extra_key"] = uuid.uuid4().hex
         if request.stop:

@@ -91,6 +91,15 @@ class VllmClient(EngineClient):
             body |= client.common_settings(sampling) | {"top_k": sampling.top_k, "seed": sampling.seed}
             if sampling.bias:
                 body["logit_bias"] = {str(token): bias for token, bias in sampling.bias}
+            body |= {"repetition_penalty": sampling.repetition_penalty} | client.given(
+                bad_words=sampling.banned_phrases,  # ignored on this route before 0.26
+                min_tokens=sampling.min_tokens,
+                stop_token_ids=sampling.stop_tokens,
+                n=sampling.choices > 1 and sampling.choices,
+            )
+            if budget := sampling.thinking_budget:
+                body["thinking_token_budget"] = budget.in_prompt + budget.tokens
+            body = client.without_unset(body, sampling)
         if request.recompute:
             body["cache_salt"] = uuid.uuid4().hex
         if request.stop:
@@ -124,6 +133,9 @@ class VllmClient(EngineClient):
             tops=tuple(tops),
             logprobs=tuple(own),
         )
+
+    def choice_of(self, message: dict[str, Any]) -> int | None:
+        return int(message["choices"][0].get("index", 0)) if message["choices"] else None
 
     def format_error(self, request: CompletionRequest, messages: Sequence[dict[str, Any]]) -> str | None:
         if found := formats.Message.format_error(messages) or formats.LastMessage.format_error(messages[-1:]):

@@ -50,6 +50,7 @@ class BatchSender:
             finish=completion.finish,
             values=tuple(TokenLogprobs(logprob=own, top=best_few(top)) for own, top in pairs),
             cached=completion.cached,
+            other_choices=completion.other_choices,
         )
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from specconform._client.control import ControlError, parse_metrics
 from specconform._client.events import Event
 from specconform._client.exchange import HttpRequest
+from specconform._evidence.batches import ThinkingBudget
 from specconform._evidence.run import ServerSettings
 from specconform._evidence.traffic import SpecDecodeCounts
 from specconform.engines import client
@@ -77,6 +78,13 @@ class LlamaCppClient(EngineClient):
         if sampling := request.sampling:
             body |= client.common_settings(sampling) | {"top_k": sampling.top_k, "seed": sampling.seed}
             body |= {"logit_bias": sampling.bias, "repeat_last_n": _PENALIZED_TOKENS}
+            body |= {"repeat_penalty": sampling.repetition_penalty}
+            if sampling.choices > 1:
+                body["n"] = sampling.choices
+            if budget := sampling.thinking_budget:
+                body |= _thinking_keys(budget)
+            penalties = "repeat_penalty", "repeat_last_n", "dry_multiplier"
+            body = client.without_unset(body, sampling, repetition_penalty=penalties, bias=("logit_bias",))
         if request.stop:
             body["stop"] = request.stop
         if request.force is not None:
@@ -135,6 +143,17 @@ class LlamaCppClient(EngineClient):
         drafts = client.drafts_in(parse_metrics(page, _DRAFT_COUNTERS), _DRAFT_COUNTERS)
         self._has_counters = drafts is not None
         return Counters(drafts=drafts)
+
+
+def _thinking_keys(budget: ThinkingBudget) -> dict[str, Any]:
+    """What the chat route makes of a budget. Of the prompt, the sampler sees only `generation_prompt`."""
+    return {
+        "reasoning_budget_tokens": budget.tokens,
+        "reasoning_budget_start_tag": budget.start,
+        "reasoning_budget_end_tag": budget.end,
+        "reasoning_budget_end_tags": [budget.end],  # its name in newer builds
+        "generation_prompt": budget.start,
+    }
 
 
 def _aligned(message: dict[str, Any]) -> list[dict[str, Any]]:
