@@ -124,6 +124,10 @@ async def complete(request):
     return response
 
 
+async def chat(_):
+    return web.json_response({"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}]})
+
+
 async def tokenize(request):
     body = await request.json()
     words = (body.get("prompt") or " ".join(message["content"] for message in body["messages"])).split()
@@ -149,7 +153,7 @@ async def describe(_):
     return web.json_response(
         {
             "version": "0.5.17" if flag("--model-path") else "0.23.0",
-            "data": [{"max_model_len": CONTEXT}],
+            "data": [{"id": MODEL, "max_model_len": CONTEXT}],
             "context_length": CONTEXT,
             "max_total_num_tokens": 10**6,
             "internal_states": [{"effective_max_running_requests_per_dp": 128}],
@@ -160,5 +164,6 @@ async def describe(_):
 app = web.Application()
 app.add_routes([web.post(path, complete) for path in ("/generate", "/v1/completions")])
 app.add_routes([web.post("/tokenize", tokenize), web.post("/detokenize", detokenize)])
+app.add_routes([web.post("/v1/chat/completions", chat)])
 app.add_routes([web.get("/metrics", metrics), web.get("/{rest:.*}", describe)])
 web.run_app(app, host="127.0.0.1", port=int(flag("--port")), backlog=512, shutdown_timeout=0)

@@ -1,12 +1,15 @@
 """What a run stores about itself, its servers and the fate of each probe."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
 from specconform._evidence.scores import Scores
 from specconform._evidence.traffic import Stored
+
+if TYPE_CHECKING:
+    from specconform._evidence.served import ServedReplies, ServedScores
 
 FORMAT = 1
 LIVE = "live"  # the check that a user's own tests are reported under
@@ -169,6 +172,28 @@ class Interference(Stored):
         )
 
 
+class Exercised(Stored):
+    """What the requests of a probe covered."""
+
+    routes: tuple[str, ...] = ()
+    longest_prompt: int = 0  # tokens
+    highest_concurrency: int = 0
+    preemptions: int | None = None  # None if the engine does not count them
+    sampling: bool = False
+    thinking: bool = False
+
+    def __add__(self, other: "Exercised") -> "Exercised":
+        counted = [count for count in (self.preemptions, other.preemptions) if count is not None]
+        return Exercised(
+            routes=tuple(sorted({*self.routes, *other.routes})),
+            longest_prompt=max(self.longest_prompt, other.longest_prompt),
+            highest_concurrency=max(self.highest_concurrency, other.highest_concurrency),
+            preemptions=sum(counted) if counted else None,
+            sampling=self.sampling or other.sampling,
+            thinking=self.thinking or other.thinking,
+        )
+
+
 def load_name(workload: str, concurrency: int) -> str:
     return f"{workload} at {concurrency}"
 
@@ -182,6 +207,7 @@ class Recording(Stored, Generic[E]):
     # By load, such as "chat at 8". It covers the requests whose timings were kept, whichever probe sent them.
     interference: dict[str, Interference] = Field(default_factory=dict)
     prompt_texts: dict[str, str] = Field(default_factory=dict)  # of the requests that it stores, by a digest of the ids
+    exercised: Exercised | None = None
 
     @property
     def complete(self) -> E | None:
@@ -200,3 +226,5 @@ class Arms(Generic[E, B]):
     second_boot: Recording[E] | None = None
     rival: Recording[E] | None = None  # the same probe on the case that `versus` names
     noise_scores: Scores | None = None  # the baseline's, for a check that has too few tokens to measure its noise on
+    served: "ServedReplies | None" = None  # a sample of the speculative server's replies to other checks
+    served_scores: "Recording[ServedScores] | None" = None

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from specconform._evidence.chat import ChatReply, ChatRequest
 from specconform._evidence.traffic import Stored
 
 
@@ -37,6 +38,18 @@ class Scored(Stored):
     rechecks: dict[int, tuple[Position, ...]] = Field(default_factory=dict)  # a position again, computed in other ways
 
 
+class ChatToken(Stored):
+    text: str
+    rivals: tuple[tuple[str, float], ...] = ()  # the other tokens that came close, each with its regret
+
+
+class ChatExchange(Stored):
+    asked: ChatRequest
+    command: str  # the request, for curl
+    reply: ChatReply
+    tokens: tuple[ChatToken, ...] = ()  # of the baseline, if it gives logprobs on this route
+
+
 class Scores(Stored):
     reference: dict[str, Scored]  # the baseline's own output for each prompt, decoded alone
     repeats: tuple[Scored, ...]  # the same, computed in a batch or as a prompt
@@ -44,6 +57,7 @@ class Scores(Stored):
     narrow: bool = False  # whether the server could not run a batch as wide as a verify step
     proposed: int = 0  # tokens that the baseline drafted; a true baseline drafts none
     conversations: Conversations = Field(default_factory=dict)
+    chats: tuple[ChatExchange, ...] = ()
 
 
 class GreedyOutputs(Stored):

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from specconform._evidence.batches import StoredRequest
-from specconform._evidence.run import FORMAT, Selected
+from specconform._evidence.run import FORMAT, Exercised, Selected
 from specconform._evidence.traffic import Stored
 
 Outcome = Literal["pass", "fail", "inconclusive", "error", "unsupported", "skipped"]
@@ -15,6 +15,7 @@ Arm = Literal["speculative", "both"]
 Status = Literal["same", "fixed", "warn", "fail"]
 
 TEMPLATE_DROPS_INPUT = "template_drops_input"
+EVERY_CHAT_FAILS = "chat_failed.always"
 
 
 class Compared(Stored):
@@ -58,7 +59,7 @@ class Finding(Stored):
     @property
     def is_red(self) -> bool:
         """What the baseline has too only warns, unless it makes the server useless."""
-        return self.arm == "speculative" or self.code == TEMPLATE_DROPS_INPUT
+        return self.arm == "speculative" or self.code in (TEMPLATE_DROPS_INPUT, EVERY_CHAT_FAILS)
 
 
 class Result(Stored):
@@ -73,6 +74,7 @@ class Result(Stored):
     concurrency: int | None = None
     known_issue: str | None = None
     details: str | None = None
+    exercised: Exercised | None = None
     left_out: tuple[str, ...] | None = None  # the parts of the check that could not run
     unclear: str | None = None  # what a failed check lacked the evidence to judge, besides its findings
     compared: tuple[Compared, ...] | None = None

@@ -45,3 +45,4 @@ class Step:
     run: Callable[[Session], Iterator[Stored]]  # yields all its evidence so far, which is stored as it arrives
     cold: bool = False  # it needs a fresh boot with empty compile caches
     covers: tuple[str, ...] = ()
+    sampled: bool = False  # a sample of its replies is kept for the baseline to score

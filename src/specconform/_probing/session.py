@@ -11,7 +11,7 @@ from specconform._base.progress import ProgressLog
 from specconform._client import load
 from specconform._client.control import ControlError
 from specconform._client.curl import curl
-from specconform._client.exchange import Endpoint, Exchange
+from specconform._client.exchange import Endpoint, Exchange, HttpRequest
 from specconform._client.hang import Limits
 from specconform._client.load_worker import undisturbed
 from specconform._evidence.run import CpuUse, Fault, FaultKind, Interference, ServerSettings
@@ -22,8 +22,12 @@ from specconform._probing.deadlines import Deadlines, Work
 from specconform._probing.faults import Interrupted
 from specconform._probing.health import Health
 from specconform._probing.replies import gap_counts, read
+from specconform._probing.reply_sample import ReplySample
+from specconform._probing.tally import Tally
 from specconform._probing.thinking import Thinking, detect
 from specconform.engines.client import Completion, CompletionRequest, Counters
+
+_CHARACTERS_PER_TOKEN = 2  # few, so that a deadline errs on the long side
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,9 @@ class Session:
     served: int = 0  # requests so far
     shared: dict[str, tuple[Traffic, Interference]] = field(default_factory=dict)  # by prompt: sent for two checks
     interference: dict[str, Interference] = field(default_factory=dict)  # by load, in the current probe
+    tally: Tally = field(default_factory=Tally)  # likewise
+    sample: ReplySample | None = None  # likewise, if the baseline scores its replies
+    highest_token: int = 0  # in any prompt so far, which tells the size of the vocabulary
 
     def __post_init__(self) -> None:
         self.client, self.watch, self.counters = self.health.client, self.health.watch, CounterReader(self.health)
@@ -128,12 +135,13 @@ class Session:
         if timed_as is not None:
             self.note_interference(timed_as, interference)
         suspended = interference.suspended
-        replies, completions, failures = [], [], []
+        replies, completions, failures, answered = [], [], [], []
         with undisturbed():  # parsing makes no cycles, and collecting would only slow it
             for request, exchange in zip(requests, done.exchanges, strict=False):
                 reply, completion, status = read(self.client, request, exchange, self.launched)
                 replies.append(reply)
                 completions += [completion] if completion else []
+                answered += [(request, completion)] if completion else []
                 failures += [_Failure(request, reply.error, faults.blame(status))] if reply.error else []
         fault = self._fault_of(done, failures)
         if suspended and fault and fault.kind in ("request", "error"):
@@ -158,9 +166,43 @@ class Session:
         cached = _rise(before.cached, after.cached)
         if not suspended and not fault and arrivals is None:  # only a steady concurrency shows a pace
             self.deadlines.note_load(traffic, self.client.k, _cached_in(completions) if cached is None else cached)
+        self._note_replies(requests[: len(replies)], answered, traffic)
         self.served += len(replies)
         self.serving_seconds += max(0, traffic.seconds - suspended)
         return Sent(traffic, completions, fault, cached, interference)
+
+    def exchange(self, requests: Sequence[HttpRequest], concurrency: int) -> list[Exchange]:
+        """For any route. An error is an answer too: only a server that hangs or dies raises Interrupted."""
+
+        def limits(exchanges: Sequence[Exchange]) -> Limits:
+            waiting = (each for each, exchange in zip(requests, exchanges, strict=False) if not exchange.ended)
+            return scaled([Work(len(str(each.body)) // _CHARACTERS_PER_TOKEN, each.max_tokens) for each in waiting])
+
+        scaled, suspended = self.limits_for_one_load(), clock.suspended()
+        self.counters.forget()
+        self.tally.note_requests(requests, concurrency)
+        with self.serving():
+            done = load.send(self.endpoint, requests, concurrency, lambda _: self.health.usable, limits=limits)
+        self.served += len(requests)
+        pairs = zip(requests, done.exchanges, strict=False)
+        broken = [each for each, exchange in pairs if exchange.error or (exchange.status or 0) >= 500]
+        stalled = done.stall and self.health.usable
+        if fault := self.health.hung(done.stall or "") if stalled else self.health.death(wait=bool(broken)):
+            raise Interrupted(fault.model_copy(update={"request": curl((broken or requests)[0])}))
+        if broken and (suspended := clock.suspended() - suspended):
+            raise faults.lost_while_suspended(suspended, "a request failed")
+        return done.exchanges
+
+    def _note_replies(
+        self,
+        requests: Sequence[CompletionRequest],
+        answered: Sequence[tuple[CompletionRequest, Completion]],
+        traffic: Traffic,
+    ) -> None:
+        self.tally.note_completions(requests, traffic.preemptions)
+        self.highest_token = max([self.highest_token, *(max(each.prompt, default=0) for each in requests)])
+        if self.sample:
+            self.sample.offer(answered, min(traffic.concurrency, len(requests)), preempted=bool(traffic.preemptions))
 
     def note_interference(self, load_name: str, more: Interference) -> None:
         self.interference[load_name] = self.interference.get(load_name, Interference()) + more
@@ -209,6 +251,7 @@ class Session:
             for each in requests
         ]
         scaled = self.limits_for_one_load()
+        self.tally.note_requests(sent, concurrency)
         return load.send(
             self.endpoint, sent, concurrency, keep_going, seconds=seconds, limits=limits, arrivals=arrivals
         )

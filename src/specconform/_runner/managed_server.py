@@ -8,12 +8,16 @@ from typing import Any
 from specconform._base import clock
 from specconform._base.errors import SpecconformError
 from specconform._client.control import ControlError
+from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import Fault, Recording
+from specconform._evidence.served import SERVED, ServedReplies
 from specconform._evidence.traffic import Stored
 from specconform._probing import faults
 from specconform._probing.faults import Interrupted
 from specconform._probing.job import Step
+from specconform._probing.reply_sample import ReplySample
 from specconform._probing.session import Session
+from specconform._probing.tally import Tally
 from specconform._runner import prompt_texts
 from specconform._runner.boot import Booter
 from specconform.engines.engine import Engine
@@ -79,6 +83,8 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step, *, spe
     evidence, fault = None, None
     session.counters.forget()  # a user's own test may have run in between
     session.interference.clear()
+    session.tally = Tally()
+    session.sample = ReplySample(step.name, booter.matrix.file.seed) if step.sampled else None
 
     def recording_of(evidence: Stored | None) -> Recording[Any]:
         foreign_pids = session.watch.foreign_gpu_pids_since(start)
@@ -99,10 +105,22 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step, *, spe
         fault = faults.unexpected(error, "an answer was not in the engine's format, or the probe has a bug")
     if fault:
         booter.progress(f"{server_id}: {fault.message}")
-    ending = {"fault": fault, "finished": fault is None, "covers": step.covers}
+    if sample := session.sample:
+        _keep_sample(booter.folder, server_id, sample)
+    tally, session.sample = session.tally, None
+    may_ask = speculative and session.health.usable
+    exercised = tally.with_thinking(session.client, lambda: session.thinking) if may_ask else tally.so_far
+    ending = {"fault": fault, "finished": fault is None, "covers": step.covers, "exercised": exercised}
     recording = recording_of(evidence).model_copy(update=ending)
     booter.folder.write_recording(server_id, step.name, recording)
     if speculative and (texts := prompt_texts.decode(session, recording)):
         booter.folder.write_recording(server_id, step.name, recording.model_copy(update={"prompt_texts": texts}))
     spent, check = booter.folder.server(server_id).seconds, step.name.partition(".")[0]
     booter.folder.update_server(server_id, seconds=spent | {check: round(spent.get(check, 0) + clock.now() - began, 2)})
+
+
+def _keep_sample(folder: RunFolder, server_id: str, sample: ReplySample) -> None:
+    stored = folder.recording(server_id, SERVED, ServedReplies)
+    earlier = stored.evidence.by_check if stored and stored.evidence else {}
+    kept = ServedReplies(by_check=earlier | {sample.check: sample.replies})
+    folder.write_recording(server_id, SERVED, Recording[Any](evidence=kept, finished=True))

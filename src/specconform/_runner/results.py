@@ -54,7 +54,7 @@ def results_for(
 def judge_evidence(matrix: Matrix, folder: RunFolder, test: Selected) -> tuple[Judgement, Arms[Any, Any]]:
     case, check = matrix.cases[test.case], all_checks()[test.check]
     arms = check.arms(folder, case.id, check.rival(matrix, case))
-    return check.judge(arms, case, test), arms
+    return replace(check.judge(arms, case, test), exercised=arms.speculative.exercised), arms
 
 
 def results_of_test(matrix: Matrix, folder: RunFolder, test: Selected, earlier: Iterable[Result] = ()) -> list[Result]:

@@ -34,7 +34,7 @@ def on_speculative(folder: RunFolder, job: Job, launcher: Launcher) -> tuple[lis
             if baseline := folder.server(case_id).baseline:
                 folder.forget(baseline, check.name)  # it has not seen what this probe will write
             folder.forget(case_id, check.name + SECOND_BOOT)
-            step = Step(check.name, _bound(check.probe, job), check.cold, covers)
+            step = Step(check.name, _bound(check.probe, job), check.cold, covers, check.replies_scored)
             (overloads if check.overloads else steps).append(step)
     return [*steps, *_paired(folder, case_id, job.paired)], overloads
 
@@ -43,8 +43,9 @@ def on_baseline(work: BaselineWork) -> list[Step]:
     steps, overloads = list[Step](), list[Step]()
     for check in in_probe_order():
         (overloads if check.overloads else steps).extend([*check.baseline_steps(work), *_repeated(check, work)])
+    last = (step for check in in_probe_order() for step in check.last_baseline_steps(work))
     paired = {each.name: each for job in work.jobs for each in job.paired}
-    return [*steps, *_paired(work.folder, work.server_id, paired.values()), *overloads]
+    return [*steps, *_paired(work.folder, work.server_id, paired.values()), *overloads, *last]
 
 
 def on_second_boot(matrix: Matrix, folder: RunFolder, job: Job, approved: Approved | None) -> Iterator[Step]:
@@ -74,9 +75,8 @@ def _repeated(check: CheckSpec[Any, Any], work: BaselineWork) -> Iterator[Step]:
     stored = work.folder.recording(work.server_id, check.name, check.baseline_evidence) or Recording()
     served = (job.case.id in stored.covers or check.baseline_covers(stored.evidence, ours) for job, ours in earlier)
     if check.baseline_probe and earlier and not (stored.complete and all(served)):
-        yield Step(
-            check.name, _bound(check.baseline_probe, earlier), check.cold, tuple(job.case.id for job, _ in earlier)
-        )
+        covers = tuple(job.case.id for job, _ in earlier)
+        yield Step(check.name, _bound(check.baseline_probe, earlier), check.cold, covers, check.replies_scored)
 
 
 def _paired(folder: RunFolder, server_id: str, functions: Iterable[PairedFunction]) -> Iterator[Step]:

@@ -41,6 +41,7 @@ def results_of(
         metrics=judgement.metrics | ({"smallest_fault": seen} if verdict == "pass" and seen else {}),
         findings=judgement.findings,
         details=judgement.details or None,
+        exercised=judgement.exercised,
         left_out=judgement.left_out or None,
         unclear=judgement.unclear if verdict == "fail" else None,
         compared=judgement.compared,
@@ -62,7 +63,7 @@ def results_of(
         own = "the engine's own, as the baseline has it too: " if finding.arm == "both" else ""
         details = f"These entries excuse no more than that:\n\n{narrow}" if finding.code == known_issues.BROAD else None
         fields = {"verdict": "fail", "level": "warn", "summary": own + finding.summary, "findings": (finding,)}
-        cleared = dict.fromkeys(("known_issue", "left_out", "unclear", "compared", "changes"))
+        cleared = dict.fromkeys(("known_issue", "exercised", "left_out", "unclear", "compared", "changes"))
         return result.model_copy(update=fields | {"metrics": {}, "details": details} | cleared)
 
     in_both = (finding for finding in result.findings if not finding.is_red)

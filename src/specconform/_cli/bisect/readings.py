@@ -234,7 +234,8 @@ def _not_sought(symptom: Symptom, results: Sequence[Result]) -> str | None:
     check = all_checks().get(symptom.place.check)
     for glob, pattern in check.not_sought_if.items() if check else ():
         for result in results if fnmatchcase(symptom.code, glob) else ():
-            if any(re.search(pattern, text) for text in (result.summary, *(each.code for each in result.findings))):
+            texts = result.summary, *(result.left_out or ()), *(each.code for each in result.findings)
+            if any(re.search(pattern, text) for text in texts):
                 return result.summary
     return None
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from specconform._evidence.run import Fault, Recording
+from specconform._evidence.run import Exercised, Fault, Recording
 from specconform._evidence.traffic import SpecDecodeCounts
 from specconform._evidence.verdict import Compared, Finding, Metrics, Outcome
 from specconform._matrix.codes import FAULT_CODES
@@ -26,6 +26,7 @@ class Judgement:
     compared: tuple[Compared, ...] | None = None  # with the approved run
     changes: tuple[str, ...] | None = None
     detection_limit: str = ""  # what a pass would have caught 99 times in 100
+    exercised: Exercised | None = None  # by the whole probe, whichever of its tests this is
     left_out: tuple[str, ...] = ()  # the parts of the check that could not run, each as "what (why)"
 
 

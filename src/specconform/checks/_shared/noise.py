@@ -27,7 +27,7 @@ _FEWEST_MOVES = 32
 _UNSURE_GAP = 2
 UNMEASURED_TOLERANCE = 1.0
 # In nats. The baseline's regret against itself is noise up to the first, and a bug from the second.
-_ALWAYS_NOISE, _NEVER_NOISE = 1.0, 5.0
+_ALWAYS_NOISE, NEVER_NOISE = 1.0, 5.0
 # A move of over so many times the 99th percentile, and over so many nats, is no part of the same tail.
 _OUTLIER_TIMES, _OUTLIER_NATS = 10, 1.5
 # A light tail ends within so many bulk tolerances, and within so many nats past one.
@@ -127,9 +127,14 @@ class Noise:
     @cached_property
     def tolerance(self) -> float:
         """The highest regret of a single token that noise explains: the tail that was seen, and as much again."""
-        tail = min(2 * self._end_of_tail - self.quantile(0.99), _NEVER_NOISE)
+        tail = min(2 * self._end_of_tail - self.quantile(0.99), NEVER_NOISE)
         own_regret = max((each.regret for own in self.comparisons.values() for each in own), default=0)
         return max(self.bulk_tolerance, tail, own_regret + self.resolution / 2)
+
+    @property
+    def wide_tolerance(self) -> float:
+        """For other prompt lengths, loads and routes than those on which the noise was measured."""
+        return min(max(_SLACK * self.tolerance if self.measured else 0, _ALWAYS_NOISE), NEVER_NOISE)
 
     @property
     def chaotic(self) -> bool:
@@ -181,7 +186,7 @@ def _measure(scores: Scores) -> Noise:
     # All suspects are set aside first, or one bug would widen the tolerance that the next is held to.
     suspects = {name for name, own in comparisons.items() if any(each.regret > _ALWAYS_NOISE for each in own)}
     rest = replace(noise, comparisons={name: own for name, own in comparisons.items() if name not in suspects})
-    limit = min(max(rest.tolerance, _ALWAYS_NOISE), _NEVER_NOISE) if rest.measured else _NEVER_NOISE
+    limit = min(max(rest.tolerance, _ALWAYS_NOISE), NEVER_NOISE) if rest.measured else NEVER_NOISE
     bugs = {}
     for name in filter(suspects.__contains__, comparisons):
         if wrong := [each for each in comparisons[name] if each.regret >= limit]:

@@ -15,6 +15,7 @@ _KEPT = 4
 _FIRST_STRIDE = 8
 # To score a prompt, an engine may hold logits for all its tokens at once, in memory that it has not reserved.
 _LONGEST_SCORED_PROMPT = 1536
+_SCORING_BYTES, _BYTES_PER_LOGIT = 2**30, 6  # a half-precision logit and its float32 copy
 Tokens = tuple[int, ...]
 
 
@@ -43,7 +44,9 @@ def _position(token: int, top: Top) -> Position:
 
 
 def reads_off_prompt(session: Session, prompt: Sequence[int]) -> bool:
-    return session.client.teacher_forcing and len(prompt) <= _LONGEST_SCORED_PROMPT
+    vocabulary = 1 + max(session.highest_token, *prompt)
+    longest = min(_LONGEST_SCORED_PROMPT, _SCORING_BYTES // (_BYTES_PER_LOGIT * vocabulary))
+    return session.client.teacher_forcing and len(prompt) <= longest
 
 
 def score(session: Session, request: CompletionRequest, before: Tokens, tokens: Tokens) -> tuple[Position, ...]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, cast
 from specconform._evidence.folder import SECOND_BOOT, RunFolder
 from specconform._evidence.run import REGRESSION, Arms, B, E, Recording, Selected
 from specconform._evidence.scores import Scores
+from specconform._evidence.served import SERVED, SERVED_SCORES, ServedReplies, ServedScores
 from specconform._evidence.verdict import Arm, Finding
 from specconform._matrix.checks import CheckDefinition, installed_checks
 from specconform._matrix.matrix import REPETITIVE, Case, Matrix
@@ -49,6 +50,7 @@ class CheckSpec(CheckDefinition, Generic[E, B]):
     probe: Callable[[Session, Job], Iterator[E]] | None = None
     baseline_probe: Callable[[Session, Sequence[tuple[Job, E]]], Iterator[B]] | None = None  # once for a group
     baseline_steps: Callable[[BaselineWork], Iterator[Step]] = lambda _: iter(())
+    last_baseline_steps: Callable[[BaselineWork], Iterator[Step]] = lambda _: iter(())  # after the overloads
     needs_baseline: Callable[[E], bool] = lambda _: True
     baseline_covers: Callable[[B, E], bool] = lambda *_: False  # if so, a case that is added later reuses it
     workloads: Callable[[Job], Iterable[str]] = lambda job: (job.sampler.first_workload, REPETITIVE)  # fetched first
@@ -56,6 +58,8 @@ class CheckSpec(CheckDefinition, Generic[E, B]):
     cold: bool = False  # it needs a fresh boot
     overloads: bool = False  # it may kill the server, so it comes after the user's own tests
     timed: bool = False  # a resume takes disturbed timings again
+    replies_scored: bool = False  # the baseline scores a sample of its replies, which it does not read itself
+    judges_replies: bool = False  # it is given those scores
     keeps_partial_results: bool = False
     second_boot: Callable[[Job, Arms[E, B], Tests, Tests], Step | None] | None = None
     rival: Callable[[Matrix, Case], Case | None] = lambda *_: None  # a case of the group that is probed too
@@ -85,6 +89,10 @@ class CheckSpec(CheckDefinition, Generic[E, B]):
         server, name, other = folder.server(case_id), self.name, self.noise_from
         baseline = folder.recording(server.baseline, name, self.baseline_evidence) if server.baseline else None
         scores = folder.recording(server.baseline, other, Scores) if server.baseline and other else None
+        served = folder.recording(case_id, SERVED, ServedReplies) if self.judges_replies else None
+        served_scores = (
+            folder.recording(server.baseline, SERVED_SCORES, ServedScores) if server.baseline and served else None
+        )
         return Arms(
             speculative=folder.recording(case_id, name, self.evidence) or Recording(),
             baseline=baseline or Recording(),
@@ -93,6 +101,8 @@ class CheckSpec(CheckDefinition, Generic[E, B]):
             second_boot=folder.recording(case_id, name + SECOND_BOOT, self.evidence),
             rival=(folder.recording(rival.id, name, self.evidence) or Recording()) if rival else None,
             noise_scores=scores.complete if scores else None,
+            served=served.evidence if served else None,
+            served_scores=served_scores,
         )
 
 

@@ -22,6 +22,8 @@ VARIANTS = {
     "long_end": (LONG, "the end of a long message"),
 }
 
+DIFFERS = "different_template"
+
 _SHOWN = 120
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
@@ -43,6 +45,18 @@ def dropped_input(ours: Conversations, baselines: Conversations) -> Iterator[Vio
         lines = f"messages: {quoted(ours[sample].text)}", f"rendered: {quoted(ours[sample].rendered or '')}"
         both = bool(_lost(baselines))
         yield Violation(TEMPLATE_DROPS_INPUT, summary, lines, count=len(lost), of=len(VARIANTS), in_baseline=both)
+
+
+def differs_from_baseline(ours: Conversations, baselines: Conversations) -> Iterator[Violation]:
+    shared = [name for name in ours if name in baselines]
+    if differing := [name for name in shared if not is_same(ours[name], baselines[name])]:
+        summary = "the speculative server's chat template renders the same messages differently from the baseline's"
+        lines = difference("baseline", baselines[differing[0]], "speculative", ours[differing[0]])
+        yield Violation(DIFFERS, summary, tuple(lines), count=len(differing), of=len(shared))
+
+
+def shows_another_date(ours: Conversations, baselines: Conversations) -> bool:
+    return any(each.tokens != baselines[name].tokens for name, each in ours.items() if name in baselines)
 
 
 def _lost(conversations: Conversations) -> list[str]:

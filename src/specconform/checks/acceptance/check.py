@@ -23,4 +23,5 @@ CHECK = CheckSpec(
     compared_arms=("speculative",),
     compared_for=("drop.acceptance",),
     measures=compare.measures,
+    replies_scored=True,
 )

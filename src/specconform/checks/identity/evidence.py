@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from specconform._evidence.scores import Conversations, RenderedPrompt
+from specconform._evidence.scores import ChatExchange, Conversations, RenderedPrompt
 from specconform._evidence.traffic import Reply, Stored, Traffic
 
 # The ids of identity's own prompts start with these.
@@ -18,3 +18,4 @@ class Outputs(Stored):
     conversations: Conversations = Field(default_factory=dict)
     failed: tuple[Reply, ...] = ()  # these are not in `phases`
     failed_request: str = ""  # the first of them, as a curl command
+    chats: tuple[ChatExchange, ...] = ()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from specconform._base.wording import plural
 from specconform._evidence.batches import StoredRequest
-from specconform._evidence.run import Arms
+from specconform._evidence.run import Arms, Recording
 from specconform._evidence.scores import RenderedPrompt, Scores
 from specconform._evidence.traffic import Reply, total
 from specconform._evidence.verdict import TEMPLATE_DROPS_INPUT, Example, Finding, Metrics
@@ -17,20 +17,26 @@ from specconform.checks._shared import regrets, template
 from specconform.checks._shared.judgement import Judgement, cut_short, draft_metrics, no_baseline, untested
 from specconform.checks._shared.noise import Noise
 from specconform.checks._shared.regrets import Flip, Output
-from specconform.checks._shared.statistics import detectable_rate
+from specconform.checks._shared.statistics import clearly_more, detectable_rate
 from specconform.checks._shared.violations import Violation, decide
+from specconform.checks.identity import chat_judge, served_judge
 from specconform.checks.identity.evidence import LONG_REPLY, SHORT_PROMPT, Outputs
+from specconform.checks.identity.part import Part
 from specconform.checks.identity.settings import IdentitySettings
 
 CODES = (
     TEMPLATE_DROPS_INPUT,
-    *with_triggers("wrong_token", "alone", "batched", "long_reply", "short_prompt"),
+    *with_triggers("wrong_token", "alone", "batched", "long_reply", "short_prompt", *served_judge.TRIGGERS),
+    template.DIFFERS,
+    *chat_judge.FAILURES,
+    chat_judge.WRONG_CHAT,
     "request_failed.short_prompt",
     "excess_flips",
     *with_triggers("lost_text", "token_limit", "early_stop"),
     "extra_text",
     "not_exact",
 )
+_ORDINARY_CODES = ("wrong_token.alone", "wrong_token.batched")
 _PROMPT_SHOWN = 600
 _USUAL_REPLY = 64  # tokens; a long reply that goes wrong before this many does not owe that to its length
 _WIDE_TOLERANCE = 1.0
@@ -87,7 +93,9 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentitySettings) -> J
         return cut_short(arms.speculative)
     if (scores := arms.baseline.complete) is None:
         return no_baseline(arms.baseline)
-    violations = [*template.dropped_input(written.conversations, scores.conversations), *_failed_requests(written)]
+    templates = written.conversations, scores.conversations
+    of_template = [*template.dropped_input(*templates)] or [*template.differs_from_baseline(*templates)]
+    violations = [*of_template, *_failed_requests(written), *chat_judge.failures(written.chats, scores.chats)]
     if problem := regrets.unfit_baseline(scores):
         return decide(CODES, violations, "", {}, "", problem)
     outputs = regrets.outputs_in(scores)
@@ -109,12 +117,45 @@ def matches_baseline(arms: Arms[Outputs, Scores], limits: IdentitySettings) -> J
     cut = list(_wrong_lengths(sent))
     metrics |= {"wrong_lengths": len(cut)} if cut else {}
     idle = (f"at concurrency {each.concurrency}, {why}" for each in written.phases if (why := untested(each.drafts)))
-    unclear = tokens.unclear or next(idle, None)
-    violations += [*tokens.violations, *cut]
-    judgement = decide(CODES, violations, tokens.passed, metrics, tokens.detection_limit, unclear)
+    noise = noises.measure(scores)
+    parts = Part() if of_template else _chats(written, scores, noise, sent), _served(arms, written, noise)
+    unclear = tokens.unclear or next(idle, None) or next((part.unclear for part in parts if part.unclear), None)
+    further = [each for part in parts for each in part.violations if not _is_explained(each, tokens.violations)]
+    violations += [*tokens.violations, *cut, *further]
+    metrics |= {name: value for part in parts for name, value in part.metrics.items()}
+    passed = "; ".join(filter(None, (tokens.passed, *(part.passed for part in parts))))
+    judgement = decide(CODES, violations, passed, metrics, tokens.detection_limit, unclear)
     if judgement.verdict == "pass":
         metrics["match"] = "within noise" if flips else "exact"
-    return replace(judgement, warnings=tokens.warnings)
+    warnings = (*tokens.warnings, *(each for part in parts for each in part.warnings))
+    return replace(judgement, warnings=warnings, left_out=tuple(each for part in parts for each in part.left_out))
+
+
+def _chats(written: Outputs, scores: Scores, noise: Noise, sent: Sequence[_Sent]) -> Part:
+    if not written.chats:
+        return Part(left_out=["the chat route (no chat was sent)"])
+    if template.shows_another_date(written.conversations, scores.conversations):
+        return Part(left_out=["the text of chats (the template shows the date, which differed between the arms)"])
+    differing = sum(each.reply.tokens != each.output.reference.tokens for each in sent)
+    return chat_judge.judge(written.chats, scores.chats, noise, (differing, len(sent)))
+
+
+def _served(arms: Arms[Outputs, Scores], written: Outputs, noise: Noise) -> Part:
+    if not (arms.served and arms.served.replies):
+        return served_judge.judge((), (), noise, 1)
+    recording = arms.served_scores or Recording()
+    if not (scores := recording.complete) or arms.server.id not in scores.by_case:
+        return Part(unclear=f"the baseline did not score the replies to other checks: {cut_short(recording).summary}")
+    return served_judge.judge(scores.by_case[arms.server.id], scores.controls, noise, written.phases[-1].concurrency)
+
+
+def _is_explained(violation: Violation, ordinary: Sequence[Violation]) -> bool:
+    """Wrong tokens in ordinary requests show in all other traffic too. Only a higher rate there is another fault."""
+    causes = (each for each in ordinary if not each.in_baseline and each.code in (violation.code, *_ORDINARY_CODES))
+    return any(
+        each.code == violation.code or not clearly_more(violation.count, violation.of, each.count, each.of)
+        for each in causes
+    )
 
 
 def _failed_requests(written: Outputs) -> Iterator[Violation]:

@@ -12,7 +12,8 @@ from specconform._probing.job import Job
 from specconform._probing.session import Sent, Session
 from specconform.checks._shared import baseline_scoring as reference
 from specconform.checks._shared import conversations
-from specconform.checks.identity import edge_cases
+from specconform.checks._shared.template import WITH_SYSTEM
+from specconform.checks.identity import chat_probe, edge_cases
 from specconform.checks.identity.evidence import Outputs
 from specconform.checks.identity.settings import PROMPT_SALT, PROMPTS_ALONE, PROMPTS_BATCHED, batch_concurrency
 from specconform.engines.client import CompletionRequest
@@ -37,6 +38,8 @@ def write(session: Session, job: Job) -> Iterator[Outputs]:
     for part, together in (alone, 1), (batched, concurrency):
         outputs = _with_phase(outputs, session.attempt([request for _, request in part], together))
         yield outputs
+    chats = list(chat_probe.questions(session, job, with_system=WITH_SYSTEM in outputs.conversations))
+    yield outputs.model_copy(update={"chats": chat_probe.ask(session, chats, concurrency)})
 
 
 def _with_phase(outputs: Outputs, sent: Sent) -> Outputs:
@@ -59,12 +62,16 @@ def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[
     batched = (reply.prompt_id for _, written in earlier for reply in written.phases[-1].replies)
     loads = [(job.case, written.phases[-1].concurrency) for job, written in earlier]
     batch = reference.Batch.like(session, batched, loads)
+    asked = {chat.asked.topic: chat.asked for _, written in earlier for chat in written.chats}
+    chats = chat_probe.ask_the_baseline(session, list(asked.values()), max(load for _, load in loads))
     rendered = conversations.render(session)
     for scores in reference.compare(session, requests, ((r.prompt_id, r.tokens) for r, _ in replies), batch):
-        yield scores.model_copy(update={"conversations": rendered})
+        yield scores.model_copy(update={"conversations": rendered, "chats": chats})
 
 
 def is_scored_already(scores: Scores, written: Outputs) -> bool:
     """Only if every output is the baseline's own: any other needs the noise measured at this case's batch width."""
     own = {(name, scored.tokens) for name, scored in scores.reference.items()}
+    if len(scores.chats) < len(written.chats):
+        return False
     return all((reply.prompt_id, reply.tokens) in own for phase in written.phases for reply in phase.replies)

@@ -36,4 +36,5 @@ CHECK = CheckSpec(
     keeps_partial_results=True,
     compared_for=("drop.memory",),
     measures=compare.measures,
+    replies_scored=True,
 )

@@ -19,4 +19,5 @@ CHECK = CheckSpec(
     baseline_probe=probe.repeat,
     needs_baseline=judge.needs_baseline,
     timed=True,
+    replies_scored=True,
 )

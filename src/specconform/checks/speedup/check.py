@@ -30,4 +30,5 @@ CHECK = CheckSpec(
     compared_for=("drop.speedup", "drop.throughput"),
     measures=compare.measures,
     comparison_caveats=compare.caveats,
+    replies_scored=True,
 )
