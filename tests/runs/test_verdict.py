@@ -23,6 +23,7 @@ def test_pytest_on_the_suites_boots_each_case_once_and_the_baseline_last(lab):
     assert steps == [
         *(f"toy-m-{name}-k3: {step}" for name in "ab" for step in order),
         *(f"toy-m-baseline: {step}" for step in order if step != "acceptance"),
+        "toy-m-baseline: identity.replies",
     ]
     suite = ElementTree.parse(lab.folder / "junit.xml").find("testsuite")
     assert int(suite.get("tests")) - int(suite.get("skipped")) == 8

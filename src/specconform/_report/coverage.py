@@ -1,16 +1,16 @@
 """What a run says nothing about."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from specconform._base.wording import listed, plural
-from specconform._evidence.run import LIVE
+from specconform._evidence.run import LIVE, Exercised, ServerSettings
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case, Matrix
 from specconform._report import names
 from specconform.checks._shared.reporting import FinishedRun, load_text
 from specconform.checks._shared.spec import all_checks, recorded_checks
 
-_LEFT_OUT = "left out: "  # a judge ends its summary with this, and the parts of its check that could not run
+_LEFT_OUT = "left out: "  # in a result of release 0.1.0, only the summary lists what could not run
 _UNTESTED = " not tested"
 _ON_REQUEST, _OFF, _UNSELECTED = "run only on request", "off in the matrix", "not selected"
 
@@ -24,13 +24,40 @@ def gaps(run: FinishedRun) -> Iterator[str]:
         yield f"{plural(len(absent), 'case')} not run: {listed(absent)}"
     reach: dict[str, list[str]] = {}
     for case in cases:
-        for gap in (*_unrun(run.matrix, case, results[case.id]), *_unjudged(results[case.id])):
+        own, settings = results[case.id], next((each.settings for each in run.servers if each.id == case.id), None)
+        for gap in (*_beyond_reach(own, settings), *_unrun(run.matrix, case, own), *_unjudged(own)):
             reach.setdefault(gap, []).append(case.id)
     if run.verdict.selection.partial and not absent and not any(gap.startswith(_UNSELECTED) for gap in reach):
         keyword = run.verdict.selection.keyword
         yield f"whatever -k {keyword!r} left out" if keyword else f"{_UNSELECTED}: comparisons, or tests of your own"
     for gap, where in sorted(reach.items(), key=lambda entry: entry[0].startswith((_OFF, _ON_REQUEST))):
         yield gap + f" (in {names.cases_text(where)})" * (len(where) < len(cases))
+
+
+def exercised_text(exercised: Exercised) -> str:
+    parts = [", ".join(exercised.routes), f"concurrency up to {exercised.highest_concurrency}"]
+    parts += [f"prompts of up to {exercised.longest_prompt:,} tokens"] if exercised.longest_prompt else []
+    parts += [] if exercised.preemptions is None else [plural(exercised.preemptions, "preemption")]
+    parts += (
+        "sampled and greedy" if exercised.sampling else "greedy only",
+        "no " * (not exercised.thinking) + "thinking",
+    )
+    return "; ".join(parts)
+
+
+def _beyond_reach(results: list[Result], settings: ServerSettings | None) -> Iterator[str]:
+    """What the server would take, and no check sent."""
+    reach = sum((result.exercised for result in results if result.exercised), Exercised())
+    if not (settings and reach.routes):
+        return
+    lacking = []
+    if 2 * reach.longest_prompt < settings.context:
+        lacking.append(f"prompts over {reach.longest_prompt:,} tokens (the context is {settings.context:,})")
+    if reach.highest_concurrency < (settings.max_sequences or 0):
+        lacking.append(f"concurrency over {reach.highest_concurrency} (the server takes {settings.max_sequences})")
+    lacking += ["preemption"] * (reach.preemptions == 0) + ["sampling"] * (not reach.sampling)
+    if lacking := lacking + ["thinking"] * (not reach.thinking):
+        yield f"traffic with {', '.join(lacking)}"
 
 
 def _unrun(matrix: Matrix, case: Case, results: list[Result]) -> Iterator[str]:
@@ -51,7 +78,9 @@ def _unrun(matrix: Matrix, case: Case, results: list[Result]) -> Iterator[str]:
 def _unjudged(results: list[Result]) -> Iterator[str]:
     where: dict[str, list[Result]] = {}
     for result in (each for each in results if each.level != "off" and each.check != LIVE):
-        if result.verdict in ("pass", "unsupported") and _LEFT_OUT in result.summary:
+        if result.left_out:
+            whys = _by_reason(result.left_out)
+        elif result.verdict in ("pass", "unsupported") and _LEFT_OUT in result.summary:
             whys = result.summary.partition(_LEFT_OUT)[2].split("; ")
         elif result.verdict == "pass" and _UNTESTED in result.summary:
             whys = [part for part in result.summary.split("; ") if _UNTESTED in part]
@@ -63,6 +92,13 @@ def _unjudged(results: list[Result]) -> Iterator[str]:
             where.setdefault(why, []).append(result)
     subjects = names.grouped((_subject(own), why) for why, own in where.items())
     return (f"{subject}: {'; '.join(whys)}" for subject, whys in subjects.items())
+
+
+def _by_reason(left_out: Sequence[str]) -> list[str]:
+    parts: dict[str, list[str]] = {}
+    for what, opening, why in (each.partition(" (") for each in left_out):
+        parts.setdefault(opening + why, []).append(what)
+    return [", ".join(whats) + why for why, whats in parts.items()]
 
 
 def _subject(results: list[Result]) -> str:

@@ -11,7 +11,7 @@ from specconform._base.wording import inert
 from specconform._evidence.run import Arms, Hardware, ServerRecord
 from specconform._evidence.verdict import Metrics, Result
 from specconform._matrix.matrix import Case
-from specconform._report import names
+from specconform._report import coverage, names
 from specconform.checks._shared.reporting import Attachment, metric_label, metric_text
 
 
@@ -24,6 +24,10 @@ def build(
         parts.append("\n".join(f"- {_literal(line)}" for line in map(names.finding_line, result.findings)))
     if result.known_issue:
         parts.append(f"**{'stale ' if result.stale else ''}known issue**: {_literal(result.known_issue)}")
+    if result.exercised and result.exercised.routes:
+        parts.append(f"Exercised: {_literal(coverage.exercised_text(result.exercised))}")
+    if result.left_out:
+        parts.append(f"Not exercised: {_literal('; '.join(result.left_out))}")
     attachments = []
     report = names.report_of(result.check)
     if arms and (plot := report.plot(case, arms)) and isinstance(plot.body, bytes):
