@@ -28,7 +28,7 @@ _RESAMPLED: dict[str, Callable[[Draw], Judged]] = {
 # Without this figure a real test had nothing to judge, and so has nothing to draw from.
 _MEASURED = {
     "identity": "flips",
-    "cold_start": "baseline_ratio",
+    "cold_start": "baseline_cold_ttft_ms",
     "acceptance": "length",
     "speedup": "speedup",
     "memory": "peak_bytes",

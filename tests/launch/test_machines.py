@@ -67,6 +67,34 @@ def test_the_next_boot_waits_while_unified_memory_comes_back(monkeypatch, free, 
     assert len(slept) == waited
 
 
+@pytest.mark.parametrize(
+    ("ours", "later", "waited"),
+    [
+        ({7}, [(30, {9: 30})], 0),
+        ({7}, [(50, {9: 30})] * 3 + [(30, {9: 30})], 3),
+        ({7}, [(20, {7: 20})] * 30 + [(0, {})], 30),
+        ({1}, [(30, {9: 30})], 11),
+    ],
+    ids=["another program has grown", "ours comes back late", "ours is slow to end", "the pids are not ours"],
+)
+def test_the_next_boot_waits_for_the_servers_gpu_memory_and_not_for_anothers(monkeypatch, ours, later, waited):
+    slept, states = [], [(0, {})]
+
+    def read(_):
+        used, processes = states[min(len(slept), len(states) - 1)]
+        return gpus.GpuReading(used * GIB, GIB, {pid: held * GIB for pid, held in processes.items()})
+
+    monkeypatch.setattr(gpus, "read", read)
+    monkeypatch.setattr(memory, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr(memory, "clock", SimpleNamespace(now=lambda: len(slept)))
+    meter = memory.MemoryMeter([Gpu(index=0, uuid="a", name="a", memory=80 * GIB)])
+    states[:] = [(20, {7: 20})]
+    meter.measure(ours)
+    states[:] = later
+    meter.wait_for_release()
+    assert len(slept) == waited
+
+
 def test_nothing_is_fetched_ahead_where_its_memory_would_count_as_the_servers(cards):
     cards(FAKE_GPUS="1")
     assert prefetch.Prefetch([adapter("vllm", None)])._adapters
@@ -98,6 +126,8 @@ def test_neither_arm_of_a_cold_start_finds_a_cache_at_home_but_both_find_the_res
     look = 'find -L ~ "$TMPDIR" -name old -o -name new -o -name kept | xargs -n1 basename | sort -u >> seen'
     matrix = toy_matrix(command=after(f'{look}; touch ~/.cache/new ~/new "$TMPDIR/new"'))
     run = lab.run("-k", "cold_start", matrix=matrix, env={"HOME": str(home), "TMPDIR": "/tmp"})
-    assert (lab.folder / "seen").read_text().split() == ["kept"] * run.verdict["boots"]
+    seen = (lab.folder / "seen").read_text().split()  # only the baseline may find what an earlier boot has built
+    assert [name for name in seen if name != "new"] == ["kept"] * run.verdict["boots"]
+    assert "new" not in seen[:2] + seen[3:]
     assert run.verdict["boots"] >= 2
     assert [len(list(home.rglob(name))) for name in ("old", "new", "kept")] == [2, 0, 2]

@@ -46,3 +46,4 @@ class Step:
     cold: bool = False  # it needs a fresh boot with empty compile caches
     covers: tuple[str, ...] = ()
     sampled: bool = False  # a sample of its replies is kept for the baseline to score
+    shares_kernels: bool = False  # though cold, it may have those that were compiled before a server was ready

@@ -95,6 +95,7 @@ class Booter:
             health = Health(instance, adapter._client(control), log, watch)
             cleanup.callback(lambda: instance.kill() if health.stalled else None)
             self._wait_until_ready(adapter, health, boot_start)
+            self.launcher._on_ready()
             store(boot := boot.model_copy(update={"seconds": round(clock.now() - boot_start, 2)}))
             if (
                 adapter.deployment.speculation

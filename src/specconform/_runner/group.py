@@ -44,7 +44,9 @@ class Group:
                 self._end_case()
             for server_id, jobs in self._baselines().items():
                 work = BaselineWork(self._matrix, self._folder, server_id, jobs, self._context.approved_case)
-                self._run_once(self._baseline(server_id, jobs[0].case), steps.on_baseline(work))
+                pending = steps.on_baseline(work)
+                self._launcher._shares_kernels = all(step.shares_kernels for step in pending if step.cold)
+                self._run_once(self._baseline(server_id, jobs[0].case), pending)
             for job in self._jobs if self._launcher.starts_servers else ():
                 if again := list(steps.on_second_boot(self._matrix, self._folder, job, self._context.approved)):
                     self._context.progress(f"{job.case.id}: it was slow; a second boot will show whether it always is")

@@ -1,6 +1,7 @@
 """Which probes each server of a group still has to run. What the run folder holds already is not recorded again."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from specconform._evidence.folder import SECOND_BOOT, RunFolder
@@ -76,7 +77,8 @@ def _repeated(check: CheckSpec[Any, Any], work: BaselineWork) -> Iterator[Step]:
     served = (job.case.id in stored.covers or check.baseline_covers(stored.evidence, ours) for job, ours in earlier)
     if check.baseline_probe and earlier and not (stored.complete and all(served)):
         covers = tuple(job.case.id for job, _ in earlier)
-        yield Step(check.name, _bound(check.baseline_probe, earlier), check.cold, covers, check.replies_scored)
+        step = Step(check.name, _bound(check.baseline_probe, earlier), check.cold, covers, check.replies_scored)
+        yield replace(step, shares_kernels=all(check.shares_kernels(ours) for _, ours in earlier))
 
 
 def _paired(folder: RunFolder, server_id: str, functions: Iterable[PairedFunction]) -> Iterator[Step]:

@@ -79,6 +79,7 @@ class Launcher(ABC):
     """Starts the servers of one group. Register a subclass in the entry-point group `specconform.launchers`."""
 
     starts_servers: ClassVar[bool] = True  # if not, they cannot be booted cold, booted again or overloaded
+    _shares_kernels = False  # whether a cold baseline may reuse what the server before it compiled while booting
     _downloads_here: ClassVar[bool] = False
     _schedules: ClassVar[bool] = False  # whether the machine is known only once a server has been placed on it
     image: str | None = None  # set by `stage`, and pinned, so that both arms run the same one
@@ -120,6 +121,10 @@ class Launcher(ABC):
 
     def _continue_from(self, earlier: Sequence[ServerRecord]) -> None:
         """Called after `stage`, with the servers of this group that an earlier command booted."""
+        return
+
+    def _on_ready(self) -> None:
+        """The server that was last started is ready, and has had no request yet."""
         return
 
     def _require_gpus(self, count: int) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import shutil
-import tempfile
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from specconform._evidence.run import CpuUse, Gpu
 from specconform._matrix.schema import Watchdog
 from specconform.engines.engine import Engine, Refusal, Weights
 from specconform.launchers import compilers, machine, network, unified
+from specconform.launchers.compile_caches import CompileCaches
 from specconform.launchers.cpu import CpuMeter
 from specconform.launchers.launcher import Instance, Launcher, MemoryReading
 from specconform.launchers.log import Log
@@ -83,6 +83,7 @@ class LocalLauncher(Launcher):
     def __init__(self) -> None:
         self._gpus: Sequence[Gpu] = ()
         self._fetched: set[Weights] = set()
+        self._caches = CompileCaches()
         self._progress: Progress = lambda _: None
         self._notes: list[str] = []  # for the report of every later server
 
@@ -127,8 +128,11 @@ class LocalLauncher(Launcher):
     @contextlib.contextmanager
     def reserve(self, gpus: int, progress: Progress) -> Iterator[None]:
         self._progress = progress
-        with machine.lease(gpus, progress) as self._gpus:
+        with machine.lease(gpus, progress) as self._gpus, contextlib.closing(self._caches):
             yield
+
+    def _on_ready(self) -> None:
+        self._caches.mark_ready()
 
     @contextlib.contextmanager
     def start(self, engine: Engine, log: Log, *, cold: bool) -> Iterator[Instance]:
@@ -136,9 +140,11 @@ class LocalLauncher(Launcher):
             engine = unified.with_safe_defaults(engine, self._say)
         meter, floors, port = MemoryMeter(self._gpus), engine.deployment.watchdog, network.free_port()
         meter.require_room(floors)
-        with tempfile.TemporaryDirectory(prefix="specconform-") as scratch, contextlib.ExitStack() as cleanup:
+        with contextlib.ExitStack() as cleanup:
+            reuse = self._shares_kernels and not engine.deployment.speculation
+            caches = cleanup.enter_context(self._caches.for_boot(reuse=reuse)) if cold else None
             cleanup.callback(meter.wait_for_release)
-            server, env = self._launch(engine, port, log, Path(scratch) if cold else None)
+            server, env = self._launch(engine, port, log, caches)
             cleanup.callback(server.stop)
             instance = LocalInstance(server, port, meter, floors)
             instance.command, instance.env = engine.command(self._address, str(port)), env

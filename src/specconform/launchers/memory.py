@@ -1,6 +1,7 @@
 """Reads how much GPU or host memory a server on this host uses."""
 
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 
@@ -28,6 +29,7 @@ class MemoryMeter:
         self._unified = any(card.memory is None for card in cards)
         self._host_before = psutil.virtual_memory().available
         self._before = _first_reading(cards)
+        self._seen_on_card: set[int] = set()  # those of our pids that the driver has listed
         self.source = "process tree" if not cards else "MemAvailable" if self._unified else "NVML"
 
     def measure(self, pids: set[int]) -> tuple[MemoryReading, set[int]]:
@@ -40,6 +42,7 @@ class MemoryMeter:
         # Seen from inside a container, the driver's pids are not ours: so only earlier ones count as foreign.
         earlier = {pid for card in self._before or () for pid in card.processes}
         foreign_pids = present - pids if present & pids else present & earlier
+        self._seen_on_card |= present & pids
         if self._unified:
             return MemoryReading(max(0, self._host_before - host_free), host_free), foreign_pids
         ours = sum(used or 0 for card in cards for pid, used in card.processes.items() if pid in pids)
@@ -67,22 +70,29 @@ class MemoryMeter:
     def wait_for_release(self) -> None:
         """The driver frees a dead server's memory late, and the next one sizes its cache by what is free."""
         deadline = clock.now() + _RELEASE_SECONDS
-        if self._unified:
-            self._wait_for_host(deadline)
-            return
+        least, fell = math.inf, clock.now()
         with contextlib.suppress(gpus.GpuError):
-            while self._growth([gpus.read(card) for card in self._cards]) > _RELEASE_SLACK and clock.now() < deadline:
+            while (held := self._unreleased()) > _RELEASE_SLACK:
+                if held < least - _RELEASE_SLACK or self._is_still_listed():
+                    least, fell = held, clock.now()
+                # Another program may have taken the memory for good, so the wait also ends when none comes back.
+                if clock.now() > min(deadline, fell + _SETTLED_SECONDS):
+                    return
                 time.sleep(0.2)
 
-    def _wait_for_host(self, deadline: float) -> None:
-        """Another program may have taken the memory for good, so the wait also ends when none comes back."""
-        most, rose = 0, clock.now()
-        while (free := psutil.virtual_memory().available) < self._host_before - _RELEASE_SLACK:
-            if free > most + _RELEASE_SLACK:
-                most, rose = free, clock.now()
-            if clock.now() > min(deadline, rose + _SETTLED_SECONDS):
-                return
-            time.sleep(0.2)
+    def _unreleased(self) -> int:
+        if self._unified:
+            return int(self._host_before - psutil.virtual_memory().available)
+        cards = [gpus.read(card) for card in self._cards]
+        return self._growth(cards) - (self._of_others(cards) - self._of_others(self._before or ()))
+
+    def _of_others(self, cards: Sequence[gpus.GpuReading]) -> int:
+        """What other programs hold, where the driver's pids tell them from our server."""
+        others = (used for card in cards for pid, used in card.processes.items() if pid not in self._seen_on_card)
+        return sum(filter(None, others)) if self._seen_on_card else 0
+
+    def _is_still_listed(self) -> bool:
+        return any(self._seen_on_card.intersection(gpus.read(card).processes) for card in self._cards)
 
 
 def _first_reading(cards: Sequence[Gpu]) -> list[gpus.GpuReading] | None:

@@ -89,8 +89,8 @@ class ProcessLauncher(LocalLauncher):
 def _without_caches(scratch: Path) -> dict[str, str]:
     """An empty TMPDIR, and a home that links to all of the real one but its caches: settings and packages stay."""
     real, home = Path.home(), scratch / "home"
-    (home / ".cache").mkdir(parents=True)
-    with contextlib.suppress(OSError):  # a user without a home
+    (home / ".cache").mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):  # a user without a home, or links that an earlier boot has made
         for name in {*(entry.name for entry in real.iterdir()), *_WEIGHTS_IN_HOME}.difference(_CACHES_IN_HOME):
             if os.access(real / name, os.F_OK):
                 (home / name).symlink_to(real / name)

@@ -56,6 +56,7 @@ class CheckSpec(CheckDefinition, Generic[E, B]):
     workloads: Callable[[Job], Iterable[str]] = lambda job: (job.sampler.first_workload, REPETITIVE)  # fetched first
     output_tokens: Callable[[Case, Sizes], int] | None = None  # that must fit the context
     cold: bool = False  # it needs a fresh boot
+    shares_kernels: Callable[[E], bool] = lambda _: False  # its baseline may reuse what an earlier boot compiled
     overloads: bool = False  # it may kill the server, so it comes after the user's own tests
     timed: bool = False  # a resume takes disturbed timings again
     replies_scored: bool = False  # the baseline scores a sample of its replies, which it does not read itself

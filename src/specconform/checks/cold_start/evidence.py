@@ -7,3 +7,4 @@ class ColdStart(Stored):
     workload: str
     cold: Traffic
     warm: tuple[Traffic, ...]
+    slow: bool = True  # or unsteady, or not known: the baseline is then timed in full, with empty caches

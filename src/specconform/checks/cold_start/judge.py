@@ -18,6 +18,7 @@ CODES = ("slow_start",)
 # A baseline whose ratio is within this share of ours is as bad: one boot does not pin a ratio down any closer.
 _AS_BAD = 0.8
 _UNSTEADY = 3
+_PLAINLY_ABOVE = 1.6  # times the floor
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class _Timings:
         return max(paces) / min(paces)
 
     def metrics(self, prefix: str = "") -> Metrics:
+        if not self.warm:
+            return {f"{prefix}cold_ttft_ms": round(self.slowest_first_token_ms, 1)}
         metrics: Metrics = {
             "ratio": round(self.ratio.value, 3),
             "ratio_interval": self.ratio.interval,
@@ -85,6 +88,16 @@ def _steps_per_token(reply: Reply) -> float:
 def is_clear(evidence: ColdStart, limits: ColdStartSettings) -> bool:
     """Whether more warm requests could not change the answer."""
     return _Timings.of(evidence).ratio.at_least(limits.min_ratio) != "inconclusive"
+
+
+def is_plainly_steady(evidence: ColdStart, limits: ColdStartSettings) -> bool:
+    return _Timings.of(evidence).ratio.at_least(_PLAINLY_ABOVE * limits.min_ratio) == "pass"
+
+
+def needs_warm_baseline(evidence: ColdStart, limits: ColdStartSettings) -> bool:
+    """Whether the result will be held against the baseline's cold ratio or spread."""
+    ours = _Timings.of(evidence)
+    return ours.ratio.at_least(limits.min_ratio) != "pass" or ours.spread >= _UNSTEADY
 
 
 def needs_second_boot(arms: Arms[ColdStart, ColdStart], limits: ColdStartSettings) -> bool:
@@ -120,12 +133,16 @@ def _judge_boot(
     summary = (
         f"the first {len(ours.cold)} requests ran at {ours.cold_rate:.1f} tokens/s, against {ours.warm_rate.value:.1f} "
         f"warm at the same acceptance: a ratio of {ours.ratio}, floor {limits.min_ratio:g}"
-    ) + (f", baseline {theirs.ratio.value:.2f}" if theirs else "")
+    )
+    summary += f", baseline {theirs.ratio.value:.2f}" if theirs and theirs.warm else ""
     verdict = ours.ratio.at_least(limits.min_ratio)
     warnings = _warnings(ours, theirs, limits) if theirs else [warning("no_baseline", no_baseline(baseline).summary)]
     if verdict != "pass" and theirs is None:
         missing = no_baseline(baseline)
         return replace(missing, summary=f"{summary}; {missing.summary}", metrics=metrics)
+    if theirs and not theirs.warm:
+        theirs = None
+        summary += "" if verdict == "pass" else "; the baseline's was not timed, as the run met the floor that it had"
     findings = [Finding(code="slow_start", summary=summary)] if verdict == "fail" else []
     if verdict != "pass" and theirs and theirs.ratio.value * _AS_BAD <= ours.ratio.value:
         verdict = "pass"
@@ -152,7 +169,7 @@ def _warnings(ours: _Timings, theirs: _Timings, limits: ColdStartSettings) -> li
         summary += f"against the baseline's {theirs.slowest_first_token_ms:.0f} ms"
         warnings.append(warning("slow_first_token", summary))
     if ours.spread >= _UNSTEADY:
-        summary = f"cold timings are unsteady: the slowest request took {ours.spread:.1f}x as long as the fastest "
-        summary += f"(baseline {theirs.spread:.1f}x)"
+        summary = f"cold timings are unsteady: the slowest request took {ours.spread:.1f}x as long as the fastest"
+        summary += f" (baseline {theirs.spread:.1f}x)" if theirs.warm else ""
         warnings.append(warning("unsteady_start", summary))
     return warnings

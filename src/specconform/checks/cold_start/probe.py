@@ -1,6 +1,7 @@
 """Times the first requests after a boot, then later ones of the same shape."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from specconform._evidence.folder import SECOND_BOOT
@@ -13,8 +14,16 @@ from specconform._probing.job import Job, Step
 from specconform._probing.session import Session
 from specconform.checks._shared.spec import Tests
 from specconform.checks.cold_start.evidence import ColdStart
-from specconform.checks.cold_start.judge import is_clear, needs_second_boot
-from specconform.checks.cold_start.settings import COLD_REQUESTS, PROMPT_SALT, WARM_REQUESTS, ColdStartSettings
+from specconform.checks.cold_start.judge import is_clear, is_plainly_steady, needs_second_boot, needs_warm_baseline
+from specconform.checks.cold_start.settings import (
+    COLD_REQUESTS,
+    FIRST_LOOK,
+    PROMPT_SALT,
+    WARM_REQUESTS,
+    ColdStartSettings,
+)
+
+_FIRST_TOKENS = 8
 
 
 def record(session: Session, job: Job) -> Iterator[ColdStart]:
@@ -22,37 +31,44 @@ def record(session: Session, job: Job) -> Iterator[ColdStart]:
 
 
 def time_until_clear(job: Job, send: Callable[[range], Traffic]) -> Iterator[ColdStart]:
-    fewest, most = job.sizes.of(WARM_REQUESTS)
-    for evidence in _phases(job, send):
-        yield evidence
-        warm = fewest * len(evidence.warm)
-        if warm and (warm + fewest > most or is_clear(evidence, job.case.settings(ColdStartSettings))):
+    limits, (fewest, most) = job.case.settings(ColdStartSettings), job.sizes.of(WARM_REQUESTS)
+    evidence = ColdStart(workload=workload_of(job), cold=send(range(COLD_REQUESTS)), warm=())
+    yield evidence
+    for wanted in sorted({min(FIRST_LOOK, fewest), *range(fewest, most + 1, fewest)}):
+        evidence = _with_warm(evidence, wanted, send)
+        yield evidence.model_copy(update={"slow": needs_warm_baseline(evidence, limits)})
+        if is_clear(evidence, limits) if wanted >= fewest else is_plainly_steady(evidence, limits):
             return
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, ColdStart]]) -> Iterator[ColdStart]:
-    job, waves = earlier[0][0], max(len(evidence.warm) for _, evidence in earlier)
-    for evidence in _phases(job, partial(_send, session, job)):
-        yield evidence
-        if len(evidence.warm) >= waves:
-            return
+    """Unless a start was slow, the baseline has nothing to excuse, and only its first tokens are timed."""
+    job, slow = earlier[0][0], [ours for _, ours in earlier if ours.slow]
+    cold = _send(session, job, range(COLD_REQUESTS), None if slow else _FIRST_TOKENS)
+    yield (evidence := ColdStart(workload=workload_of(job), cold=cold, warm=()))
+    if slow:
+        yield _with_warm(evidence, max(map(_warm_count, slow)), partial(_send, session, job))
 
 
-def _phases(job: Job, send: Callable[[range], Traffic]) -> Iterator[ColdStart]:
-    """The evidence after the cold requests, and again after each wave of warm ones."""
-    cold, wave = send(range(COLD_REQUESTS)), job.sizes.of(WARM_REQUESTS)[0]
-    warm: list[Traffic] = []
-    while True:
-        yield ColdStart(workload=workload_of(job), cold=cold, warm=tuple(warm))
-        start = COLD_REQUESTS + wave * len(warm)
-        warm.append(send(range(start, start + wave)))
+def is_timed_already(baseline: ColdStart, ours: ColdStart) -> bool:
+    return baseline.workload == ours.workload and (not ours.slow or _warm_count(baseline) >= _warm_count(ours))
 
 
-def _send(session: Session, job: Job, indices: range) -> Traffic:
+def _warm_count(evidence: ColdStart) -> int:
+    return sum(len(wave.replies) for wave in evidence.warm)
+
+
+def _with_warm(evidence: ColdStart, wanted: int, send: Callable[[range], Traffic]) -> ColdStart:
+    more = send(range(COLD_REQUESTS + _warm_count(evidence), COLD_REQUESTS + wanted))
+    return evidence.model_copy(update={"warm": (*evidence.warm, more)})
+
+
+def _send(session: Session, job: Job, indices: range, most_tokens: int | None = None) -> Traffic:
     name = workload_of(job)
     length = job.case.settings(ColdStartSettings).output_tokens or job.sampler.workload(name).output_tokens
     prompts, length = job.sampler.numbered(PROMPT_SALT, name, indices), length or job.sizes.of(TIMED_TOKENS)
     requests = encoding.of_workload(session, job.sampler, name, prompts, length, timed=True)
+    requests = [replace(request, max_tokens=min(length, most_tokens or length)) for request in requests]
     return session.send(requests, timed_as="warm" if indices.start else "cold").traffic
 
 

@@ -15,15 +15,17 @@ from specconform.checks.logprobs.evidence import ALONE, BATCHED, OF_THE_PROMPT, 
 from specconform.checks.logprobs.settings import PROMPT_SALT, PROMPTS, REPLY_TOKENS
 from specconform.engines.client import CompletionRequest
 
+_AFTER_SCORED_PROMPT = 8  # tokens: they are not judged, and only give the drafter a few steps
+
 
 def record(session: Session, job: Job) -> Iterator[Logprobs]:
     batches = BatchSender(session, tolerant=True)
-    for kind, requests, concurrency in _plan(session, job):
+    for kind, requests, concurrency in _plan(session, job, batches):
         batches.send(kind, requests, concurrency)
         yield Logprobs(batches=batches.done)
 
 
-def _plan(session: Session, job: Job) -> Iterator[tuple[str, list[CompletionRequest], int]]:
+def _plan(session: Session, job: Job, batches: BatchSender) -> Iterator[tuple[str, list[CompletionRequest], int]]:
     count, length = job.sizes.of(PROMPTS), job.sizes.of(REPLY_TOKENS)
     real = job.sampler.numbered(PROMPT_SALT, job.sampler.first_workload, range(count // 2))
     # The cycles go first, where every kind of request takes from: any method drafts on them.
@@ -33,12 +35,13 @@ def _plan(session: Session, job: Job) -> Iterator[tuple[str, list[CompletionRequ
     yield ALONE, asking, 1
     yield STREAMED, [replace(request, stream=True) for request in asking[: count // 2]], 1
     batch = [*asking, *without[: count // 2]]
-    if session.client.teacher_forcing:
-        scoring = [replace(request, score_last=min(length, len(request.prompt) - 1)) for request in without]
-        yield OF_THE_PROMPT, scoring, 1
-        batch += scoring[-1:]
+    if short := [request for request in without if scoring.reads_off_prompt(session, request.prompt)]:
+        scored = [replace(request, score_last=min(length, len(request.prompt) - 1)) for request in short]
+        yield OF_THE_PROMPT, [replace(request, max_tokens=min(length, _AFTER_SCORED_PROMPT)) for request in scored], 1
+        batch += scored[-1:]
     yield BATCHED, batch, len(batch)
-    yield WITHOUT, without[: count // 2], 1
+    if not any(each.drafts and each.drafts.proposed for each in batches.done if each.kind in (ALONE, STREAMED)):
+        yield WITHOUT, without[: count // 2], 1  # to show that the server speculates at all
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Logprobs]]) -> Iterator[Logprobs]:

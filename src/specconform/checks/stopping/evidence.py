@@ -31,6 +31,7 @@ class StopAttempt(Stored):
     ask: StopRequest
     command: str
     ending: Ending
+    batched: bool = False  # it ran beside other requests
 
 
 class StopAttempts(Stored):
@@ -42,6 +43,6 @@ class StopAttempts(Stored):
 
 
 class Endings(Stored):
-    """The baseline's ending for each request of each case."""
+    """The baseline's ending for each request of each case; None where it was not asked, as ours was plainly right."""
 
-    by_case: dict[str, tuple[Ending, ...]]
+    by_case: dict[str, tuple[Ending | None, ...]]

@@ -53,7 +53,7 @@ def ends_where_asked(arms: Arms[StopAttempts, Endings]) -> Judgement:
         return cut_short(arms.speculative)
     if (repeated := arms.baseline.complete) is None:
         return no_baseline(arms.baseline)
-    pairs = sorted(zip(tried.attempts, repeated.by_case[arms.server.id], strict=True), key=lambda pair: _size(pair[0]))
+    pairs = sorted(_pairs(tried, repeated, arms.server.id), key=lambda pair: (pair[0].batched, size_of(pair[0])))
     ours = Counter(kind for attempt, _ in pairs for kind in faults_in(attempt.ask, attempt.ending, tried.end_token))
     theirs = Counter(kind for attempt, ending in pairs for kind in faults_in(attempt.ask, ending, tried.end_token))
     excused = {kind for kind in theirs if baseline_excuses(ours[kind], len(pairs), theirs[kind], len(pairs))}
@@ -81,13 +81,28 @@ def on_shared_requests(
     counts = Counter[tuple[str, Arm]]()
     if tried and repeated and others:
         shared = {attempt.ask for attempt in others.attempts}
-        for attempt, baseline in zip(tried.attempts, repeated.by_case[arms.server.id], strict=True):
+        for attempt, baseline in _pairs(tried, repeated, arms.server.id):
             if attempt.ask in shared:
                 violations = _violations(attempt, baseline, tried.end_token, ())
                 counts.update((violation.code, "speculative") for violation in violations if not violation.in_baseline)
                 kinds = faults_in(attempt.ask, baseline, tried.end_token)
                 counts.update((_code(kind, attempt.ask, baseline), "both") for kind in kinds)
     return counts
+
+
+def _pairs(tried: StopAttempts, repeated: Endings, case_id: str) -> Iterator[tuple[StopAttempt, Ending]]:
+    for attempt, baseline in zip(tried.attempts, repeated.by_case[case_id], strict=True):
+        yield attempt, baseline or attempt.ending
+
+
+def is_plainly_right(attempt: StopAttempt, end_token: int | None) -> bool:
+    """Whether the reply has no fault, and only one way to end fits it. No baseline could then show more."""
+    ask, ending = attempt.ask, attempt.ending
+    if end_token is None or faults_in(ask, ending, end_token):
+        return False
+    if ending.tokens[-1:] == (end_token,) or _stop_at(ask, ending):
+        return ending.finish == "stop"
+    return ending.finish == "length" and len(ending.tokens) == ask.limit and not _ends_unseen(ending)
 
 
 def _drafts(tried: StopAttempts, place: Place) -> SpecDecodeCounts | None:
@@ -191,7 +206,8 @@ def _violations(
         own = {kind for kind, what in faults.items() if baselines.get(kind) == what}
     if not parted and not ending.error and faults.keys() == own and baselines.keys() == own:
         faults |= _against_baseline(ask, ending, baseline)
-    replies = (f"speculative: {_described(ending)}", f"baseline:    {_described(baseline)}")
+    beside = " (sent beside other requests)" if attempt.batched else ""
+    replies = (f"speculative: {_described(ending)}{beside}", f"baseline:    {_described(baseline)}")
     for kind, what in faults.items():
         yield Violation(_code(kind, ask, ending), what, replies, attempt.command, kind=kind, in_baseline=kind in own)
 
@@ -212,6 +228,6 @@ def _described(ending: Ending) -> str:
     return ending.error or f"{quoted(ending.text)}, {ids}, finish reason {ending.finish}, usage {ending.count}"
 
 
-def _size(attempt: StopAttempt) -> tuple[int, ...]:
+def size_of(attempt: StopAttempt) -> tuple[int, ...]:
     ask = attempt.ask
     return ask.place == "edge", len(attempt.ending.tokens), ask.stream, len(ask.stop), ask.limit, len("".join(ask.stop))

@@ -1,14 +1,18 @@
-"""Makes replies end in every way at every offset of an accepted run. The baseline repeats the requests."""
+"""Makes replies end in every way at every offset of an accepted run. The baseline repeats the requests.
+
+No verdict here depends on which tokens the model picks, so most requests are sent together.
+"""
 
 import contextlib
 import functools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from specconform._base.errors import SetupError
 from specconform._client.control import ControlError
 from specconform._client.curl import curl
-from specconform._evidence.traffic import SpecDecodeCounts
+from specconform._evidence.traffic import SpecDecodeCounts, total
+from specconform._matrix.profiles import BATCH_CONCURRENCY
 from specconform._probing import encoding
 from specconform._probing.faults import Interrupted
 from specconform._probing.job import Job
@@ -17,10 +21,10 @@ from specconform.checks._shared import copy_prompts
 from specconform.checks._shared.regrets import shared_prefix
 from specconform.checks.stopping import search as endings
 from specconform.checks.stopping.evidence import Ending, Endings, Place, StopAttempt, StopAttempts, StopRequest
-from specconform.checks.stopping.judge import faults_in
+from specconform.checks.stopping.judge import faults_in, is_plainly_right, size_of
 from specconform.checks.stopping.search import Script
 from specconform.checks.stopping.settings import PROMPT_SALT, RUNS_SWEPT, SEARCH_EXAMPLES, StoppingSettings
-from specconform.engines.client import CompletionRequest
+from specconform.engines.client import Completion, CompletionRequest
 
 _FEWEST_WORDS = 20
 # Engines refuse a prompt that leaves less room than this and a draft.
@@ -28,6 +32,8 @@ _KEPT_BACK = 6
 _FILLER = " The sky is clear today."
 _REQUESTS_TO_SHRINK = 40
 _COSTLY_SECONDS = 10
+_ALONE_EVERY = 8  # one more than the sweep has ways to end, so that each way gets its turn
+_REPEATED_ALONE = 3  # for each kind of fault
 
 
 class _Refused(Interrupted):
@@ -38,7 +44,7 @@ class _Sender:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.piece = functools.cache(self._piece)
-        self.ending = functools.cache(self._ending)
+        self.ending = functools.cache(self._alone)
 
     def _piece(self, token: int) -> str:
         # Some tokenizers drop the space in front of a first token.
@@ -50,7 +56,7 @@ class _Sender:
         token = self._session.client.encode_text("a")[-1]
         return token, self._session.client.decode([token])
 
-    def _ending(self, request: CompletionRequest) -> Ending:
+    def _alone(self, request: CompletionRequest) -> Ending:
         sent = self._session.attempt([request], 1, counted=False)
         if fault := sent.fault:
             if request.prompt_id != "edge" or fault.kind not in ("error", "request"):
@@ -58,8 +64,16 @@ class _Sender:
             if fault.kind == "error":
                 raise _Refused(fault)
             return Ending(error=sent.traffic.replies[0].error, drafts=sent.traffic.drafts)
-        (reply,) = sent.completions
-        pieces, drafts = tuple(map(self.piece, reply.tokens)), sent.traffic.drafts
+        return self._ending(sent.completions[0], sent.traffic.drafts)
+
+    def together(self, requests: Iterable[CompletionRequest], job: Job) -> dict[CompletionRequest, Ending]:
+        if not (distinct := list(dict.fromkeys(requests))):
+            return {}
+        replies = self._session.send(distinct, job.sizes.of(BATCH_CONCURRENCY), counted=False).completions
+        return {request: self._ending(reply, reply.drafts) for request, reply in zip(distinct, replies, strict=True)}
+
+    def _ending(self, reply: Completion, drafts: SpecDecodeCounts | None) -> Ending:
+        pieces = tuple(map(self.piece, reply.tokens))
         return Ending(
             tokens=reply.tokens, pieces=pieces, text=reply.text, count=reply.count, finish=reply.finish, drafts=drafts
         )
@@ -84,9 +98,7 @@ class _Recorder:
         runs = self._job.sizes.of(RUNS_SWEPT)
         script = self._script(max(_FEWEST_WORDS, max(runs, 2) * self._run + _KEPT_BACK + 4))
         with self._counting("short"):
-            for ask in endings.sweep(script, runs):
-                self._try(ask)
-            self._search(script)
+            self._sweep_and_search(script, list(endings.sweep(script, runs)))
         yield self._evidence()
         if self._job.case.settings(StoppingSettings).context_edge:
             with self._counting("edge"):
@@ -113,11 +125,51 @@ class _Recorder:
         )
 
     def _try(self, ask: StopRequest) -> Ending:
-        self._session.progress.detail = f"request {len(self._attempts) + 1}"
-        request = _request(ask, self._scripts)
-        ending = self._sender.ending(request)
-        self._attempts[ask] = StopAttempt(ask=ask, command=curl(self._session.client.request(request)), ending=ending)
-        return ending
+        if ask not in self._attempts:
+            self._session.progress.detail = f"request {len(self._attempts) + 1}"
+            self._keep(ask, self._sender.ending(_request(ask, self._scripts)))
+        return self._attempts[ask].ending
+
+    def _keep(self, ask: StopRequest, ending: Ending, *, batched: bool = False) -> None:
+        command = curl(self._session.client.request(_request(ask, self._scripts)))
+        self._attempts[ask] = StopAttempt(ask=ask, command=command, ending=ending, batched=batched)
+
+    def _kinds(self, ask: StopRequest, ending: Ending) -> set[str]:
+        return set(faults_in(ask, ending, self._end_token))
+
+    def _sweep_and_search(self, script: Script, swept: list[StopRequest]) -> None:
+        examples, seed = self._job.sizes.of(SEARCH_EXAMPLES), self._job.sampler.seed
+        for ask in swept[::_ALONE_EVERY]:
+            self._try(ask)
+        drawn = endings.drawn(script, examples, seed)
+        self._try_together([ask for ask in dict.fromkeys([*swept, *drawn]) if ask not in self._attempts])
+        if any(self._kinds(ask, self._try(ask)) for ask in drawn):
+            self._shrink(script, examples, seed)
+        self._repeat_alone()
+
+    def _try_together(self, asks: list[StopRequest]) -> None:
+        """An engine may draft less in a batch, or not at all. Then they are sent one at a time."""
+        if asks and self._session.client._shape != "adaptive":
+            requests, counters = [_request(ask, self._scripts) for ask in asks], self._session.counters
+            before = counters.read()
+            ended = self._sender.together(requests, self._job)
+            drafts = counters.drafts_since(before) or total(each.drafts for each in ended.values())
+            for ask, request in zip(asks, requests, strict=True):
+                if (drafts and drafts.accepted) or self._kinds(ask, ended[request]):
+                    self._keep(ask, ended[request], batched=True)
+        for ask in asks:
+            self._try(ask)
+
+    def _repeat_alone(self) -> None:
+        """So that a report's command shows the fault. One that shows only in a batch stands as it was seen."""
+        by_kind: dict[str, list[StopAttempt]] = {}
+        for attempt in sorted(self._attempts.values(), key=size_of):
+            for kind in self._kinds(attempt.ask, attempt.ending):
+                by_kind.setdefault(kind, []).append(attempt)
+        for attempt in (each for smallest in by_kind.values() for each in smallest[:_REPEATED_ALONE] if each.batched):
+            alone = self._sender.ending(_request(attempt.ask, self._scripts))
+            if self._kinds(attempt.ask, alone) >= self._kinds(attempt.ask, attempt.ending):
+                self._keep(attempt.ask, alone)
 
     def _script(self, length: int) -> Script:
         words = copy_prompts.words(self._job, PROMPT_SALT, length)
@@ -178,9 +230,8 @@ class _Recorder:
         self._scripts["short"] += ending.tokens
         return ending
 
-    def _search(self, script: Script) -> None:
-        examples = self._job.sizes.of(SEARCH_EXAMPLES)
-        most = len(self._attempts) + examples + _REQUESTS_TO_SHRINK
+    def _shrink(self, script: Script, examples: int, seed: int) -> None:
+        most = len(self._attempts) + _REQUESTS_TO_SHRINK
         # Hypothesis would take an exception for a fault to shrink, and go on sending to a dead server.
         broken: list[Exception] = []
 
@@ -188,12 +239,12 @@ class _Recorder:
             if ask not in self._attempts and (broken or len(self._attempts) >= most):
                 return set()
             try:
-                return set(faults_in(ask, self._try(ask), self._end_token))
+                return self._kinds(ask, self._try(ask))
             except (Interrupted, ControlError) as error:
                 broken.append(error)
                 return set()
 
-        endings.search(script, kinds_of, examples, self._job.sampler.seed)
+        endings.search(script, kinds_of, examples, seed)
         if broken:
             raise broken[0]
 
@@ -237,10 +288,21 @@ def record(session: Session, job: Job) -> Iterator[StopAttempts]:
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, StopAttempts]]) -> Iterator[Endings]:
     sender = _Sender(session)
-    asked = [(job.case.id, attempt.ask, tried.scripts) for job, tried in earlier for attempt in tried.attempts]
-    by_case: dict[str, list[Ending]] = {job.case.id: [] for job, _ in earlier}
+    asked = [(each, _request(each.ask, tried.scripts)) for _, tried in earlier for each in tried.attempts]
+    ended = sender.together((request for attempt, request in asked if attempt.batched), earlier[0][0])
+    # Filling the context is the larger part of the cost, and is needed only to judge an ending that is in doubt.
+    at_edge = ((each, tried) for _, tried in earlier for each in tried.attempts if each.ask.place == "edge")
+    in_doubt = not all(is_plainly_right(each, tried.end_token) for each, tried in at_edge)
+    alone = [
+        request for attempt, request in asked if request not in ended and (in_doubt or request.prompt_id != "edge")
+    ]
     # Every case's long prompts come last, so that no short one pushes them out of the cache.
-    for case, ask, scripts in sorted(asked, key=lambda each: each[1].place == "edge"):
-        session.progress.detail = f"request {sum(map(len, by_case.values())) + 1} of {len(asked)}"
-        by_case[case].append(sender.ending(_request(ask, scripts)))
-    yield Endings(by_case={case: tuple(each) for case, each in by_case.items()})
+    for number, request in enumerate(sorted(alone, key=lambda each: each.prompt_id == "edge"), start=1):
+        session.progress.detail = f"request {number} of {len(alone)}"
+        ended[request] = sender.ending(request)
+    yield Endings(
+        by_case={
+            job.case.id: tuple(ended.get(_request(each.ask, tried.scripts)) for each in tried.attempts)
+            for job, tried in earlier
+        }
+    )

@@ -57,6 +57,18 @@ def sweep(script: Script, runs: int) -> Iterator[StopRequest]:
             yield script.ask(at + 1, skip=skip, stream=True)
 
 
+def drawn(script: Script, examples: int, seed: int) -> list[StopRequest]:
+    """What `search` tries for as long as it meets no fault."""
+    asks: list[StopRequest] = []
+
+    def note(ask: StopRequest) -> set[str]:
+        asks.append(ask)
+        return set()
+
+    search(script, note, examples, seed)
+    return list(dict.fromkeys(asks))
+
+
 def search(script: Script, kinds_of: Callable[[StopRequest], set[str]], examples: int, seed: int) -> None:
     """Has Hypothesis try combinations, and shrink one of each kind of fault. `kinds_of` must remember its answers."""
     import hypothesis
