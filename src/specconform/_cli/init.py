@@ -30,11 +30,24 @@ _HEAD = """\
 profile = "standard"  # quick, standard or thorough
 device = "{device}"
 """
-_TAIL = """\
+_WORKLOADS = ("sharegpt", "reasoning", "code", "tools")
+_SAMPLED = """\
+# Drafts are accepted less often when sampled, so acceptance and speed are measured as you serve.
+# With its name here, sharegpt is downloaded in every profile; call it chat for the bundled prompts.
+[workloads]
+"""
+_GREEDY = """\
+# Acceptance and speed are measured greedily, which flatters a drafter. Give each workload the settings that you serve.
+# [workloads.code]
+# request = { temperature = 0.7, top_p = 0.8 }
+"""
+_OWN_TRAFFIC = """\
 # Your own traffic is the best test of a drafter.
 # [workloads.production]
 # path = "requests.jsonl"
-
+# row_settings = true  # each row's own settings and token limit
+"""
+_TAIL = """\
 # Each check has defaults, and takes level = "gate", "warn" or "off".
 # [checks.acceptance]
 # min_length = { sharegpt = 2.0, reasoning = 1.5 }
@@ -100,8 +113,19 @@ def _starter(adopted: Adopted, remarks: list[str]) -> str:
     model_name = re.sub(r"[^a-z0-9._]+", "-", PurePath(path).name.lower().removesuffix(".gguf"))
     parts.append(_table(f'models."{model_name[:64].strip("-._") or "model"}"', adopted.model))
     draft = adopted.draft or {"method": "ngram"}
-    parts += [_table(f"drafts.{draft['method']}", draft | {"k": draft.get("k") or _GUESSED_K}), _TAIL]
+    parts += [
+        _table(f"drafts.{draft['method']}", draft | {"k": draft.get("k") or _GUESSED_K}),
+        *_workloads(adopted),
+        _TAIL,
+    ]
     return "\n".join(parts)
+
+
+def _workloads(adopted: Adopted) -> tuple[str, str]:
+    if not adopted.request:
+        return _GREEDY, _OWN_TRAFFIC
+    line = f"request = {_toml(adopted.request)}\n"
+    return _SAMPLED + "".join(f"{name}.{line}" for name in _WORKLOADS), f"{_OWN_TRAFFIC}# {line}"
 
 
 def _of_container(settings: Table) -> Table:

@@ -10,7 +10,7 @@ from specconform._base.errors import InputError
 from specconform._base.secrets import Redactor, is_secret_name
 from specconform._recipes import read
 from specconform._recipes.launch import PLACEHOLDER, UNKNOWN, Launch, Reading
-from specconform.engines.adopt import find, secrets
+from specconform.engines.adopt import find, sampling, secrets
 from specconform.engines.adopt.place import Place
 from specconform.engines.adopt.server import Adopted, Reader
 
@@ -103,6 +103,7 @@ def _adopt(launch: Launch, reading: Reading, source: Path | None, matrix_folder:
         adopted.device = "cpu"
     if adopted.device == "cpu":
         reader.say('This server seems to use no GPU, so device is "cpu".')
+    adopted.request = sampling.request_of(reader)
     Place(reader, matrix_folder).tables(server.program)
     _check_complete(adopted, reading)
     return adopted

@@ -1,8 +1,10 @@
 """llama-server's flags, and the variables that stand for them."""
 
+import contextlib
 import re
-from collections.abc import Sequence
-from pathlib import PurePath
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import ClassVar
 
 from specconform._base.errors import InputError
 from specconform.engines.adopt.flags import Flag, whole
@@ -45,6 +47,17 @@ _LOOKUP_SIZES = {
     "ngram-map-k4v": ("--spec-ngram-map-k4v-size-m", 48),
     "ngram-simple": ("--spec-ngram-simple-size-m", 48),
 }
+# Each setting's flags, and what follows general.sampling. in a GGUF file's metadata.
+_SAMPLING = {
+    "temperature": ("--temp --temperature", "temp"),
+    "top_k": ("--top-k", "top_k"),
+    "top_p": ("--top-p", "top_p"),
+    "min_p": ("--min-p", "min_p"),
+    "repetition_penalty": ("--repeat-penalty", "penalty_repeat"),
+    "presence_penalty": ("--presence-penalty", ""),
+    "frequency_penalty": ("--frequency-penalty", ""),
+}
+_GENERAL_METADATA_BYTES = 2**20  # it comes before the vocabulary
 
 
 class LlamaCppReader(Reader):
@@ -58,6 +71,7 @@ class LlamaCppReader(Reader):
         *("--log-disable", "--sleep-idle-seconds"),
     )
     uses_argparse = False
+    sampling_defaults: ClassVar[Mapping[str, float]] = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 
     @staticmethod
     def program_end(words: Sequence[str]) -> int | None:
@@ -84,6 +98,15 @@ class LlamaCppReader(Reader):
             adopted.draft |= {"args": [word for flag in theirs for word in flag.words], "env": env}
         else:
             adopted.left_out += [*(flag.typed for flag in theirs), *env]
+
+    def sampling(self) -> Iterator[tuple[str, object]]:
+        if file := self.launch.host_path(self.adopted.model["path"]):
+            yield "the GGUF file's metadata", _sampling_in(Path(file))
+        settings = {flag: key for key, (flags, _) in _SAMPLING.items() for flag in flags.split()}
+        given = {
+            settings[flag.name]: flag.values[0] for flag in self.flags.rest if flag.name in settings and flag.values
+        }
+        yield "its flags", {"top_k": self.env.get("LLAMA_ARG_TOP_K")} | given
 
     def _is_last(self, flag: Flag) -> bool:
         """Each --spec-type adds to those before it; of the other flags the last counts."""
@@ -161,3 +184,16 @@ class LlamaCppReader(Reader):
                 "The lookup matches at most 3 tokens; for the engine's 12, add --spec-ngram-simple-size-n to args."
             )
         return k or default
+
+
+def _sampling_in(path: Path) -> Table:
+    import gguf
+
+    with contextlib.suppress(OSError, ValueError, LookupError):  # the server will say what is wrong with the file
+        if path.is_file():
+            with path.open("rb") as file:
+                present = b"general.sampling." in file.read(_GENERAL_METADATA_BYTES)
+            fields = gguf.GGUFReader(path).fields if present else {}  # it takes seconds
+            found = {key: fields.get(f"general.sampling.{name}") for key, (_, name) in _SAMPLING.items()}
+            return {key: field.contents() for key, field in found.items() if field}
+    return {}

@@ -4,12 +4,13 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 from specconform._base.errors import InputError
+from specconform._base.text import read_text
 from specconform._recipes import documents
 from specconform._recipes.launch import MAX_BYTES, Launch, Reading, Remarks
 from specconform.engines.adopt.flags import Flag, Flags
@@ -27,6 +28,7 @@ class Adopted(Remarks):
     engine: Table = field(default_factory=dict)
     model: Table = field(default_factory=dict)
     draft: Table = field(default_factory=dict)
+    request: Table = field(default_factory=dict)  # of each workload
     if_trusted: Table = field(default_factory=dict)  # keys of `container` that only the operator may turn on
 
 
@@ -38,6 +40,7 @@ class Reader(ABC):
     known: ClassVar[tuple[str, ...]]  # the flags that are looked at, each with its other spellings
     left_out: ClassVar[tuple[str, ...]]  # of those, the ones that would keep the run from its server
     uses_argparse: ClassVar[bool] = True  # and so takes abbreviations, and --config
+    sampling_defaults: ClassVar[Mapping[str, float]] = {"temperature": 1.0}
 
     def __init__(self, words: Sequence[str], launch: Launch, reading: Reading) -> None:
         self.launch, self.reading = launch, reading
@@ -53,6 +56,37 @@ class Reader(ABC):
     @abstractmethod
     def read(self) -> None:
         """Moves flags into the tables of `adopted`. What is left becomes `args`."""
+
+    @abstractmethod
+    def sampling(self) -> Iterator[tuple[str, object]]:
+        """Each source of default sampling settings, with those under OpenAI's names. A later one wins."""
+
+    def json_of(self, checkpoint: str, name: str, revision: str | None) -> object:
+        """None unless that file of the checkpoint is on this machine already."""
+        from huggingface_hub import try_to_load_from_cache
+
+        try:
+            if (text := self.launch.text_of(f"{checkpoint}/{name}", self.reading)) is None:
+                cached = try_to_load_from_cache(checkpoint, name, revision=revision)
+                text = read_text(Path(cached), MAX_BYTES) if isinstance(cached, str) else "null"
+            return json.loads(text)
+        except (ValueError, OSError, InputError, RecursionError):
+            return None
+
+    def generation_config(self, folder: str | None = None) -> Iterator[tuple[str, object]]:
+        model, name = self.adopted.model, "generation_config.json"
+        if (found := self.json_of(folder or model["path"], name, None if folder else model.get("revision"))) is None:
+            self.say(
+                f"No readable {name} of {folder or model['path']} is on this machine, so its sampling is not used; "
+                "fetch that file and run init again, or copy its settings into the workloads' request."
+            )
+        yield name, found
+
+    def json_flag(self, name: str) -> Iterator[tuple[str, object]]:
+        try:
+            yield name, json.loads(self.flags.value(name) or "{}")
+        except (ValueError, RecursionError):
+            self.say(f"{name} holds no JSON that init can read, so the workloads' request lacks its settings.")
 
     def say(self, note: str) -> None:
         self.adopted.notes.append(note)

@@ -1,6 +1,6 @@
 """SGLang's flags."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from specconform._base.errors import InputError
 from specconform.engines.adopt.flags import whole
@@ -54,6 +54,11 @@ class SglangReader(Reader):
             adopted.left_out += [flag.typed for flag in flags.take_all(lambda flag: flag.name.startswith(_OF_A_DRAFT))]
         revision = flags.take("--revision")
         adopted.model = {"path": flags.take("--model-path") or flags.take_positional(), "revision": revision}
+
+    def sampling(self) -> Iterator[tuple[str, object]]:
+        if self.flags.value("--sampling-defaults") != "openai":
+            yield from self.generation_config()
+        yield from self.json_flag("--preferred-sampling-params")
 
     def _draft(self, method: str) -> Table:
         flags = self.flags

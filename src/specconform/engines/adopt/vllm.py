@@ -1,18 +1,17 @@
 """vLLM's flags."""
 
 import json
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from specconform._base.errors import InputError
-from specconform._base.text import read_text
 from specconform._recipes.documents import at
-from specconform._recipes.launch import MAX_BYTES, PLACEHOLDER, UNKNOWN
+from specconform._recipes.launch import PLACEHOLDER, UNKNOWN
 from specconform.engines.adopt.flags import whole
 from specconform.engines.adopt.server import Reader, Table, end_of
 from specconform.engines.vllm import VllmEngine
 
 _SPECULATIVE = "--speculative-config"
+_OVERRIDE = "--override-generation-config"
 _SHORT = {"method": "--spec-method", "model": "--spec-model", "num_speculative_tokens": "--spec-tokens"}
 _KEYS = {
     "context": "--max-model-len",
@@ -92,7 +91,7 @@ class VllmReader(Reader):
     def _of_speculator(self, config: Table) -> Table:
         """Given a speculators checkpoint as its model, vLLM serves the verifier, with the checkpoint as its drafter."""
         model = self.adopted.model
-        checkpoint = self._config_of(model["path"] or "", model["revision"])
+        checkpoint = self.json_of(model["path"] or "", "config.json", model["revision"])
         speculators = at(checkpoint, "speculators_config")
         if not isinstance(verifier := at(speculators, "verifier", "name_or_path"), str):
             if checkpoint is None and "speculator" in (model["path"] or "").rpartition("/")[2].lower():
@@ -109,17 +108,13 @@ class VllmReader(Reader):
         fixed = {"method": method, "model": model["path"], "revision": model["revision"]}
         return {"num_speculative_tokens": k} | config | fixed
 
-    def _config_of(self, path: str, revision: str | None) -> object:
-        """None unless the checkpoint is on this machine already."""
-        from huggingface_hub import try_to_load_from_cache
-
-        try:
-            if (text := self.launch.text_of(f"{path}/config.json", self.reading)) is None:
-                cached = try_to_load_from_cache(path, "config.json", revision=revision)
-                text = read_text(Path(cached), MAX_BYTES) if isinstance(cached, str) else "null"
-            return json.loads(text)
-        except (ValueError, OSError, InputError):
-            return None
+    def sampling(self) -> Iterator[tuple[str, object]]:
+        folder = self.flags.value("--generation-config") or "auto"
+        if folder != "vllm":
+            yield from self.generation_config(None if folder == "auto" else folder)
+        dotted = (flag for flag in self.flags.rest if flag.name.startswith(f"{_OVERRIDE}.") and flag.values)
+        yield from self.json_flag(_OVERRIDE)
+        yield _OVERRIDE, {flag.name.partition(".")[2].replace("-", "_"): flag.values[0] for flag in dotted}
 
     def _draft(self, config: Table) -> Table:
         k, model = config.pop("num_speculative_tokens", None), config.pop("model", None)
