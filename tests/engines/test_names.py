@@ -31,6 +31,7 @@ OPTIONAL = {
     ("metric_labels", "kv_cache_size_tokens"),
     ("response /version", "version"),
     ("response /server_info", "enable_dp_attention"),
+    ("response /server_info", "mamba_track_interval"),
 }
 
 

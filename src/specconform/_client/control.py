@@ -69,7 +69,11 @@ class ControlClient:
             raise ControlError(f"{path} answered with {failure}", failure.status)
         return answer
 
-    def _request(self, path: str, body: dict[str, Any] | None) -> str:
+    def post(self, path: str, body: dict[str, Any], seconds: float) -> None:
+        """For a call that may be slow, and whose status says all."""
+        self._request(path, body, seconds)
+
+    def _request(self, path: str, body: dict[str, Any] | None, timeout: float | None = None) -> str:
         def ask(seconds: float) -> tuple[int, str]:
             # httpx's timeout is for each read, so it never ends an answer that keeps coming.
             deadline, received = clock.now() + seconds, bytearray()
@@ -81,7 +85,7 @@ class ControlClient:
             return response.status_code, received.decode(errors="replace")
 
         try:
-            status, page = _within(self._timeout, ask)
+            status, page = _within(timeout or self._timeout, ask)
         except httpx.HTTPError as error:
             raise ControlError(f"{path} got no answer: {error or type(error).__name__}") from error
         if status != httpx.codes.OK:

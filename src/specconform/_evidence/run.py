@@ -17,6 +17,7 @@ REGRESSION = "regression"  # the check that compares a whole run with the approv
 NOT_READ = "not read"  # begins the source of memory readings that a launcher could not take
 
 FaultKind = Literal["boot", "crash", "stall", "watchdog", "request", "unsupported", "error"]
+ChangeKind = Literal["reset", "restore", "sleep", "deep_sleep"]  # what a route does to a server's state
 
 E = TypeVar("E", bound=Stored)
 B = TypeVar("B", bound=Stored)

@@ -65,6 +65,7 @@ class Matrix:
         self.file = file
         self.sizes = Sizes(file.profile, file.device)
         self.cases = self._expand_cases()
+        self.on_default_ladder: str | None = None  # the workload whose concurrencies come from the profile
         self.workloads = self._fill_workloads()
         self.busiest = self._busiest_by_group()
         self._check_patterns()
@@ -183,6 +184,7 @@ class Matrix:
                 raise self.source.error("random prompts need input_tokens and output_tokens", "workloads", name)
             if not workloads and not workload.model_fields_set & {"concurrency", "rate"}:
                 workload = workload.model_copy(update={"concurrency": self.sizes.of(FIRST_WORKLOAD_CONCURRENCY)})
+                self.on_default_ladder = name if workload.enabled else None
             if workload.enabled:
                 workloads[name] = workload
         if not workloads:

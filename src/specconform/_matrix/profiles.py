@@ -27,6 +27,11 @@ class Sizes:
         return on_cpu or (size.standard if self.profile == "standard" else size.thorough)
 
 
+def up_to_capacity(ladder: list[int], max_sequences: int | None) -> list[int]:
+    """The rungs that the server runs at once, and one more, on which requests queue."""
+    return ladder[: sum(rung <= max_sequences for rung in ladder) + 1] if max_sequences else ladder
+
+
 OUTPUT_TOKENS = PerProfile(quick_on_cpu=32, quick=64, standard=128, thorough=256)
 TIMED_TOKENS = PerProfile(quick_on_cpu=16, quick=128, standard=256, thorough=256)
 THINKING_TOKENS = PerProfile(quick_on_cpu=512, quick=1536, standard=3072, thorough=4096)

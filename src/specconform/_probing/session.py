@@ -26,6 +26,7 @@ from specconform._probing.reply_sample import ReplySample
 from specconform._probing.tally import Tally
 from specconform._probing.thinking import Thinking, detect
 from specconform.engines.client import Completion, CompletionRequest, Counters
+from specconform.engines.internals import Layout, StateChange
 
 _CHARACTERS_PER_TOKEN = 2  # few, so that a deadline errs on the long side
 
@@ -82,6 +83,9 @@ class Session:
     tally: Tally = field(default_factory=Tally)  # likewise
     sample: ReplySample | None = None  # likewise, if the baseline scores its replies
     highest_token: int = 0  # in any prompt so far, which tells the size of the vocabulary
+    layout: Layout = field(default_factory=Layout)
+    state_changes: Sequence[StateChange] = ()  # that may be sent to this server
+    spoiled: bool = False  # one of them has done lasting harm, so the next probe needs another boot
 
     def __post_init__(self) -> None:
         self.client, self.watch, self.counters = self.health.client, self.health.watch, CounterReader(self.health)

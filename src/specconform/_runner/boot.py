@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from specconform._base import clock
 from specconform._base.errors import SetupError
@@ -30,6 +30,7 @@ from specconform.launchers.log import Log
 
 _POLL_SECONDS = 0.1
 _ATTACH_SECONDS = 30
+_SHARED = "the server is attached, and others may be using it"
 # These take seconds to import, and a long boot has time to spare. Later, the GPU would wait for them.
 _SLOW_IMPORTS = ("openai.resources", "hypothesis.strategies", "jsonschema", "matplotlib.figure")
 _LONG_BOOT_SECONDS = 5
@@ -104,6 +105,10 @@ class Booter:
             endpoint = Endpoint(instance.url, key, health.client.keep_alive, self.timeouts.request, self.timeouts.stall)
             settings, deadlines = self._read_settings(server_id, adapter, health), Deadlines(self.timeouts)
             session = Session(health, endpoint, settings, self.progress, launched, self.chat, deadlines, self.encoded)
+            session.layout = adapter._layout(settings, log.path.read_text(errors="replace"))
+            session.state_changes = [
+                change if ours else replace(change, left_out=_SHARED) for change in adapter._state_changes(settings)
+            ]
             cleanup.callback(lambda: store(boot.model_copy(update={"serving": round(session.serving_seconds, 2)})))
             yield session
 

@@ -34,7 +34,7 @@ class ManagedServer:
         self._patient = True
 
     def session(self, *, cold: bool = False) -> Session | Fault:
-        if self._session and self._session.health.usable:
+        if self._session and self._session.health.usable and not self._session.spoiled:
             return self._session
         self.stop()
         if self._boot_fault:

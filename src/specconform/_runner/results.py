@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from specconform._evidence.folder import RunFolder
-from specconform._evidence.run import Arms, Selected, ServerRecord
+from specconform._evidence.run import Arms, Selected, ServerRecord, load_name
 from specconform._evidence.verdict import Finding, Result
 from specconform._matrix.matrix import Case, Matrix
+from specconform._runner import capacity
 from specconform._verdict import known_issues
 from specconform._verdict.decision import results_of, with_causes
 from specconform.checks._shared.comparison import by_test
@@ -54,6 +55,9 @@ def results_for(
 def judge_evidence(matrix: Matrix, folder: RunFolder, test: Selected) -> tuple[Judgement, Arms[Any, Any]]:
     case, check = matrix.cases[test.case], all_checks()[test.check]
     arms = check.arms(folder, case.id, check.rival(matrix, case))
+    # Release 0.1.0 sent every rung.
+    if (why := capacity.why_skipped(matrix, test)) and load_name(*test.load) not in arms.speculative.covers:
+        return Judgement("skipped", why), arms
     return replace(check.judge(arms, case, test), exercised=arms.speculative.exercised), arms
 
 

@@ -9,6 +9,7 @@ from specconform._evidence.run import LIVE, Selected
 from specconform._matrix.matrix import Case, Matrix
 from specconform._probing.job import Job, PairedFunction
 from specconform._probing.sampler import PromptSampler
+from specconform._runner import capacity
 from specconform.checks._shared.spec import all_checks, recorded_checks
 
 
@@ -51,7 +52,7 @@ def jobs_for(
     """By case. A rival or a reference is probed too, even if none of its own tests is selected."""
     by_case: dict[str, list[Selected]] = {}
     others: list[Selected] = []
-    for test in tests:
+    for test in (test for test in tests if not capacity.why_skipped(matrix, test)):
         by_case.setdefault(test.case, []).append(test)
         case, check = matrix.cases[test.case], all_checks().get(test.check)
         if check and (other := check.rival(matrix, case) or check.reference(matrix, case)):

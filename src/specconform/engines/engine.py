@@ -13,10 +13,12 @@ from specconform._base.folders import Progress
 from specconform._base.secrets import is_secret_name, secrets_in_arguments
 from specconform._client.control import ControlClient
 from specconform._downloads import hub
+from specconform._evidence.run import ServerSettings
 from specconform._matrix.schema import Device, EngineSettings, Watchdog
 from specconform.engines import arguments
 from specconform.engines.arguments import Flag
 from specconform.engines.client import EngineClient
+from specconform.engines.internals import Layout, StateChange
 
 _COMPILE_CACHES = (
     "XDG_CACHE_HOME",
@@ -128,6 +130,17 @@ class Engine(ABC):
         settled = [f"{names[0]} {flag.value}" for names in self._shaping_flags if (flag := self._find(*names))]
         client._shape = client.shape(settled if self._shaping_flags else self.deployment.args)
         return client
+
+    def _max_sequences(self) -> int | None:
+        """The requests that it runs at once, if the matrix says."""
+        return self.number_given(*self._key_flags.get("max_sequences", ())) or self.deployment.max_sequences
+
+    def _layout(self, settings: ServerSettings, log: str) -> Layout:
+        return Layout(settings.max_sequences or self._max_sequences(), settings.kv_tokens)
+
+    def _state_changes(self, settings: ServerSettings) -> Iterator[StateChange]:
+        """Those that the flags enable, the mildest first."""
+        return iter(())
 
     def check(self) -> None:
         """Raise Refusal for what the engine lacks. Needs no network and starts no server."""

@@ -1,8 +1,9 @@
 """SGLang 0.5.17 to 1.0.1."""
 
+import math
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from specconform._base.errors import SetupError
@@ -15,9 +16,11 @@ from specconform.engines import client
 from specconform.engines.client import Completion, CompletionRequest, Counters, EngineClient
 from specconform.engines.engine import Engine, Speculation
 from specconform.engines.formats import sglang as formats
+from specconform.engines.internals import Layout, StateChange, posts
 
 _RETRACTIONS = "sglang:num_retracted_requests_total"
 _TOP_LOGPROBS = 20
+_TRACK_INTERVAL = "mamba_track_interval"  # the tokens between the states that a hybrid keeps while it decodes
 _SET_BY_A_DRAFT = ("algorithm", "draft-model-path", "num-steps", "num-draft-tokens", "dspark-block-size")
 _TREE_WIDTHS = ("--speculative-eagle-topk", "--speculative-ngram-max-bfs-breadth")
 # Only these are kept: some versions list their API keys on the same page.
@@ -42,8 +45,8 @@ class SglangClient(EngineClient):
     _heeds_seeds = False  # until the server says otherwise
 
     def cache_block(self, settings: ServerSettings) -> int:
-        size = settings.other.get("page_size", "")
-        return int(size) if size.isdigit() else 1
+        sizes = (settings.other.get(key, "") for key in ("page_size", _TRACK_INTERVAL))
+        return math.lcm(*(int(size) for size in sizes if size.isdigit()))
 
     def settings(self, log: str) -> ServerSettings:
         info = self.control.json("/server_info")
@@ -51,12 +54,13 @@ class SglangClient(EngineClient):
         self._heeds_seeds = bool(info.get("enable_deterministic_inference")) or not info["version"].startswith("0.")
         # As --max-running-requests counts: over all groups of DP attention, but for each replica of plain DP.
         groups = len(info["internal_states"]) if info.get("enable_dp_attention") else 1
+        shown = (*_SETTINGS_SHOWN, *[_TRACK_INTERVAL] * bool(info.get("uses_mamba_radix_cache")))
         return ServerSettings(
             version=info["version"],
             context=info["context_length"] or self.control.json("/v1/models")["data"][0]["max_model_len"],
             max_sequences=state["effective_max_running_requests_per_dp"] * groups,
             kv_tokens=info["max_total_num_tokens"],
-            other={key: str(info[key]) for key in _SETTINGS_SHOWN if key in info},
+            other={key: str(info[key]) for key in shown if key in info},
         )
 
     def encode_text(self, text: str) -> list[int]:
@@ -229,6 +233,33 @@ class SglangEngine(Engine):
     _args_only = ("--model-path", *_TREE_WIDTHS)
     _shaping_flags = (("--speculative-adaptive",), _TREE_WIDTHS)
 
+    def _replicas(self) -> int:
+        return self.number_given("--dp-size", "--data-parallel-size", "--dp") or 1
+
+    def _whole_copies(self) -> int:
+        return 1 if self.given("--enable-dp-attention") else self._replicas()
+
+    def _max_sequences(self) -> int | None:
+        return (each := super()._max_sequences()) and each * self._whole_copies()
+
+    def _layout(self, settings: ServerSettings, log: str) -> Layout:
+        chunk = settings.other.get("chunked_prefill_size", "")
+        return Layout(
+            max_sequences=settings.max_sequences and settings.max_sequences * self._whole_copies(),
+            kv_tokens=settings.kv_tokens,
+            reserves_fixed_length=True,
+            prefill_chunks=(int(chunk),) if chunk.isdigit() and int(chunk) else (),
+            replicas=self._replicas(),
+        )
+
+    def _state_changes(self, settings: ServerSettings) -> Iterator[StateChange]:
+        # Without a timeout it refuses while the scheduler is still finishing the last request.
+        yield StateChange("reset", posts(("/flush_cache?timeout=30", {})))
+        if self.given("--enable-memory-saver"):
+            # Released weights come back only from a copy in host memory.
+            tags = {"tags": ["kv_cache", *["weights"] * self.given("--enable-weights-cpu-backup")]}
+            yield StateChange("sleep", posts(("/release_memory_occupation", tags), ("/resume_memory_occupation", tags)))
+
     def size_flags(self) -> tuple[str, ...]:
         # In a tree, k is the depth, and the number of tokens is the user's to choose.
         tree = (self.number_given(*_TREE_WIDTHS) or 1) > 1
@@ -238,8 +269,7 @@ class SglangEngine(Engine):
     def gpu_count(self) -> int:
         tensor = self.number_given("--tp-size", "--tensor-parallel-size", "--tp") or self.deployment.tensor_parallel
         pipeline = self.number_given("--pp-size", "--pipeline-parallel-size") or 1
-        copies = self.number_given("--dp-size", "--data-parallel-size", "--dp") or 1
-        return tensor * pipeline * (1 if self.given("--enable-dp-attention") else copies)
+        return tensor * pipeline * self._whole_copies()
 
     def context(self) -> int | None:
         return self.number_given("--context-length") or self.deployment.context

@@ -1,9 +1,10 @@
 """vLLM 0.23 to 0.35."""
 
 import json
+import os
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ from specconform.engines import client
 from specconform.engines.client import Completion, CompletionRequest, Counters, EngineClient, Top
 from specconform.engines.engine import Engine, Refusal, Speculation, Weights
 from specconform.engines.formats import vllm as formats
+from specconform.engines.internals import Layout, StateChange, posts
 
 _DRAFT_COUNTERS = client.draft_counters("vllm")
 _PREEMPTIONS = "vllm:num_preemptions_total"
@@ -25,6 +27,19 @@ _CACHE_INFO = "vllm:cache_config_info"
 _SETTINGS_SHOWN = ("block_size", "cache_dtype", "enable_prefix_caching", "gpu_memory_utilization")
 _SPECULATIVE = ("--speculative-config", "-sc")
 _API_SERVER = "vllm.entrypoints.openai.api_server"
+_PREFILL_CHUNK_LINES = (
+    r"max_num_scheduled_tokens is set to (\d+)",
+    r"prefill is enabled with max_num_batched_tokens=(\d+)",
+)
+_DEV_MODE = "VLLM_SERVER_DEV_MODE"
+# Level 2 discards the weights. This is the documented way back.
+_DEEP_SLEEP: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("/sleep?level=2", {}),
+    ("/wake_up?tags=weights", {}),
+    ("/collective_rpc", {"method": "reload_weights"}),
+    ("/wake_up?tags=kv_cache", {}),
+    ("/reset_prefix_cache", {}),
+)
 _FIRST_WITH_DSPARK = (0, 25)
 _TOP_LOGPROBS = 20
 # The scored token is always listed too, and each entry is sent for the whole prompt.
@@ -257,6 +272,35 @@ class VllmEngine(Engine):
             f"{f' ({target})' if target else ''} as the model's path, and the checkpoint as a draft's model"
         )
 
+    def _replicas(self) -> int:
+        return self.number_given("--data-parallel-size", "-dp") or 1
+
+    def _max_sequences(self) -> int | None:
+        return (each := super()._max_sequences()) and each * self._replicas()
+
+    def _layout(self, settings: ServerSettings, log: str) -> Layout:
+        # Some methods keep a part of each batch for their drafts.
+        logged = (re.search(pattern, log) for pattern in _PREFILL_CHUNK_LINES)
+        chunk = next((int(found[1]) for found in logged if found), self.number_given("--max-num-batched-tokens"))
+        sizes = list(filter(None, [chunk, self.number_given("--long-prefill-token-threshold")]))
+        return Layout(
+            max_sequences=self._max_sequences(),
+            kv_tokens=settings.kv_tokens,
+            prefill_chunks=(min(sizes),) if sizes else (),
+            replicas=self._replicas(),
+        )
+
+    def _state_changes(self, settings: ServerSettings) -> Iterator[StateChange]:
+        inherited = os.environ if self.deployment.engine.launcher_name == "process" else {}
+        has_routes = {**inherited, **self._variables()}.get(_DEV_MODE, "0") != "0"
+        if has_routes:
+            yield StateChange("reset", posts(("/reset_prefix_cache", {})))
+        if (flag := self._find("--enable-sleep-mode")) and not flag.is_off:
+            why = "" if has_routes else f"its routes need {_DEV_MODE}=1"
+            why = "it does nothing on a CPU" if self.deployment.device == "cpu" else why
+            yield StateChange("sleep", posts(("/sleep?level=1", {}), ("/wake_up", {})), why)
+            yield StateChange("deep_sleep", posts(*_DEEP_SLEEP), why)
+
     def size_flags(self) -> tuple[str, ...]:
         return ("--spec-tokens",)
 
@@ -264,7 +308,7 @@ class VllmEngine(Engine):
         tensor = self.number_given("--tensor-parallel-size", "-tp") or self.deployment.tensor_parallel
         pipeline = self.number_given("--pipeline-parallel-size", "-pp") or 1
         prefill = self.number_given("--prefill-context-parallel-size", "-pcp") or 1
-        return tensor * pipeline * prefill * (self.number_given("--data-parallel-size", "-dp") or 1)
+        return tensor * pipeline * prefill * self._replicas()
 
     def context(self) -> int | None:
         return self.number_given("--max-model-len") if self.given("--max-model-len") else self.deployment.context

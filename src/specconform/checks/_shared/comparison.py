@@ -12,6 +12,8 @@ from specconform._evidence.verdict import Compared, Result
 from specconform._matrix.checks import installed_checks
 from specconform._matrix.matrix import Case, Matrix
 
+BEYOND_CAPACITY = "the default ladder stops one rung above max_sequences"
+
 
 @dataclass(frozen=True)
 class CaseInRun:
@@ -64,6 +66,10 @@ def label_of(metric: str) -> str:
 def is_measured(result: Result) -> bool:
     """A result that has no floor, or lies too close to one, still has metrics to compare the next run with."""
     return result.verdict in ("pass", "fail") or (result.verdict != "error" and bool(result.metrics))
+
+
+def is_beyond_capacity(result: Result | None) -> bool:
+    return result is not None and result.verdict == "skipped" and result.summary.startswith(BEYOND_CAPACITY)
 
 
 def recorded_matrix(manifest: Manifest) -> Matrix:

@@ -77,6 +77,8 @@ class CheckSpec(CheckDefinition, Generic[E, B]):
 
     # Comparing with an approved run.
     compared_arms: tuple[str, ...] | None = None  # None if its evidence is not read; else the arms that must have some
+    # A glob of codes -> a metric. A run without it did not look for them, so one that both arms have now is not new.
+    sought_if: Mapping[str, str] = field(default_factory=dict)
     compared_for: tuple[str, ...] = ()  # the comparison's codes that rest on its evidence
     measures: Callable[[Selected, CaseInRun, CaseInRun], Iterable[Measure]] = lambda *_: ()
     comparable_counts: Callable[[Arms[E, B], Arms[E, B]], Counter[tuple[str, Arm]]] | None = None

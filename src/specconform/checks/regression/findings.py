@@ -1,6 +1,7 @@
 """Which findings are new, have grown or are gone. No known issue has a say here."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from specconform._evidence.verdict import Finding, Result
 from specconform.checks._shared.comparison import CaseInRun, name_of
@@ -20,7 +21,7 @@ def compare(notes: Notes, then: Result | None, now: Result, old: CaseInRun, new:
     before = then.findings if then else ()
     for finding in now.findings:
         # The baseline's timings tip over a floor from boot to boot, so those are compared as metrics.
-        if not finding.is_red and (then is None or all_checks()[now.check].second_boot):
+        if not finding.is_red and (not _was_sought(finding, then) or all_checks()[now.check].second_boot):
             continue
         earlier = _earlier(before, finding)
         was, has = _tally(earlier) if earlier else "none" if then else "not judged", _tally(finding)
@@ -42,6 +43,11 @@ def compare(notes: Notes, then: Result | None, now: Result, old: CaseInRun, new:
         if gone:
             notes.fixed.append(name if now.verdict == "pass" else f"{name} ({', '.join(each.code for each in gone)})")
     return worse and gates
+
+
+def _was_sought(finding: Finding, then: Result | None) -> bool:
+    needed = all_checks()[then.check].sought_if.items() if then else ()
+    return then is not None and all(then.metrics.get(key) for glob, key in needed if fnmatchcase(finding.code, glob))
 
 
 def _is_worse(finding: Finding, earlier: Finding | None, check: str, old: CaseInRun, new: CaseInRun) -> bool:

@@ -9,7 +9,7 @@ from specconform._evidence.verdict import Finding, Metrics, Result
 from specconform._matrix import codes
 from specconform._matrix.codes import with_triggers
 from specconform._matrix.matrix import REPETITIVE
-from specconform.checks._shared.comparison import CaseInRun, is_measured, label_of, name_of
+from specconform.checks._shared.comparison import CaseInRun, is_beyond_capacity, is_measured, label_of, name_of
 from specconform.checks._shared.judgement import Judgement, failure, warning
 from specconform.checks._shared.spec import all_checks
 from specconform.checks._shared.violations import Violation
@@ -54,6 +54,7 @@ def no_worse(runs: BothRuns) -> Judgement:
         return _unless_intended(judgement, old.run_id, limits)
     notes = Notes()
     then = {test: result for test, result in old.results.items() if is_measured(result) and _asked_for(test, old)}
+    then = {test: result for test, result in then.items() if not is_beyond_capacity(new.results.get(test))}
     missing = list(_missing(notes, then, new, runs.narrowed))
     both = [test for test in then if test in new.results and test not in missing]
     explained = {test for test, now in new.results.items() if findings.compare(notes, then.get(test), now, old, new)}

@@ -4,15 +4,18 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from specconform._base.folders import Progress, cache
 from specconform._base.text import read_text
 from specconform._downloads import conda
+from specconform._evidence.run import ServerSettings
 from specconform.engines.arguments import MAX_FILE_BYTES, Flag
 from specconform.engines.engine import Engine, Refusal, Speculation, Weights
-from specconform.engines.llamacpp import options, weights
+from specconform.engines.internals import Layout, StateChange
+from specconform.engines.llamacpp import options, state_routes, weights
 from specconform.engines.llamacpp.client import LlamaCppClient
 from specconform.engines.llamacpp.dialect import CONFIG_FILE_LINE, Dialect, help_of
 from specconform.engines.llamacpp.options import CONTEXT, DRAFTER, SLOTS
@@ -20,6 +23,8 @@ from specconform.engines.llamacpp.options import CONTEXT, DRAFTER, SLOTS
 _QUANTIZER = "llama.cpp ==9222 cpu*"
 _DEFAULT_CONTEXT = 2048
 _DEFAULT_BATCH = 2048
+_DEFAULT_MICRO_BATCH = 512
+_LONGEST_IDLE = 30  # seconds that a run waits, several times, for the server to fall asleep
 _AUTO_SLOTS = 4
 _NGRAM_MATCH = 3  # the engine's default of 12 rarely matches
 _CONFIG_FILE = "llama.cpp/config.ini"
@@ -152,6 +157,32 @@ class LlamaCppEngine(Engine):
         total, slots = self.number_given(*CONTEXT), self._slots()
         unified = (flag := self._find("--kv-unified", "-kvu")) and not flag.is_off
         return total // slots if total and slots and not unified else total
+
+    def _layout(self, settings: ServerSettings, log: str) -> Layout:
+        flag = self._find("--kv-unified", "-kvu", "--no-kv-unified", "-no-kvu")
+        unified = not (flag.is_off or "-no-" in flag.written) if flag else self._slots() is None
+        shared = unified and (settings.max_sequences or 1) > 1
+        own_size = (self._slots() or _AUTO_SLOTS) * (self.deployment.context or _DEFAULT_CONTEXT)
+        total = self.number_given(*CONTEXT) if self._sizes_own_cache() else own_size
+        batch = self.number_given("--batch-size", "-b") or self._batch_size() or _DEFAULT_BATCH
+        micro_batch = min(batch, self.number_given("--ubatch-size", "-ub") or _DEFAULT_MICRO_BATCH)
+        return Layout(
+            max_sequences=settings.max_sequences,
+            kv_tokens=max(total or 0, settings.context) if shared else None,
+            private_kv=not shared,
+            preempts=False,
+            prefill_chunks=tuple(sorted({micro_batch, batch})),
+        )
+
+    def _state_changes(self, settings: ServerSettings) -> Iterator[StateChange]:
+        slots = settings.max_sequences or 1
+        if folder := self.value_given("--slot-save-path"):
+            yield StateChange("reset", partial(state_routes.erase_slots, slots))
+            restore = partial(state_routes.restore_slots, slots, lambda name: self._on_host(f"{folder}/{name}"))
+            yield StateChange("restore", restore)
+        if idle := self.number_given("--sleep-idle-seconds"):
+            slow = f"it comes after {idle} s; to test it, give --sleep-idle-seconds {_LONGEST_IDLE} or less"
+            yield StateChange("sleep", partial(state_routes.wait_for_sleep, idle), slow * (idle > _LONGEST_IDLE))
 
     def _slots(self) -> int | None:
         """None leaves them to the engine, whose slots then share the whole context; a number would split it."""
