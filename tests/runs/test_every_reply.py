@@ -9,8 +9,8 @@ LONG_AND_LOADED = """[workloads]
 chat.enabled = false
 reasoning.enabled = false
 tools.enabled = false
-code = { concurrency = [1, 8], requests = 3 }
-long = { dataset = "bundled-chat", input_tokens = 1500, output_tokens = 8, requests = 3 }"""
+code = { concurrency = [1, 8], requests = 4 }
+long = { dataset = "bundled-chat", input_tokens = 1500, output_tokens = 8, requests = 4 }"""
 
 
 def test_a_chat_route_that_only_speculation_breaks_has_one_cause(lab):
@@ -21,7 +21,7 @@ def test_a_chat_route_that_only_speculation_breaks_has_one_cause(lab):
     found = [codes(run.result(name, "identity")) for name in drafts]
     assert found == [*([code] for code in faults.values()), ["different_template"], []]
     good = run.result("good", "identity")
-    assert (good["verdict"], good["metrics"]["chats"], good["metrics"]["chats_differing"] > 0) == ("pass", 6, True)
+    assert (good["verdict"], good["figures"]["chats"], good["figures"]["chats_differing"] > 0) == ("pass", 6, True)
     assert good["exercised"]["routes"] == ["/completion", "/v1/chat/completions"]
 
 
@@ -40,7 +40,7 @@ def test_garbage_in_the_traffic_of_other_checks_fails_identity(lab):
     loaded, good = (run.result(name, "identity") for name in drafts)
     assert (run.status, run.verdict["boots"], codes(loaded)) == (1, 3, ["wrong_token.high_concurrency"])
     assert (good["verdict"], codes(good, "both")) == ("pass", ["wrong_token.long_prompt"])
-    assert (good["metrics"]["scored_longest_prompt"], good["metrics"]["scored_concurrency"]) == (1500, 8)
+    assert (good["figures"]["scored_longest_prompt"], good["figures"]["scored_concurrency"]) == (1500, 8)
 
     (run.folder / "servers" / "toy-m-baseline" / "identity.replies.json").unlink()
     replayed = lab.run(f"--replay={run.folder}", out="replayed")

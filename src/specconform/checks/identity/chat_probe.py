@@ -20,12 +20,12 @@ _ROUTE = "/v1/chat/completions"
 _GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
 _LOGPROBS = {"logprobs": True, "top_logprobs": 20}
 _REFUSALS = (400, 404, 405, 422, 501)
-_THINGS = ("bridge", "kettle", "bicycle", "harbour", "violin", "glacier", "compass", "lantern", "orchard", "ladder")
+_THINGS = ("bridge", "kettle", "bicycle", "harbour", "violin", "glacier", "compass", "lantern", "meadow", "ladder")
 _TASKS = (
-    "Explain what a {} is, and how it differs from a {}.",
+    "Explain the word {}, and how it differs from the word {}.",
     "Write the words {0}, {1}, {0}, {1} on ten numbered lines.",
     "Write a Python function that counts the words {} and {} in a text.",
-    "A {} costs 12 coins and a {} costs 7. What do three of each cost?",
+    "One {} costs 12 coins and one {} costs 7. What do three of each cost?",
 )
 
 
