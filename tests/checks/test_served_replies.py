@@ -134,6 +134,20 @@ def test_every_kind_of_traffic_is_picked_however_rare():
     assert (len(picked), set(rare) <= set(picked)) == (16, True)
 
 
+@pytest.mark.parametrize(
+    ("fields", "start"),
+    [
+        ({"tokens": (*range(200), *(7, 8) * 200)}, 196),
+        ({"tokens": (7,) * 600}, 0),
+        ({"stalled_at": 300}, 296),
+        ({"prompt": (1,)}, 536),
+        ({"prompt": (2,)}, 0),
+    ],
+)
+def test_the_stretch_that_is_decoded_holds_the_onset_of_a_loop_or_a_stall(fields, start):
+    assert served_probe.window_start(served("p", **{"tokens": tuple(range(600))} | fields), 64) == start
+
+
 @pytest.mark.parametrize(("vocabulary", "longest"), [(49_152, 1536), (151_936, 1177), (248_320, 720)])
 def test_scoring_a_prompt_takes_at_most_a_gibibyte_of_logits(vocabulary, longest):
     session = SimpleNamespace(highest_token=vocabulary - 1, client=SimpleNamespace(teacher_forcing=True))

@@ -17,6 +17,7 @@ class ServedReply(Stored):
     tokens: tuple[int, ...]
     concurrency: int  # the requests that the server was given at once
     preempted: bool = False  # the server preempted requests of that load
+    stalled_at: int | None = None  # if so, the tokens that came before this stream's longest pause
     ignore_eos: bool = False
     sampling: Sampling | None = None
 

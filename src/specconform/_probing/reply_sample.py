@@ -29,6 +29,7 @@ class ReplySample:
         for request, completion in answered:
             if not _is_scorable(request, completion):
                 continue
+            stall, stalled_at = _longest_stall(completion) if preempted and request.stream else (0, None)
             reply = ServedReply.model_construct(
                 check=self.check,
                 prompt_id=request.prompt_id,
@@ -36,11 +37,12 @@ class ReplySample:
                 tokens=completion.tokens,
                 concurrency=load,
                 preempted=preempted,
+                stalled_at=stalled_at,
                 ignore_eos=request.ignore_eos,
                 sampling=request.sampling,
             )
             # No engine says which request it preempted, but that one's stream stalls the longest.
-            rank = -_longest_stall(completion) if preempted and request.stream else self._draw(request)
+            rank = self._draw(request) if stalled_at is None else -stall
             kept = self._kept.setdefault(reply.stratum, [])
             kept.append((rank, reply))
             kept.sort(key=lambda entry: entry[0])
@@ -59,5 +61,8 @@ def _is_scorable(request: CompletionRequest, completion: Completion) -> bool:
     return settings_fit and whole and bool(request.prompt) and request.force is None and not request.score_last
 
 
-def _longest_stall(completion: Completion) -> float:
-    return max((later[0] - earlier[0] for earlier, later in itertools.pairwise(completion.arrivals)), default=0)
+def _longest_stall(completion: Completion) -> tuple[float, int]:
+    """Its seconds, and the tokens before it."""
+    pauses = (later[0] - earlier[0] for earlier, later in itertools.pairwise(completion.arrivals))
+    counts = itertools.accumulate(count for _, count in completion.arrivals)
+    return max(zip(pauses, counts, strict=False), default=(0, 0))

@@ -23,6 +23,7 @@ _ROUNDS = 3  # each may prefill the prompt again
 _SAMPLED_STRIDE = 4  # a sampled reply soon leaves the baseline's greedy path
 _LONG_PROMPT = 1024
 _EXCERPT_TOKENS = 8
+_BEFORE_ONSET = 4
 
 
 def baseline_steps(work: BaselineWork) -> Iterator[Step]:
@@ -90,7 +91,9 @@ def _controls(
             reply.prompt_id, reply.prompt, length, ignore_eos=reply.ignore_eos, sampling=reply.sampling
         )
         tokens = session.send([again], counted=False).completions[0].tokens
-        controls.append(reply.model_copy(update={"tokens": tokens, "concurrency": 1, "preempted": False}))
+        controls.append(
+            reply.model_copy(update={"tokens": tokens, "concurrency": 1, "preempted": False, "stalled_at": None})
+        )
     return pick(controls, sizes)
 
 
@@ -118,14 +121,16 @@ def _score(
 
 
 def _follow_together(session: Session, sizes: Sizes, replies: Sequence[ServedReply]) -> dict[ServedReply, Scored]:
-    """The baseline decodes the end of each reply, where damage to a cache shows, and is put back on its path."""
-    starts = {reply: max(0, len(reply.tokens) - sizes.of(settings.SCORED_TOKENS)) for reply in replies}
+    """The baseline decodes a stretch of each reply, and is put back on its path where it differs."""
+    length = sizes.of(settings.SCORED_TOKENS)
+    starts = {reply: window_start(reply, length) for reply in replies}
+    ends = {reply: min(start + length, len(reply.tokens)) for reply, start in starts.items()}
     views: dict[ServedReply, list[Position]] = {reply: [] for reply in replies}
     for _ in range(_ROUNDS):
-        places = {reply: at for reply in replies if (at := starts[reply] + len(views[reply])) < len(reply.tokens)}
+        places = {reply: at for reply in replies if (at := starts[reply] + len(views[reply])) < ends[reply]}
         if not places:
             break
-        requests = [_onward(reply, at) for reply, at in places.items()]
+        requests = [_onward(reply, at, ends[reply] - at) for reply, at in places.items()]
         went = session.send(requests, sizes.of(BATCH_CONCURRENCY), counted=False).completions
         for (reply, at), completion in zip(places.items(), went, strict=True):
             views[reply] += _views(reply, reply.tokens[at:], completion)
@@ -135,8 +140,19 @@ def _follow_together(session: Session, sizes: Sizes, replies: Sequence[ServedRep
     }
 
 
-def _onward(reply: ServedReply, at: int) -> CompletionRequest:
-    left = len(reply.tokens) - at
+def window_start(reply: ServedReply, length: int) -> int:
+    """Where a fault would show. Once a reply is stuck in a loop, the baseline goes on with it too."""
+    tokens, last = reply.tokens, max(0, len(reply.tokens) - length)
+    backwards = tokens[::-1]
+    looped = max(period + shared_prefix(backwards, backwards[period:]) for period in range(1, length // 4 + 1))
+    if 2 * looped > length:
+        return min(last, max(0, len(tokens) - looped - _BEFORE_ONSET))
+    if reply.stalled_at is not None:
+        return min(last, max(0, reply.stalled_at - _BEFORE_ONSET))
+    return last if sum(reply.prompt) % 2 else 0  # damage to a cache builds up, and a bad prefill shows at once
+
+
+def _onward(reply: ServedReply, at: int, left: int) -> CompletionRequest:
     request = CompletionRequest(reply.prompt_id, reply.prompt + reply.tokens[:at], left, logprobs=True)
     length = min(left, _SAMPLED_STRIDE) if reply.temperature else left
     return replace(request, max_tokens=length, ignore_eos=reply.ignore_eos)
