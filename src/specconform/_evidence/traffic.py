@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 GAP_BASE = 1.01
+TURN_MARK = "~turn"  # in a prompt's id, before the number of a conversation's second turn or a later one
 # Fields whose key in the run folder is not their name in the code.
 _STORED_KEYS = {
     "metrics": "figures",
@@ -79,6 +80,15 @@ class Reply(Stored):
     chunks: int = 0
     seconds: float = 0
     drafts: SpecDecodeCounts | None = None
+    thinking: int = 0  # of its tokens; counted only for a workload's requests
+
+    @property
+    def conversation(self) -> str:
+        return self.prompt_id.partition(TURN_MARK)[0]
+
+    @property
+    def turn(self) -> int:
+        return int(self.prompt_id.partition(TURN_MARK)[2] or 1)
 
 
 class Traffic(Stored):
@@ -91,6 +101,8 @@ class Traffic(Stored):
     gaps: dict[int, int] = Field(default_factory=dict)  # n -> the gaps between chunks of about GAP_BASE**n seconds
     client_lag: float = 0  # the mean seconds by which the client read a chunk late
     suspended: float = 0  # the seconds of it for which the run itself was stopped
+    cached: int | None = None  # prompt tokens that the prefix cache served; noted only for a workload's requests
+    left_out: tuple[str, ...] = ()  # what those lack of their rows or settings, each as "what (why)"
 
     @property
     def failed(self) -> list[Reply]:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 from specconform._base.errors import nearest
 from specconform._matrix.values import KeyProblem, lower_keys
 
-_RANGES: dict[str, tuple[type, float, float]] = {
+_RANGES: dict[str, tuple[type[int] | type[float], float, float]] = {
     "temperature": (float, 0, 100),
     "top_p": (float, 1e-9, 1),
     "top_k": (int, -1, 10**7),
@@ -59,7 +59,7 @@ def _is_number(value: Any) -> bool:
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     """As it goes on the wire."""
-    return {key: value for key, value in settings.items() if key != "extra_body"} | settings.get("extra_body", {})
+    return {key: value for key, value in settings.items() if key != "extra_body"} | dict(settings.get("extra_body", {}))
 
 
 def _unquoted(key: str, value: Any) -> Any:

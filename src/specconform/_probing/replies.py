@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from specconform._client import events
 from specconform._client.curl import curl
 from specconform._client.exchange import Exchange
 from specconform._evidence.traffic import GAP_BASE, Reply, total
-from specconform._probing import faults
+from specconform._probing import faults, openai_route
 from specconform.engines.client import Completion, CompletionRequest, EngineClient
 
 _SHORTEST_GAP = 1e-6
@@ -43,6 +44,7 @@ def read(client: EngineClient, request: CompletionRequest, exchange: Exchange, l
             "count": completion.count,
             "finish": completion.finish,
             "drafts": completion.drafts,
+            "prompt_tokens": completion.prompt_tokens or reply.prompt_tokens,
         }
         if request.stream and (arrivals := completion.arrivals):
             fields |= {
@@ -55,14 +57,17 @@ def read(client: EngineClient, request: CompletionRequest, exchange: Exchange, l
     except events.BadReply as error:
         return Parsed(reply.model_copy(update={"error": str(error)}), status=error.status)
     except Exception as error:
-        if format_error := received and client.format_error(request, [message for _, message in received]):
+        check = partial(client.format_error, request) if request.openai is None else client.openai_format_error
+        if format_error := received and check([message for _, message in received]):
             malformed = f"the reply is not in the engine's format ({format_error})"
             return Parsed(reply.model_copy(update={"error": malformed}))
-        raise faults.parser_bug(error, curl(client.request(request))) from error
+        raise faults.parser_bug(error, curl(openai_route.http_request(client, request))) from error
 
 
 def _completion(client: EngineClient, request: CompletionRequest, received: list[events.Event]) -> Completion:
     """With n > 1, one stream carries the messages of every choice."""
+    if request.openai is not None:
+        return openai_route.completion(client, received)
     if not request.sampling or request.sampling.choices == 1:
         return client.completion(request, received)
     owned = [(client.choice_of(event[1]), event) for event in received]

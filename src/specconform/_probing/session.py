@@ -21,6 +21,7 @@ from specconform._probing.counters import CounterReader
 from specconform._probing.deadlines import Deadlines, Work
 from specconform._probing.faults import Interrupted
 from specconform._probing.health import Health
+from specconform._probing.openai_route import http_request
 from specconform._probing.replies import gap_counts, read
 from specconform._probing.reply_sample import ReplySample
 from specconform._probing.tally import Tally
@@ -78,7 +79,7 @@ class Session:
     encoded: TokenCache = field(default_factory=TokenCache)
     serving_seconds: float = 0
     served: int = 0  # requests so far
-    shared: dict[str, tuple[Traffic, Interference]] = field(default_factory=dict)  # by prompt: sent for two checks
+    shared: dict[str, Traffic] = field(default_factory=dict)  # by prompt: sent for two checks
     interference: dict[str, Interference] = field(default_factory=dict)  # by load, in the current probe
     tally: Tally = field(default_factory=Tally)  # likewise
     sample: ReplySample | None = None  # likewise, if the baseline scores its replies
@@ -251,7 +252,7 @@ class Session:
             return scaled([Work(len(each.prompt), each.max_tokens) for each, exchange in pairs if not exchange.ended])
 
         sent = [
-            replace(self.client.request(each), hang_up_after=each.hang_up_after, max_tokens=each.max_tokens)
+            replace(http_request(self.client, each), hang_up_after=each.hang_up_after, max_tokens=each.max_tokens)
             for each in requests
         ]
         scaled = self.limits_for_one_load()
@@ -283,7 +284,7 @@ class Session:
         message = f"{len(failures)} of {len(done.exchanges)} requests failed; {worst.request.prompt_id}: {worst.error}"
         counts = {"failed": len(failures), "sent": len(done.exchanges)}
         fault = fault or self.health.fault(worst.kind, message).model_copy(update=counts)
-        return fault.model_copy(update={"request": curl(self.client.request(worst.request))})
+        return fault.model_copy(update={"request": curl(http_request(self.client, worst.request))})
 
 
 def _cached_in(completions: Sequence[Completion]) -> int | None:

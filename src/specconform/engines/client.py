@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from specconform._client.control import ControlClient, PrometheusMetrics
@@ -35,6 +35,8 @@ class CompletionRequest:
     stop: tuple[str, ...] = ()
     hang_up_after: int | None = None  # reads of a stream, after which the client drops the connection
     sampling: Sampling | None = None
+    # A body for an OpenAI route, sent in place of the token ids. It never reaches `EngineClient.request`.
+    openai: Mapping[str, Any] | None = field(default=None, hash=False)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Completion:
     logprobs: tuple[float | None, ...] = ()  # of the tokens themselves; None where the engine sent none
     cached: int | None = None  # prompt tokens that came from the prefix cache
     other_choices: tuple[tuple[int, ...], ...] = ()  # with n > 1, the tokens of each choice after the first
+    reasoning: str = ""  # on an OpenAI route, what the server's parser took out of `text`
+    prompt_tokens: int | None = None  # likewise, as the server counted them
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,10 @@ class EngineClient(ABC):
     def openai_options(self, path: str, streamed: bool) -> dict[str, Any]:
         """What a request to an OpenAI route needs of this engine's own keys: a neutral penalty, and draft counts."""
         return {"repetition_penalty": 1}
+
+    def _counts_openai_streams(self, settings: ServerSettings) -> bool:
+        """Whether the drafts of a streamed reply on an OpenAI route can be counted, as those of a whole one can."""
+        return True
 
     def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> SpecDecodeCounts | None:
         """The counts in such a reply, if it has any."""

@@ -170,6 +170,9 @@ class SglangClient(EngineClient):
         meta_info = {"return_meta_info": True} if "chat" in path and not streamed else {}
         return super().openai_options(path, streamed) | {"return_spec_tokens_details": True} | meta_info
 
+    def _counts_openai_streams(self, settings: ServerSettings) -> bool:
+        return not settings.version.startswith("0.5.")
+
     def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> SpecDecodeCounts | None:
         for message in reversed(messages):
             meta = (message.get("choices") or [{}])[0].get("meta_info")

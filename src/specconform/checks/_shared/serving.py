@@ -1,7 +1,8 @@
 """The metrics of a serving benchmark, from timed requests."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from specconform._evidence.traffic import GAP_BASE, Reply, Traffic
 LATENCIES = ("e2e", "ttft", "tpot", "itl")
 _QUANTILES = {"median": 0.5, "p90": 0.9, "p99": 0.99}
 STATISTICS = ("mean", *_QUANTILES)
+_LENGTH_EDGES = (256, *(2**power for power in range(10, 25)))  # tokens; published tables double from 1,024
+_FEWEST_OF_A_LENGTH = 3
+
+T = TypeVar("T")
 
 
 def decoding(reply: Reply) -> tuple[int, float]:
@@ -17,6 +22,21 @@ def decoding(reply: Reply) -> tuple[int, float]:
     if reply.first_token is None or reply.last_token is None or reply.chunks < 2:
         return 0, 0
     return max(0, reply.count - reply.first_count), reply.last_token - reply.first_token
+
+
+def thinking_share(replies: Sequence[Reply]) -> float:
+    return sum(reply.thinking for reply in replies) / max(1, sum(reply.count for reply in replies))
+
+
+def by_prompt_length(items: Iterable[T], lengths_of: Callable[[T], Iterable[int]]) -> dict[int, list[T]]:
+    """By the upper edge of each range of lengths. Empty unless several ranges have a few items of their own."""
+    groups: dict[int, list[T]] = {}
+    for item in items:
+        edges = {next(edge for edge in _LENGTH_EDGES if length <= edge) for length in lengths_of(item)}
+        if len(edges) == 1:
+            groups.setdefault(edges.pop(), []).append(item)
+    filled = {edge: groups[edge] for edge in sorted(groups) if len(groups[edge]) >= _FEWEST_OF_A_LENGTH}
+    return filled if len(filled) > 1 else {}
 
 
 def reached(traffic: Traffic) -> int:

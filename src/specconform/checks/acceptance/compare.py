@@ -1,14 +1,15 @@
 """Draft counts against the approved run's, on the prompts that both runs sent."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from specconform._evidence.run import Selected
-from specconform._evidence.traffic import Reply, SpecDecodeCounts, total
+from specconform._evidence.traffic import Traffic
 from specconform.checks._shared.comparison import CaseInRun
 from specconform.checks._shared.measures import Measure, Ratio, Unpaired, paired
 from specconform.checks.acceptance.evidence import AcceptanceSample
+from specconform.checks.acceptance.units import Unit, counts_by_request, merged, units_of
 
 _FEWEST_STEPS = 20  # with fewer, a token or two would make a drop
 
@@ -25,12 +26,10 @@ def measures(test: Selected, old: CaseInRun, new: CaseInRun) -> Iterator[Measure
     samples = [s for each in stored if each for s in each.samples if (s.workload, s.concurrency) == test.load]
     if len(samples) < 2 or any(wave.drafts is None for sample in samples for wave in sample.waves):
         return
-    by_request = all(total(r.drafts for r in wave.replies) == wave.drafts for s in samples for wave in s.waves)
-    then, now = (_units(sample, by_request) for sample in samples)
-    if len(shared := [prompts for prompts in then if prompts in now]) < 2:
+    require_same_requests(test, old, new)
+    if len(pairs := _pairs(samples[0].waves, samples[1].waves)) < 2:
         raise Unpaired
 
-    pairs = [(then[prompts], now[prompts]) for prompts in shared]
     # Counts vary from run to run with the text. On the same text, a difference is the engine's.
     same = [(a, b) for a, b in pairs if a.texts == b.texts and all(a.texts.values())]
     exact = len(same) >= max(2, len(pairs) / 2) and sum(a.steps for a, _ in same) >= _FEWEST_STEPS
@@ -40,6 +39,15 @@ def measures(test: Selected, old: CaseInRun, new: CaseInRun) -> Iterator[Measure
     suffix = "_of_unchanged_replies" if len(same) < len(pairs) else ""
     for each in _counts(same, exact=True) if exact else ():
         yield replace(each, metric=each.metric + suffix, headline=each.headline and not suffix)
+    yield from _in_modes(*samples)
+
+
+def require_same_requests(test: Selected, old: CaseInRun, new: CaseInRun) -> None:
+    """Prompts with other settings have the same ids."""
+    keys = {"request", "row_settings", "turns", "max_prompt_tokens"}
+    then, now = (side.matrix.workloads.get(test.workload or "") for side in (old, new))
+    if then and now and then.model_dump(include=keys) != now.model_dump(include=keys):
+        raise Unpaired
 
 
 def _counts(pairs: Sequence[tuple[_Unit, _Unit]], *, exact: bool) -> Iterator[Measure]:
@@ -59,16 +67,32 @@ def _counts(pairs: Sequence[tuple[_Unit, _Unit]], *, exact: bool) -> Iterator[Me
     yield from measure("drafted_share", lambda unit: unit.accepted, lambda unit: unit.tokens)
 
 
-def _units(sample: AcceptanceSample, by_request: bool) -> dict[frozenset[str], _Unit]:
-    """Each request, or each wave where an engine keeps only totals."""
-    parts: list[tuple[Sequence[Reply], SpecDecodeCounts | None]]
-    if by_request:
-        parts = [([reply], reply.drafts) for wave in sample.waves for reply in wave.replies]
+def _pairs(then: Sequence[Traffic], now: Sequence[Traffic]) -> list[tuple[_Unit, _Unit]]:
+    """The smallest sets of prompts for which both runs have counts. One may have sent alone what the other batched."""
+    if not all(map(counts_by_request, (*then, *now))):  # one run's estimated steps are no match for the other's totals
+        sides = [[Unit(wave.replies, wave.drafts) for wave in waves if wave.drafts] for waves in (then, now)]
     else:
-        parts = [(wave.replies, wave.drafts) for wave in sample.waves]
-    units = (
-        _Unit(drafts.steps, drafts.accepted, sum(r.count for r in replies), {r.prompt_id: r.tokens for r in replies})
-        for replies, drafts in parts
-        if drafts
-    )
-    return {frozenset(unit.texts): unit for unit in units}
+        sides = [units_of(then), units_of(now)]
+    holding = [{prompt: unit for unit in side for prompt in unit.prompts} for side in sides]
+    pairs: dict[frozenset[str], tuple[_Unit, _Unit]] = {}
+    for unit in (*sides[0], *sides[1]):
+        parts = [{each.prompts: each for prompt in unit.prompts if (each := side.get(prompt))} for side in holding]
+        if all(frozenset().union(*side) == unit.prompts for side in parts):
+            pairs.setdefault(unit.prompts, (_summed(parts[0].values()), _summed(parts[1].values())))
+    return list(pairs.values())
+
+
+def _summed(units: Iterable[Unit]) -> _Unit:
+    whole = merged(units)
+    texts = {reply.prompt_id: reply.tokens for reply in whole.replies}
+    return _Unit(whole.drafts.steps, whole.drafts.accepted, whole.tokens, texts)
+
+
+def _in_modes(then: AcceptanceSample, now: AcceptanceSample) -> Iterator[Measure]:
+    """Where both runs measured them. They are one small batch each, so a drop only warns."""
+    for mode in (mode for mode in now.modes if mode in then.modes):
+        if len(pairs := _pairs([then.modes[mode]], [now.modes[mode]])) >= 2:
+            found = (each for each in _counts(pairs, exact=False) if each.metric == "tokens_per_step")
+            yield from (
+                replace(e, metric=f"{mode}_{e.metric}", gates=False, steady=False, headline=False) for e in found
+            )

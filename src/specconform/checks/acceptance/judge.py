@@ -3,15 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from specconform._evidence.run import Arms
+from specconform._evidence.run import Arms, Recording, load_name
 from specconform._evidence.traffic import SpecDecodeCounts, total
 from specconform._evidence.verdict import Metrics
 from specconform._matrix.checks import for_workload
 from specconform._matrix.matrix import REPETITIVE, Case
 from specconform.checks._shared.judgement import Judgement, cut_short, draft_metrics, failure, untested, warning
 from specconform.checks._shared.statistics import Estimate, loops, ratio_of_sums
+from specconform.checks.acceptance import breakdown
 from specconform.checks.acceptance.evidence import Acceptance, AcceptanceSample
 from specconform.checks.acceptance.settings import AcceptanceSettings
+from specconform.checks.acceptance.units import units_of
 
 CODES = ("no_drafts", "low_acceptance")
 _CONVERSATION_FLOOR = 1.3
@@ -24,6 +26,10 @@ def reaches_floor(arms: Arms[Acceptance, Any], case: Case, workload: str, concur
     samples = arms.speculative.evidence.samples if arms.speculative.evidence else ()
     sample = next((s for s in samples if (s.workload, s.concurrency) == (workload, concurrency)), None)
     if sample is None:
+        if arms.speculative.evidence and (
+            fault := arms.speculative.evidence.refused.get(load_name(workload, concurrency))
+        ):
+            return cut_short(Recording(fault=fault))
         if arms.speculative.finished:
             return Judgement("inconclusive", f"the run did not send {workload} at concurrency {concurrency}")
         return cut_short(arms.speculative)
@@ -32,12 +38,19 @@ def reaches_floor(arms: Arms[Acceptance, Any], case: Case, workload: str, concur
     if prompts.random:
         caveat = "random prompts say little about acceptance, or about the speed-up on real traffic"
         judgement = replace(judgement, warnings=(warning("random_prompts", caveat),))
-    summary = f"{judgement.summary}; prompts: {label}"
-    return replace(judgement, summary=summary, metrics=judgement.metrics | {"prompts": label})
+    metrics = judgement.metrics | (breakdown.metrics_of(sample, case.k) if "length" in judgement.metrics else {})
+    in_modes = breakdown.below_floor(sample, _floors(case, workload, prompts.random)[0], case.k)
+    return replace(
+        judgement,
+        summary=f"{judgement.summary}{breakdown.summary_of(metrics)}; prompts: {label}",
+        metrics=metrics | {"prompts": label},
+        warnings=(*judgement.warnings, *(in_modes if judgement.verdict != "fail" else ())),
+        left_out=tuple(dict.fromkeys((*sample.left_out, *(note for wave in sample.waves for note in wave.left_out)))),
+    )
 
 
 def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) -> Judgement:
-    replies = [reply for wave in sample.waves for reply in wave.replies]
+    replies = sample.replies
     drafts = total(wave.drafts for wave in sample.waves)
     metrics: Metrics = {"requests": len(replies), **draft_metrics(drafts)}
     if drafts is None:
@@ -52,10 +65,11 @@ def judge_sample(sample: AcceptanceSample, case: Case, *, random: bool = False) 
             return Judgement("inconclusive", summary, metrics)
         summary = f"the server drafted nothing in {len(replies)} requests: speculation is off"
         return failure("no_drafts", summary, metrics, "Look in the server's log for a drafter that did not load.")
-    units = _units(sample)
-    accepted = [unit.accepted for unit in units]
-    length = ratio_of_sums(accepted, [unit.steps for unit in units]).shifted(1).within(1, case.k + 1)
-    rate = ratio_of_sums(accepted, [unit.proposed for unit in units]).within(0, 1)
+    units = units_of(sample.waves)
+    length = breakdown.accept_length(units, case.k)
+    rate = ratio_of_sums([unit.drafts.accepted for unit in units], [unit.drafts.proposed for unit in units]).within(
+        0, 1
+    )
     looping = sum(loops(reply.tokens) for reply in replies)
     metrics |= {
         "length": round(length.value, 3),
@@ -107,15 +121,6 @@ def _floors(case: Case, workload: str, random: bool) -> tuple[float | None, floa
 
 def _floor(floor: float | None) -> str:
     return "" if floor is None else f", floor {floor:g}"
-
-
-def _units(sample: AcceptanceSample) -> list[SpecDecodeCounts]:
-    """Counts for each request, or for each wave where the engine keeps only totals."""
-    units = []
-    for wave in sample.waves:
-        own = [reply.drafts for reply in wave.replies if reply.drafts]
-        units += own if wave.drafts is None or total(own) == wave.drafts else [wave.drafts]
-    return units
 
 
 def _per_position(drafts: SpecDecodeCounts, k: int) -> list[float] | None:

@@ -7,6 +7,7 @@ from specconform._matrix.matrix import Case
 from specconform.checks._shared.plotting import as_png, attached, new_figure
 from specconform.checks._shared.reporting import Attachment, CheckReport, Trend, value_range
 from specconform.checks._shared.suggestions import floors_by_workload
+from specconform.checks.acceptance import tables
 from specconform.checks.acceptance.evidence import Acceptance
 from specconform.checks.acceptance.judge import judge_sample
 
@@ -55,6 +56,7 @@ REPORT = CheckReport(
     headline=lambda results: value_range(results, "length"),
     plot=_plot,
     trends={"length": Trend("accept length", "tokens")},
+    tables=tables.lengths,
     by_workload="length",
     suggest=lambda results: floors_by_workload(results, "length", "min_length"),
 )

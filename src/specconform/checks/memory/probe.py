@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from specconform._base.errors import SetupError
 from specconform._evidence.run import load_name
 from specconform._matrix.profiles import TIMED_TOKENS
-from specconform._probing import encoding
+from specconform._probing import workloads
 from specconform._probing.faults import Interrupted
 from specconform._probing.job import Job
 from specconform._probing.session import Session
@@ -39,9 +39,11 @@ def _climb(session: Session, jobs: Mapping[int, Job]) -> Iterator[Ladder]:
         workload = job.sampler.workload(name)
         count = max(limits.requests or job.sizes.of(ROUNDS_PER_RUNG) * concurrency, concurrency)
         first = concurrency * _PROMPTS_PER_RUNG
-        prompts = job.sampler.numbered(PROMPT_SALT, name, range(first, first + count), mixed=True)
+        prompts = job.sampler.numbered(PROMPT_SALT, name, range(first, first + count), mixed=True, media=True)
         length = limits.output_tokens or workload.output_tokens or job.sizes.of(TIMED_TOKENS)
-        requests = encoding.of_workload(session, job.sampler, name, prompts, length, timed=True)
+        fixed = {"max_tokens": length, "ignore_eos": True} if limits.output_tokens else {}
+        prepared = workloads.prepare(session, job.sampler, name, prompts, length, run_on=True, overrides=fixed)
+        requests = [workloads.countable(session, each.request) for each in prepared]
         start = time.perf_counter()
         sent = session.attempt(requests, concurrency, seconds=limits.seconds, timed_as=load_name(name, concurrency))
         if sent.fault and sent.fault.kind == "error":

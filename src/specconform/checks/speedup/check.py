@@ -7,7 +7,7 @@ from specconform.checks.speedup.evidence import Speeds
 
 CHECK = CheckSpec(
     name="speedup",
-    rank=Rank(report=50, probe=40, severity=130),
+    rank=Rank(report=50, probe=28, severity=130),
     codes=judge.CODES,
     clock_codes=judge.CODES,
     settings=settings.SpeedupSettings,

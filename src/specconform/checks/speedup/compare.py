@@ -10,6 +10,7 @@ from specconform.checks._shared.comparison import CaseInRun, is_measured, name_o
 from specconform.checks._shared.contention import CONTENTION, disturbed_timings
 from specconform.checks._shared.judgement import warning
 from specconform.checks._shared.measures import Column, Measure, Ratio, Unpaired, paired
+from specconform.checks.acceptance.compare import require_same_requests
 from specconform.checks.speedup import judge as speedup
 
 # A quick sample on a CPU is over in seconds, so other work can slow all of it alike, which no interval shows.
@@ -24,6 +25,7 @@ def measures(test: Selected, old: CaseInRun, new: CaseInRun) -> Iterator[Measure
     assert test.workload and test.concurrency
     if not old.sets_the_pace_for(new):
         return
+    require_same_requests(test, old, new)
     arms = []
     for side in old, new:
         both = side.arms[test.check]

@@ -15,7 +15,8 @@ from specconform.checks._shared.judgement import Judgement, cut_short, draft_met
 from specconform.checks._shared.statistics import SLOWER_BOOT, Estimate, loops, ratio_of_rates, ratio_of_sums
 from specconform.checks.acceptance.judge import LOOPING_SHARE
 from specconform.checks.memory.settings import MemorySettings
-from specconform.checks.speedup.evidence import Speeds, SpeedSample
+from specconform.checks.speedup import breakdown
+from specconform.checks.speedup.evidence import LONG_PROMPTS, LongPrompts, Speeds, SpeedSample
 from specconform.checks.speedup.settings import SpeedupSettings
 
 CODES = ("low_speedup",)
@@ -30,12 +31,13 @@ class Block(NamedTuple):
 
 
 def blocks(replies: Sequence[Reply], concurrency: int) -> list[Block]:
-    """Concurrent requests have correlated timings, so they count as one sample.
+    """Concurrent requests have correlated timings, so they count as one sample, as do the turns of conversations.
 
     Their own seconds are summed. With a fixed number in flight, tokens over that sum is in proportion to throughput,
     and is not skewed while the final requests of a round drain.
     """
-    size = max(1, min(concurrency, len(replies) // _FEWEST_BLOCKS))
+    together = concurrency * max((reply.turn for reply in replies), default=1)
+    size = max(1, min(together, len(replies) // _FEWEST_BLOCKS))
     parts = [replies[start : start + size] for start in range(0, len(replies), size)]
     return [Block(sum(reply.count for reply in part), sum(reply.seconds for reply in part)) for part in parts]
 
@@ -58,6 +60,32 @@ def to_confirm(arms: Arms[Speeds, Speeds], case: Case, loads: Sequence[tuple[str
 
 
 def pays_off(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency: int) -> Judgement:
+    judgement = _over_both_boots(arms, case, workload, concurrency)
+    ladder = arms.speculative.evidence.long_prompts if arms.speculative.evidence else None
+    return (
+        _with_long_prompts(judgement, arms, ladder)
+        if ladder and (ladder.workload, 1) == (workload, concurrency)
+        else judgement
+    )
+
+
+def _with_long_prompts(judgement: Judgement, arms: Arms[Speeds, Speeds], ours: LongPrompts) -> Judgement:
+    if not ours.finished:
+        broken = cut_short(arms.speculative)
+        summary = f"on long prompts, {broken.summary}"
+        return replace(broken, summary=summary, metrics=judgement.metrics | broken.metrics, left_out=judgement.left_out)
+    theirs = (arms.baseline.evidence and arms.baseline.evidence.long_prompts) or LongPrompts(workload=ours.workload)
+    left_out = (*judgement.left_out, *ours.left_out)
+    if disturbed_timings(arms.speculative, arms.baseline, load=LONG_PROMPTS):
+        return replace(judgement, left_out=(*left_out, "speed on long prompts (the timings were disturbed)"))
+    lacking = (length for length in ours.by_length if length not in theirs.by_length)
+    left_out += tuple(f"speed on prompts of {length:,} tokens (the baseline did not serve them)" for length in lacking)
+    metrics, slow = breakdown.of_long_prompts(ours, theirs)
+    warnings = (*judgement.warnings, *(slow if judgement.verdict != "fail" else ()))
+    return replace(judgement, metrics=judgement.metrics | metrics, warnings=warnings, left_out=left_out)
+
+
+def _over_both_boots(arms: Arms[Speeds, Speeds], case: Case, workload: str, concurrency: int) -> Judgement:
     first = _judge(arms, arms.speculative, case, workload, concurrency)
     if not arms.second_boot or not _sample(arms.second_boot, workload, concurrency):
         return first
@@ -74,15 +102,24 @@ def _sample(recording: Recording[Speeds] | None, workload: str, concurrency: int
 
 def _judge(arms: Arms[Speeds, Speeds], boot: Recording[Speeds], case: Case, name: str, concurrency: int) -> Judgement:
     if (ours := _sample(boot, name, concurrency)) is None:
-        return cut_short(boot)
+        refusal = boot.evidence.refused.get(load_name(name, concurrency)) if boot.evidence else None
+        return cut_short(Recording(fault=refusal) if refusal else boot)
     judgement = _compare(arms, boot, ours, case)
     gated = _is_gated(case, name, concurrency, arms.server.prompt_sets[name].random)
-    return replace(judgement, advisory=not gated and judgement.verdict != "error", warnings=tuple(_caveats(ours, case)))
+    first = _sample(arms.speculative, name, concurrency) or ours
+    notes = (*first.left_out, *(note for traffic in ours.rounds for note in traffic.left_out), *judgement.left_out)
+    return replace(
+        judgement,
+        advisory=not gated and judgement.verdict != "error",
+        warnings=(*judgement.warnings, *_caveats(ours, case)),
+        left_out=tuple(dict.fromkeys(notes)),
+    )
 
 
 def _caveats(sample: SpeedSample, case: Case) -> Iterator[Finding]:
     reached = max(map(serving.reached, sample.rounds))
-    if reached < case.settings(MemorySettings).min_reached * sample.concurrency:
+    streamed = all(reply.chunks or not reply.count for reply in sample.replies)
+    if streamed and reached < case.settings(MemorySettings).min_reached * sample.concurrency:
         ran = f"only {reached} of {sample.concurrency} requests ran at once"
         yield warning("queueing", f"{ran}, so these numbers describe concurrency {reached}")
     if (looping := sum(loops(reply.tokens) for reply in sample.replies)) > LOOPING_SHARE * len(sample.replies):
@@ -117,7 +154,18 @@ def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: Spe
         return replace(unclear, metrics=metrics | unclear.metrics)
     if (reason := untested(drafts)) and not (drafts and case.is_prompt_lookup):
         return Judgement("inconclusive", reason, metrics)
-    ratio = _paired(ours, theirs)
+    parts, warnings = breakdown.of_sample(ours, theirs)
+    no_hits = breakdown.has_turns(ours) and metrics.get("baseline_cache_hit_rate") == 0
+    judgement = _against_floor(ours, theirs, rival, case, metrics | parts)
+    left_out = ("conversations on the prefix cache (the baseline had no hits)",) * no_hits
+    return replace(judgement, warnings=tuple(warnings), left_out=left_out)
+
+
+def _against_floor(
+    ours: SpeedSample, theirs: SpeedSample, rival: SpeedSample | None, case: Case, metrics: Metrics
+) -> Judgement:
+    limits = case.settings(SpeedupSettings)
+    floor, ratio = for_workload(limits.min_ratio, ours.workload) or 1.0, _paired(ours, theirs)
     metrics = {"speedup": round(ratio.value, 3), "speedup_interval": ratio.interval, **metrics}
     metrics |= {} if case.is_prompt_lookup else _break_even(ours, theirs)
     against = "the baseline"
@@ -125,8 +173,9 @@ def _compare(arms: Arms[Speeds, Speeds], recording: Recording[Speeds], ours: Spe
         ratio, against = _paired(ours, rival), str(limits.versus)
         metrics |= {"versus": against, "versus_ratio": round(ratio.value, 3), "versus_ratio_interval": ratio.interval}
     summary = f"{ratio} times the speed of {against}, floor {floor:g}; {len(ours.replies)} requests"
+    summary += f", {share:.0%} of whose tokens were thinking" if (share := metrics.get("thinking_share")) else ""
     verdict = ratio.at_least(floor)
-    if verdict == "pass" and reason:
+    if verdict == "pass" and not metrics["proposed"]:
         return Judgement("skipped", f"{case.draft.method} found nothing to copy, yet it ran at {summary}", metrics)
     if verdict == "fail":
         slow = Finding(code="low_speedup", summary=f"too slow: {summary}")
@@ -150,6 +199,8 @@ def _own_metrics(sample: SpeedSample) -> Metrics:
         **serving.table(sample.rounds),
         "accept_length": round(1 + drafts.accepted / drafts.steps, 3) if drafts and drafts.steps else None,
         "client_lag_ms": round(1000 * _lag(sample), 2),
+        **({} if (hits := breakdown.hit_rate(sample.rounds)) is None else {"cache_hit_rate": hits}),
+        **({"thinking_share": round(share, 3)} if (share := serving.thinking_share(sample.replies)) else {}),
     }
 
 
@@ -191,6 +242,10 @@ def _break_even(ours: SpeedSample, theirs: SpeedSample) -> Metrics:
 def _remedy(metrics: Metrics, case: Case) -> str:
     if "versus" in metrics:
         return f"Deploy {metrics['versus']} instead."
+    match metrics.get("ttft_speedup"), metrics.get("decode_speedup"):
+        case float(ttft), float(decode) if ttft < 1 < decode:
+            slower = f"It decodes at {decode:.2f} times the baseline's speed, but waits {1 / ttft:.2f} times as long"
+            return f"{slower} for the first token: compare the cache hit rates, and the drafter's cost on prompts."
     cost, length = metrics.get("break_even_length"), metrics["accept_length"]
     if not isinstance(cost, float) or not isinstance(length, float) or cost <= length:
         return "Try another k or drafter, or serve this traffic without speculation."

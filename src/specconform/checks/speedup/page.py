@@ -26,7 +26,9 @@ def build(run: FinishedRun) -> str | None:
         return None
     parts = [f"<meta charset=utf-8><style>{_STYLE}</style><h2>Advice</h2><ul>"]
     parts += [*(f"<li>{escape(line)}</li>" for line in advice.lines(run)), "</ul>"]
-    parts += map(_table, (*tables.speedups(run), *tables.drafters_against_quants(run)))
+    parts += map(
+        _table, (*tables.speedups(run), *tables.by_length(run, every_load=True), *tables.drafters_against_quants(run))
+    )
     for group in timed:
         png = base64.b64encode(_plot(group)).decode()
         parts.append(f'<h2>{escape(group.group)}</h2><img alt="speed-up" src="data:image/png;base64,{png}">')

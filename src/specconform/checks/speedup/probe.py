@@ -1,19 +1,21 @@
 """The speculative server is timed until its confidence interval is narrow, and the baseline repeats those requests."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from specconform._evidence.folder import SECOND_BOOT
-from specconform._evidence.run import Arms, load_name
+from specconform._evidence.run import Arms, Fault, load_name
 from specconform._evidence.traffic import Traffic
-from specconform._matrix.profiles import OUTPUT_TOKENS
-from specconform._probing import encoding
+from specconform._matrix.profiles import Sizes
+from specconform._matrix.schema import Workload
+from specconform._probing import workloads
 from specconform._probing.job import Job, Step
 from specconform._probing.session import Session
 from specconform.checks._shared.spec import Tests
 from specconform.checks.acceptance import serial
-from specconform.checks.acceptance.probe import LOOK_GROWTH
+from specconform.checks.acceptance.probe import FEWEST_WAVES, LOOK_GROWTH
+from specconform.checks.speedup import long_prompts
 from specconform.checks.speedup.evidence import Speeds, SpeedSample
 from specconform.checks.speedup.judge import relative_margin, to_confirm
 from specconform.checks.speedup.settings import MOST_ROUNDS, PROMPT_SALT, SERIAL_REQUESTS, TARGET_MARGIN
@@ -24,11 +26,16 @@ _TAIL = 192  # tokens kept of a reply that was made to run on, to see whether it
 
 
 def record(session: Session, job: Job) -> Iterator[Speeds]:
-    samples: list[SpeedSample] = []
+    samples, refused = list[SpeedSample](), dict[str, Fault]()
     for name, concurrency in job.loads("speedup"):
         serial.warm_up(session, job, concurrency)
-        samples.append(sample_until_tight(job, name, concurrency, partial(_rounds, session, job, name, concurrency)))
-        yield Speeds(samples=tuple(samples))
+        with serial.noting_refusal(session, job, (name, concurrency), refused):
+            sample = sample_until_tight(job, name, concurrency, partial(_rounds, session, job, name, concurrency))
+            samples.append(sample.model_copy(update={"left_out": tuple(workloads.unsent(job.sampler, name))}))
+        yield Speeds(samples=tuple(samples), refused=refused)
+    if (workload := long_prompts.workload_of(job)) and (lengths := long_prompts.lengths_for(session, job)):
+        for ladder in long_prompts.climb(session, job, workload, lengths, long_prompts.ON_SPECULATIVE):
+            yield Speeds(samples=tuple(samples), refused=refused, long_prompts=ladder)
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Speeds]]) -> Iterator[Speeds]:
@@ -38,56 +45,71 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Speeds]]) -> Iterator[
     samples: list[SpeedSample] = []
     for name, concurrency in dict.fromkeys((sample.workload, sample.concurrency) for _, sample in everything):
         serial.warm_up(session, job, concurrency)
-        model, rounds = longest[name, concurrency], list[Traffic]()
-        for count in [len(model.replies)] if concurrency == 1 else [len(each.replies) for each in model.rounds]:
-            sent = sum(len(traffic.replies) for traffic in rounds)
-            rounds += _rounds(session, job, name, concurrency, range(sent, sent + count), None)
+        model, rounds, sent = longest[name, concurrency], list[Traffic](), 0
+        for replies in [model.replies] if concurrency == 1 else [each.replies for each in model.rounds]:
+            count = len(replies) // job.sampler.workload(name).turns
+            rounds += _rounds(session, job, name, concurrency, range(sent, sent := sent + count), None)
         samples.append(SpeedSample(workload=name, concurrency=concurrency, rounds=tuple(rounds)))
         yield Speeds(samples=tuple(samples))
+    ladders = [speeds.long_prompts for _, speeds in earlier if speeds.long_prompts]
+    if lengths := sorted({length for each in ladders for length in each.by_length}):
+        for ladder in long_prompts.climb(session, job, ladders[0].workload, lengths, long_prompts.ON_BASELINE):
+            yield Speeds(samples=tuple(samples), long_prompts=ladder)
 
 
 def sample_until_tight(
     job: Job, name: str, concurrency: int, send: Callable[[range, float | None], Iterator[Traffic]]
 ) -> SpeedSample:
-    workload, size = job.sampler.workload(name), job.sizes.of
-    step = _ROUND * concurrency
-    wanted, most = size(SERIAL_REQUESTS) if concurrency == 1 else (step, step * size(MOST_ROUNDS))
-    if workload.requests:
-        wanted = most = max(workload.requests, 2 * concurrency)
+    """`send` gets the numbers of prompts, each of which starts a conversation if the workload has turns."""
+    workload = job.sampler.workload(name)
+    wanted, most, step = sample_sizes(workload, concurrency, job.sizes)
     rounds: list[Traffic] = []
     sent, left = 0, workload.seconds
     while True:
         rounds += send(range(sent, wanted), left)
         sample = SpeedSample(workload=name, concurrency=concurrency, rounds=tuple(rounds))
-        sent = len(sample.replies)
+        sent = len(sample.replies) // workload.turns
         left = workload.seconds and workload.seconds - sum(traffic.seconds for traffic in rounds)
         late = sent < wanted or (left is not None and left <= 0)
-        if late or sent >= most or relative_margin(sample) <= size(TARGET_MARGIN):
+        if late or sent >= most or relative_margin(sample) <= job.sizes.of(TARGET_MARGIN):
             return sample
         wanted = min(most, round(sent * LOOK_GROWTH) if concurrency == 1 else sent + step)
+
+
+def sample_sizes(workload: Workload, concurrency: int, sizes: Sizes) -> tuple[int, int, int]:
+    """In prompts: the fewest, the most, and those of one more round."""
+    step = _ROUND * concurrency
+    wanted, most = sizes.of(SERIAL_REQUESTS) if concurrency == 1 else (step, step * sizes.of(MOST_ROUNDS))
+    if workload.requests:
+        wanted = most = max(workload.requests, 2 * concurrency)
+    if workload.turns == 1:
+        return wanted, most, step
+    # A round is `concurrency` whole conversations, and counts as one value.
+    fewest = FEWEST_WAVES + (concurrency == 1)
+    wanted, most = (max(fewest, math.ceil(count / concurrency / workload.turns)) for count in (wanted, most))
+    return wanted * concurrency, most * concurrency, concurrency
 
 
 def _rounds(
     session: Session, job: Job, name: str, concurrency: int, indices: range, seconds: float | None
 ) -> Iterator[Traffic]:
-    workload = job.sampler.workload(name)
+    workload, spent = job.sampler.workload(name), 0.0
     if concurrency == 1 and not workload.shaped:
-        spent = 0.0
-        for traffic in serial.one_by_one(session, job, name, indices):
-            yield traffic.model_copy(update={"replies": (traffic.replies[0].model_copy(update={"tokens": ()}),)})
-            if seconds is not None and (spent := spent + traffic.seconds) > seconds:
-                return
-        return
-    prompts = job.sampler.for_load(PROMPT_SALT, name, concurrency, indices)
-    length = workload.output_tokens or job.sizes.of(OUTPUT_TOKENS)
-    requests = encoding.of_workload(session, job.sampler, name, prompts, length, timed=True)
-    requests = [replace(request, ignore_eos=workload.shaped) for request in requests]
-    sent = session.send(requests, concurrency, seconds=seconds, timed_as=load_name(name, concurrency))
-    replies = sent.traffic.replies
-    if workload.shaped and not workload.random:
-        tails = (completion.tokens[-_TAIL:] for completion in sent.completions)
-        replies = tuple(reply.model_copy(update={"tokens": tail}) for reply, tail in zip(replies, tails, strict=True))
-    yield sent.traffic.model_copy(update={"replies": replies})
+        rounds = serial.one_by_one(session, job, name, indices, timed=True)
+    else:
+        prompts = job.sampler.for_load(PROMPT_SALT, name, concurrency, indices)
+        size = concurrency if workload.turns > 1 else len(prompts)
+        send = partial(serial.sender_of(session, job, name).send, timed_as=load_name(name, concurrency))
+        parts = (prompts[start : start + size] for start in range(0, len(prompts), size))
+        rounds = (send(part, concurrency, seconds=seconds, run_on=workload.shaped) for part in parts)
+    for traffic in rounds:
+        tails = (reply.tokens[-_TAIL:] if workload.shaped and not workload.random else () for reply in traffic.replies)
+        replies = (
+            reply.model_copy(update={"tokens": tail}) for reply, tail in zip(traffic.replies, tails, strict=True)
+        )
+        yield traffic.model_copy(update={"replies": tuple(replies)})
+        if seconds is not None and (spent := spent + traffic.seconds) > seconds:
+            return
 
 
 def second_boot(job: Job, arms: Arms[Speeds, Speeds], red: Tests, worse: Tests) -> Step | None:
@@ -99,4 +121,5 @@ def second_boot(job: Job, arms: Arms[Speeds, Speeds], red: Tests, worse: Tests) 
 
 def is_timed_already(baseline: Speeds, ours: Speeds) -> bool:
     pairs = ((sample, baseline.of(sample.workload, sample.concurrency)) for sample in ours.samples)
-    return all(theirs and len(theirs.replies) >= len(sample.replies) for sample, theirs in pairs)
+    own, timed = (each.long_prompts.by_length.keys() if each.long_prompts else set() for each in (ours, baseline))
+    return own <= timed and all(theirs and len(theirs.replies) >= len(sample.replies) for sample, theirs in pairs)

@@ -15,12 +15,18 @@ PROMPT_SALT = 4
 TARGET_MARGIN = PerProfile(quick_on_cpu=0.1, quick=0.08, standard=0.05, thorough=0.025)
 SERIAL_REQUESTS = PerProfile(quick_on_cpu=(4, 4), quick=(8, 30), standard=(16, 80), thorough=(40, 300))  # fewest, most
 MOST_ROUNDS = PerProfile(quick_on_cpu=1, quick=2, standard=3, thorough=4)
+PROMPT_LENGTHS = PerProfile[tuple[int, ...]](
+    quick_on_cpu=(), quick=(), standard=(4096, 16384), thorough=(1024, 4096, 16384, 65536), larger_on_cpu=(1024,)
+)
 
 
 class SpeedupSettings(CheckSettings):
+    traffic_keys = ("prompt_lengths",)
+
     min_ratio: PerWorkload[Annotated[float, Field(gt=0, le=20)]] = Field(default_factory=dict)
     versus: Name | None = None
     gate_up_to: Count | None = None
+    prompt_lengths: list[Annotated[int, Field(ge=64, le=10**7)]] | None = None
 
 
 def rival_of(matrix: Matrix, case: Case) -> Case | None:

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 
-from specconform._evidence.verdict import Metrics
+from specconform._evidence.verdict import Metrics, Result
 from specconform.checks._shared.reporting import FinishedRun, Grid, load_text, metric_text, number
 from specconform.checks._shared.serving import LATENCIES, STATISTICS
 from specconform.checks.speedup import advice
@@ -13,6 +14,8 @@ from specconform.checks.speedup.ranking import DraftResults, Load, draft_groups
 _THROUGHPUTS = ("requests_per_s", "input_tokens_per_s", "output_tokens_per_s")
 LATENCY_METRICS = tuple(f"{latency}_{statistic}_ms" for latency in LATENCIES for statistic in STATISTICS)
 SERVING = ("requests", "reached", *_THROUGHPUTS, *LATENCY_METRICS, "accept_length")
+_LATER_COLUMNS = ("ttft_speedup", "decode_speedup", "cache_hit_rate", "thinking_share")
+_BY_LENGTH = re.compile(r"((up_to|at)_(\d+)_)(ttft_|decode_)?speedup")
 
 
 def speedups(run: FinishedRun) -> Iterator[Grid]:
@@ -24,6 +27,29 @@ def speedups(run: FinishedRun) -> Iterator[Grid]:
             rows.append([load_text(*load), *ratios, advice.choice(group.best(load))])
         if rows:
             yield Grid([f"speed-up, {group.group}", *timed, "best"], rows)
+
+
+def by_length(run: FinishedRun, *, every_load: bool = False) -> Iterator[Grid]:
+    """The first token and decoding apart. By default, only for the loads that have several lengths, or turns."""
+    for draft in (draft for group in draft_groups(run) for draft in group.drafts):
+        rows: list[list[str]] = []
+        for load, result in draft.speeds.items():
+            own, workload = list(_rows_by_length(result)), run.matrix.workloads.get(load[0])
+            rows += own if every_load or len(own) > 1 or (workload and workload.turns > 1) else ()
+        if rows:
+            header = "prompt tokens", "speed-up", "of TTFT", "of decoding", "cache hits", "baseline's"
+            yield Grid([f"speed-up, {draft.case.id}", *header], rows)
+
+
+def _rows_by_length(result: Result) -> Iterator[list[str]]:
+    def cells(prefix: str, *names: str, form: str = "{:.2f}") -> list[str]:
+        return ["-" if (value := number(result, prefix + name)) is None else form.format(value) for name in names]
+
+    found = (match for name in result.metrics if (match := _BY_LENGTH.fullmatch(name)))
+    lengths = {match[1]: f"{'up to ' * (match[2] == 'up_to')}{int(match[3]):,}" for match in found}
+    for prefix, length in ({"": "all"} | lengths).items():
+        hits = cells(prefix, "cache_hit_rate", "baseline_cache_hit_rate", form="{:.0%}")
+        yield [load_text(*result.test.load), length, *cells(prefix, "speedup", "ttft_speedup", "decode_speedup"), *hits]
 
 
 def drafters_against_quants(run: FinishedRun) -> Iterator[Grid]:
@@ -70,11 +96,22 @@ def serving_csv(run: FinishedRun) -> str | None:
         [result.case, arm, result.workload, result.concurrency]
         + [result.metrics.get(prefix + name) for name in (*SERVING, "speedup")]
         + list(interval if isinstance(interval := result.metrics.get(f"{prefix}speedup_interval"), list) else ("", ""))
+        + [result.metrics.get(prefix + name) for name in _LATER_COLUMNS]
         for result in run.verdict.results
         for arm, prefix in (("speculative", ""), ("baseline", "baseline_"))
         if result.check == "speedup" and f"{prefix}output_tokens_per_s" in result.metrics
     ]
     text = io.StringIO()
-    header = ["case", "arm", "workload", "concurrency", *SERVING, "speedup", "speedup_low", "speedup_high"]
+    header = [
+        "case",
+        "arm",
+        "workload",
+        "concurrency",
+        *SERVING,
+        "speedup",
+        "speedup_low",
+        "speedup_high",
+        *_LATER_COLUMNS,
+    ]
     csv.writer(text, lineterminator="\n").writerows([header, *rows])
     return text.getvalue() if rows else None
