@@ -3,13 +3,13 @@
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from specconform._evidence.folder import SECOND_BOOT
 from specconform._evidence.run import Arms
 from specconform._matrix.profiles import BATCH_CONCURRENCY, OUTPUT_TOKENS
-from specconform._probing import encoding
+from specconform._probing import workloads
 from specconform._probing.faults import Interrupted
 from specconform._probing.job import Job, Step
 from specconform._probing.session import Session
@@ -90,8 +90,7 @@ class _Sender:
 
     def _requests(self, rate: float, count: int) -> list[CompletionRequest]:
         sampler, first = self.job.sampler, zlib.crc32(f"{rate:g}".encode()) % _PLACES * _PLACE_STRIDE
-        prompts = sampler.numbered(PROMPT_SALT, self.name, range(first, first + count))
+        prompts = sampler.numbered(PROMPT_SALT, self.name, range(first, first + count), media=True)
         workload = sampler.workload(self.name)
         length = workload.output_tokens or self.job.sizes.of(OUTPUT_TOKENS)
-        requests = encoding.of_workload(self.session, sampler, self.name, prompts, length, timed=True)
-        return [replace(request, ignore_eos=workload.shaped) for request in requests]
+        return workloads.requests(self.session, sampler, self.name, prompts, length, run_on=workload.shaped)
