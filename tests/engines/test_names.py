@@ -51,7 +51,7 @@ class Spy(dict):
             return [Spy(self.used, self.kind, path)]
         if key in leaves:
             return leaves[key]
-        if key in ("meta_info", "finish_reason", "usage", "logprobs"):
+        if key in ("meta_info", "finish_reason", "usage", "logprobs", "metrics", "speculative_decoding"):
             return Spy(self.used, self.kind, path)
         if key == "context_length":
             return None  # so that the fallback is read too
@@ -106,7 +106,7 @@ def names_used(kind, version, monkeypatch):
 
     monkeypatch.setattr({"vllm": vllm, "sglang": sglang}[kind], "parse_metrics", parse_metrics)
     for method in (None, *plugins.installed("engines")[kind].methods):
-        server = adapter(kind, method, image=f"maker/{kind}:v{version}")
+        server = adapter(kind, method, image=f"{kind}/{kind}-openai:v{version}")
         try:
             server.check()
         except Refusal:
@@ -141,6 +141,8 @@ def unknown_names(release, monkeypatch):
         lists |= {f"{side} {route}": keys for route, keys in known[f"{side}_keys"].items()}
     used = names_used(*release.stem.split("-"), monkeypatch)
     assert len(used) > 50
+    if release.stem < "vllm-0.29":  # only a reply that has counts of its own is read for them
+        used = {(kind, name) for kind, name in used if not name.startswith("metrics")}
     return {(kind, name) for kind, name in used - OPTIONAL if name not in lists.get(kind, ())}
 
 

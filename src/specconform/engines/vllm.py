@@ -14,6 +14,7 @@ from specconform._client.control import parse_metrics
 from specconform._client.events import Event
 from specconform._client.exchange import HttpRequest
 from specconform._evidence.run import ServerSettings
+from specconform._evidence.traffic import SpecDecodeCounts
 from specconform.engines import client
 from specconform.engines.client import Completion, CompletionRequest, Counters, EngineClient, Top
 from specconform.engines.engine import Engine, Refusal, Speculation, Weights
@@ -41,6 +42,7 @@ _DEEP_SLEEP: tuple[tuple[str, dict[str, Any]], ...] = (
     ("/reset_prefix_cache", {}),
 )
 _FIRST_WITH_DSPARK = (0, 25)
+_FIRST_COUNTING_BY_REQUEST = (0, 29)
 _TOP_LOGPROBS = 20
 # The scored token is always listed too, and each entry is sent for the whole prompt.
 _TOP_PROMPT_LOGPROBS = 4
@@ -145,12 +147,25 @@ class VllmClient(EngineClient):
             finish=finish,
             text="".join(choice["text"] for _, choice in choices),
             arrivals=client.arrivals((stamp, len(choice["token_ids"] or ())) for stamp, choice in choices),
+            drafts=self.openai_drafts([events[-1][1]]),
             tops=tuple(tops),
             logprobs=tuple(own),
         )
 
     def choice_of(self, message: dict[str, Any]) -> int | None:
         return int(message["choices"][0].get("index", 0)) if message["choices"] else None
+
+    def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> SpecDecodeCounts | None:
+        """Only with --per-request-spec-decode-metrics."""
+        if not (counts := (messages[-1].get("metrics") or {}).get("speculative_decoding") if messages else None):
+            return None
+        histogram = counts["acceptance_histogram"]
+        return SpecDecodeCounts(
+            steps=counts["num_spec_steps"],
+            proposed=counts["num_draft_tokens"],
+            accepted=counts["num_accepted_draft_tokens"],
+            per_position=tuple(sum(histogram[position:]) for position in range(1, len(histogram))),
+        )
 
     def format_error(self, request: CompletionRequest, messages: Sequence[dict[str, Any]]) -> str | None:
         if found := formats.Message.format_error(messages) or formats.LastMessage.format_error(messages[-1:]):
@@ -324,6 +339,7 @@ class VllmEngine(Engine):
                 ("--max-num-seqs", deployment.max_sequences),
                 ("--tensor-parallel-size -tp", deployment.tensor_parallel if deployment.tensor_parallel > 1 else None),
                 ("--gpu-memory-utilization", deployment.memory_share),
+                ("--per-request-spec-decode-metrics", "summary" if self._counts_by_request() else None),
             ]
         )
         if deployment.speculation:
@@ -331,6 +347,16 @@ class VllmEngine(Engine):
         # This older entry point ignores a positional model, and serves its default one.
         by_flag = _API_SERVER in (command := deployment.engine.command or []) and command[-1] != "--model"
         return [*["--model"] * by_flag, str(deployment.model.source), *options, *self.args_without(*_SPECULATIVE)]
+
+    def _counts_by_request(self) -> bool:
+        """The flag ends a baseline or an older release at boot, and only the makers' own tags tell the release."""
+        version, image = self.image_version(), self.deployment.engine.image or ""
+        known = (
+            "vllm/vllm-openai" in image
+            and version
+            and _FIRST_COUNTING_BY_REQUEST <= version[:2] <= self.tested_versions[1]
+        )
+        return bool(known and self.deployment.speculation)
 
     def _speculative_config(self, speculation: Speculation) -> dict[str, Any]:
         """Ours, with the keys of a --speculative-config in the draft's `args` added."""

@@ -23,8 +23,20 @@ class _Usage(Format):
     completion_tokens: int
 
 
+class _Drafts(Format):
+    acceptance_histogram: list[int]
+    num_spec_steps: int
+    num_draft_tokens: int
+    num_accepted_draft_tokens: int
+
+
+class _Metrics(Format):
+    speculative_decoding: _Drafts | None = None
+
+
 class LastMessage(Format):
     usage: _Usage
+    metrics: _Metrics | None = None
 
 
 class _Logprobs(Format):
