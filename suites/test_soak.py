@@ -1,7 +1,7 @@
 """A server must not wear out.
 
-Under mixed traffic, acceptance and speed do not fall and memory does not grow. This runs only if the matrix has a
-table [checks.soak], for its `seconds`.
+Under mixed traffic, acceptance and speed do not fall and memory does not grow. Then, of hundreds of concurrent tool
+chats, none loses its call. This runs only if the matrix has a table [checks.soak].
 """
 
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from collections.abc import Callable
 import pytest
 
 PROPERTIES = {
+    "missing_tool_call.under_load": "No chat ends before its tool call, if none of the baseline's does.",
+    "invalid_json.under_load": "The arguments of each of those calls are JSON.",
     "memory_leak": "Memory does not keep growing.",
     "decay.acceptance": "Acceptance does not fall over time.",
     "decay.speed": "Throughput does not fall over time.",

@@ -1,10 +1,11 @@
 import random
 
 import pytest
-from evidence import arms, found
+from evidence import DRAFTED, arms, found, warned
 
+from specconform._evidence.chat import ChatReply, ChatRequest, ToolCall
 from specconform._evidence.traffic import SpecDecodeCounts
-from specconform.checks.soak.evidence import Round, Soak
+from specconform.checks.soak.evidence import Round, Soak, ToolChat
 from specconform.checks.soak.judge import stays_level
 
 MIB = 2**20
@@ -67,3 +68,47 @@ def test_growth_that_the_baseline_has_too_warns_and_hides_nothing():
 )
 def test_too_little_evidence_passes_nothing(weak):
     assert judge(soak(**weak)).verdict == "inconclusive"
+
+
+def with_chats(*incomplete, sent=2000):
+    chat = ToolChat(
+        question=ChatRequest(topic="tool chats", body={}),
+        command="curl",
+        sent=sent,
+        preambles=("I will save it.",),
+        incomplete=incomplete,
+        drafts=DRAFTED,
+    )
+    return Soak(rounds=soak().rounds, tool_chats=(chat,))
+
+
+ENDED = ChatReply(reasoning="I should call it.", finish="stop")
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        (ENDED, "missing_tool_call.under_load"),
+        (ChatReply(content="I will save it.\n", finish="stop"), "missing_tool_call.under_load"),
+        (ChatReply(tool_calls=(ToolCall(name="f", arguments='{"a'),), finish="tool_calls"), "invalid_json.under_load"),
+        (ChatReply(error="HTTP 500"), "request_failed"),
+        (ChatReply(content="It was saved already.", finish="stop"), None),
+        (ChatReply(reasoning="Wait.", finish="length"), None),
+    ],
+)
+def test_a_lost_call_fails_and_the_models_own_choice_does_not(reply, code):
+    judgement = judge(with_chats(*[reply] * 5), with_chats())
+    assert (judgement.verdict, found(judgement)) == (("fail", {code: 5}) if code else ("pass", {}))
+
+
+def test_lost_calls_are_held_against_the_baselines():
+    ours = with_chats(*[ENDED] * 5)
+    alike = judge(ours, with_chats(ENDED, ENDED))
+    assert (alike.verdict, found(alike, "both")) == ("pass", {"missing_tool_call.under_load": 5})
+    assert judge(with_chats(*[ENDED] * 50), with_chats(ENDED)).verdict == "fail"
+    assert stays_level(arms(ours, None)).verdict == "error"
+
+
+def test_one_lost_call_only_warns_and_needs_no_baseline():
+    judgement = stays_level(arms(with_chats(ENDED), None))
+    assert (judgement.verdict, warned(judgement)) == ("pass", ["lone_lost_call"])

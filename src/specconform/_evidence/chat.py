@@ -1,13 +1,22 @@
 """Requests to the OpenAI routes, and the replies as an application sees them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from specconform._evidence.traffic import SpecDecodeCounts, Stored
+
+Route = Literal["responses", "messages"]
+NO_ADAPTER = ""
 
 
 class ChatRequest(Stored):
     topic: str
     body: dict[str, Any]  # less what depends on the server: the model's name and the engine's own keys
+    route: Route | None = None  # the body is a chat's, and is translated for this route
+    adapter: str | None = None  # a LoRA adapter, or NO_ADAPTER; by default, whatever the server applies
+
+    @property
+    def key(self) -> str:
+        return self.model_dump_json()
 
 
 class ToolCall(Stored):

@@ -1,4 +1,4 @@
-"""A server's OpenAI routes, through the client that applications use."""
+"""A server's chat and completion routes: OpenAI's through the client that applications use, and those like them."""
 
 import asyncio
 import contextlib
@@ -9,32 +9,34 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import httpx
+
 from specconform._base import clock
 from specconform._client import events, openai_client
-from specconform._client.control import ControlError
+from specconform._client.control import ControlError, authorization
 from specconform._client.curl import curl
-from specconform._client.exchange import HttpRequest
+from specconform._client.exchange import Exchange, HttpRequest
 from specconform._client.hang import Activity, HangDetector, Limits, read_allowance
 from specconform._evidence.chat import ChatReply, ChatRequest, ToolCall
 from specconform._evidence.traffic import SpecDecodeCounts, total
-from specconform._matrix.profiles import THINKING_TOKENS
 from specconform._probing import faults
 from specconform._probing.deadlines import Work, decode_steps
 from specconform._probing.faults import Interrupted
-from specconform._probing.job import Job
+from specconform._probing.routes import TRANSLATORS, storable
 from specconform._probing.session import Session
 
 if TYPE_CHECKING:
     import openai
 
 _GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
+_EXTENSIONS = ("chat_template_kwargs",)  # keys that the `openai` client does not know
 _REFUSALS_INSIDE = (400, 404, 405, 422)  # inside an HTTP 200, any 5xx is a failure
 _REFUSALS = (*_REFUSALS_INSIDE, 501)
+_UNSUPPORTED = "is not supported"  # some engines say so with HTTP 500
+_OTHER_ROUTES_HEADERS = {"Connection": "close", "anthropic-version": "2023-06-01"}
 _WATCH_SECONDS = 0.1
 _ERROR_SHOWN = 300
 _CHARACTERS_PER_TOKEN = 2  # few, so that a deadline errs on the long side
-# For drafts, and because the other prompts of a topic may be a little longer than its first.
-_MARGIN = 96
 
 
 class Chat:
@@ -42,6 +44,7 @@ class Chat:
 
     def __init__(self, session: Session, client: "openai.AsyncOpenAI", runner: asyncio.Runner) -> None:
         self._session, self._client, self._runner = session, client, runner
+        self._http: httpx.AsyncClient | None = None  # for the other routes
         self._model = session.client.control.json("/v1/models")["data"][0]["id"]
         self._activity = Activity()
 
@@ -52,13 +55,18 @@ class Chat:
     def ask(self, question: ChatRequest, *, stream: bool = False) -> ChatReply:
         return self.ask_together([question], stream=stream)[0]
 
-    def ask_together(self, questions: Sequence[ChatRequest], *, stream: bool = False) -> list[ChatReply]:
-        session = self._session
+    def ask_together(
+        self, questions: Sequence[ChatRequest], *, stream: bool = False, concurrency: int | None = None
+    ) -> list[ChatReply]:
+        """All at once, or in order with `concurrency` of them in flight."""
+        if not questions:
+            return []
+        session, width = self._session, min(concurrency or len(questions), len(questions))
         session.progress.detail = questions[0].topic
         before = session.counters.read()
         start, suspended = clock.now(), clock.suspended()
         with session.serving():
-            answers, stall = self._runner.run(self._watch(questions, stream))
+            answers, stall = self._runner.run(self._watch(questions, stream, width))
         seconds, suspended = clock.now() - start, clock.suspended() - suspended
         session.served += len(questions)
         failed = [question for question, answer in zip(questions, answers, strict=True) if answer.error]
@@ -68,40 +76,49 @@ class Chat:
             raise Interrupted(fault.model_copy(update={"request": request}))
         if suspended and broken:
             raise faults.lost_while_suspended(suspended, f"a request failed: {broken[0]}")
-        drafts = session.counters.drafts_since(before) or total(answer.drafts for answer in answers)
+        # Only the replies of OpenAI's two routes can carry counts.
+        counts = [answer.drafts for question, answer in zip(questions, answers, strict=True) if not question.route]
+        drafts = session.counters.drafts_since(before) or (total(counts) if counts else None)
         if not suspended and all(answer.count for answer in answers):
             steps = decode_steps(sum(answer.count or 0 for answer in answers), drafts, session.client.k)
             longest = max(answer.prompt_tokens or 0 for answer in answers)
-            session.deadlines.note_steps(len(answers), seconds * len(answers), steps, longest)
+            session.deadlines.note_steps(width, seconds * width, steps, longest)
         shares = [drafts, *[SpecDecodeCounts()] * (len(answers) - 1)]
         return [answer.model_copy(update={"drafts": share}) for answer, share in zip(answers, shares, strict=True)]
 
-    def first_of_topic(self, questions: Sequence[ChatRequest], job: Job) -> tuple[list[ChatRequest], ChatReply]:
-        """Asks the first. If the model reasons at length before it answers, they all get room for that."""
-        answer = self.ask(questions[0])
-        if answer.finish != "length" or not (answer.reasoning or answer.content.lstrip().startswith("<think>")):
-            return list(questions), answer
-        room = self._session.settings.context - (answer.prompt_tokens or 0) - _MARGIN
-        limit = max(questions[0].body["max_tokens"], min(room, job.sizes.of(THINKING_TOKENS)))
-        longer = [each.model_copy(update={"body": each.body | {"max_tokens": limit}}) for each in questions]
-        return longer, self.ask(longer[0])
+    def close(self) -> None:
+        if self._http:
+            self._runner.run(self._http.aclose())
 
     def _parts(self, question: ChatRequest, stream: bool) -> tuple[str, dict[str, Any], dict[str, Any]]:
-        path = "/v1/chat/completions" if "messages" in question.body else "/v1/completions"
-        body = {"model": self._model} | _GREEDY | question.body
+        client, body = self._session.client, {"model": self._model} | _GREEDY | question.body
+        if translator := TRANSLATORS.get(question.route):
+            return translator.path, translator.request(body) | ({"stream": True} if stream else {}), {}
+        path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return path, body, self._session.client.openai_options(path, stream)
+        options = {key: body.pop(key) for key in _EXTENSIONS if key in body}
+        if question.adapter is not None:
+            options |= client._lora_options(question.adapter)
+        return path, body, client.openai_options(path, stream) | options
 
-    async def _watch(self, questions: Sequence[ChatRequest], stream: bool) -> tuple[list[ChatReply], str | None]:
+    async def _watch(
+        self, questions: Sequence[ChatRequest], stream: bool, width: int
+    ) -> tuple[list[ChatReply], str | None]:
         """The client's own timeout starts anew with every byte, so keep-alive comments would defeat it."""
 
         def limits() -> Limits:
-            return scaled([_work(question) for question, task in zip(questions, tasks, strict=True) if not task.done()])
+            waiting = [question for question, task in zip(questions, tasks, strict=True) if not task.done()]
+            return scaled([_work(question) for question in waiting[:width]])
+
+        async def in_turn(question: ChatRequest) -> ChatReply:
+            async with slots:
+                return await self._answer(question, stream)
 
         self._activity, scaled = Activity(), self._session.limits_for_one_load()
         detector, stall = HangDetector(self._session.endpoint, stream, limits), None
-        tasks = [asyncio.create_task(self._answer(question, stream)) for question in questions]
+        slots = asyncio.Semaphore(width)
+        tasks = [asyncio.create_task(in_turn(question)) for question in questions]
         while not stall and (await asyncio.wait(tasks, timeout=_WATCH_SECONDS))[1] and self._session.health.usable:
             stall = detector.check(sum(task.done() for task in tasks), self._activity)
         for task in tasks:
@@ -113,19 +130,51 @@ class Chat:
         messages: list[dict[str, Any]] = []
         client = self._session.client
         try:
+            if question.route:
+                return await self._translated(question, stream)
             await self._receive(question, stream, messages)
             return _joined(messages, client.openai_drafts(messages))
         except events.BadReply as error:
             return ChatReply(error=str(error), refused=error.status in _REFUSALS_INSIDE)
         except _HttpError as error:
-            return ChatReply(error=str(error)[:_ERROR_SHOWN], refused=error.status in _REFUSALS)
+            refused = error.status in _REFUSALS or (error.status == 500 and _UNSUPPORTED in str(error))
+            return ChatReply(error=str(error)[:_ERROR_SHOWN], refused=refused)
         except Exception as error:
             if format_error := client.openai_format_error(messages):
                 return ChatReply(error=f"the reply is not in the OpenAI format ({format_error})")
             raise faults.parser_bug(error, self.command(question, stream=stream)) from error
 
+    async def _translated(self, question: ChatRequest, stream: bool) -> ChatReply:
+        endpoint, limit = self._session.endpoint, _work(question).max_tokens
+        self._http = self._http or httpx.AsyncClient(
+            base_url=endpoint.url,
+            headers=authorization(endpoint.api_key) | _OTHER_ROUTES_HEADERS,
+            timeout=None,
+            trust_env=False,
+        )
+        path, body, _ = self._parts(question, stream)
+        chunks: list[tuple[float, bytes]] = []
+        try:
+            async with self._http.stream("POST", path, json=body) as response:
+                async for data in response.aiter_bytes():
+                    if stream and b"data:" in data and b'"ping"' not in data:
+                        self._note_message(len(chunks), read_allowance(limit))
+                    chunks.append((0, data))
+        except httpx.HTTPError as error:
+            raise _HttpError(str(error) or type(error).__name__) from error
+        exchange = Exchange(0, status=response.status_code, chunks=chunks)
+        if (status := response.status_code) != httpx.codes.OK:
+            raise _HttpError(f"HTTP {status}: {exchange.body.decode(errors='replace')}", status)
+        messages = [message for _, message in events.messages(exchange, stream)]
+        return TRANSLATORS[question.route].reply(messages, limit, streamed=stream)
+
+    def _note_message(self, earlier: int, allowance: int) -> None:
+        if earlier < allowance:
+            self._activity.last_progress = time.perf_counter()
+        else:
+            self._activity.last_excess = time.perf_counter()
+
     async def _receive(self, question: ChatRequest, stream: bool, messages: list[dict[str, Any]]) -> None:
-        import httpx
         import openai
 
         _, body, options = self._parts(question, stream)
@@ -137,10 +186,7 @@ class Chat:
                 return
             head, allowance = openai_client.keep_head(reply.response), read_allowance(_work(question).max_tokens)
             async for chunk in reply:
-                if len(messages) < allowance:
-                    self._activity.last_progress = time.perf_counter()
-                else:
-                    self._activity.last_excess = time.perf_counter()
+                self._note_message(len(messages), allowance)
                 messages.append(_message_of(chunk, len(messages)))
             if not messages:
                 raise events.without_messages(bytes(head))
@@ -186,7 +232,8 @@ def chatting(session: Session) -> Iterator[Chat]:
     with asyncio.Runner() as runner, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "deprecated", DeprecationWarning)  # OpenAI's own completions route is
         try:
-            yield Chat(session, client, runner)
+            with contextlib.closing(Chat(session, client, runner)) as chat:
+                yield chat
         finally:
             runner.run(client.close())
 
@@ -215,5 +262,4 @@ def _joined(messages: Sequence[dict[str, Any]], drafts: SpecDecodeCounts | None)
 
 
 def _text(parts: Sequence[dict[str, Any]], key: str) -> str:
-    # Half of a surrogate pair could not be stored.
-    return "".join(part.get(key) or "" for part in parts).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return storable("".join(part.get(key) or "" for part in parts))

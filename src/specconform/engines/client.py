@@ -95,6 +95,13 @@ class EngineClient(ABC):
         """Whether the drafts of a streamed reply on an OpenAI route can be counted, as those of a whole one can."""
         return True
 
+    def _lora_adapters(self) -> list[str]:
+        return [model["id"] for model in self.control.json("/v1/models")["data"] if model.get("parent")]
+
+    def _lora_options(self, name: str) -> dict[str, Any]:
+        """The keys with which a chat asks for this LoRA adapter; with an empty name, for none."""
+        return {"model": name} if name else {}
+
     def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> SpecDecodeCounts | None:
         """The counts in such a reply, if it has any."""
         return None

@@ -173,6 +173,9 @@ class SglangClient(EngineClient):
     def _counts_openai_streams(self, settings: ServerSettings) -> bool:
         return not settings.version.startswith("0.5.")
 
+    def _lora_options(self, name: str) -> dict[str, Any]:
+        return {"lora_path": name} if name else {}
+
     def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> SpecDecodeCounts | None:
         for message in reversed(messages):
             meta = (message.get("choices") or [{}])[0].get("meta_info")

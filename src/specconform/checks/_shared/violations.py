@@ -7,14 +7,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from specconform._evidence.batches import BatchReply, RequestBatch
-from specconform._evidence.chat import ChatReply
+from specconform._evidence.chat import ChatReply, ChatRequest
 from specconform._evidence.traffic import SpecDecodeCounts
 from specconform._evidence.verdict import Arm, Example, Finding, Metrics
 from specconform._matrix import codes
-from specconform.checks._shared.judgement import Judgement, draft_metrics, shortened, unproven
+from specconform.checks._shared.judgement import Judgement, draft_metrics, shortened, unproven, warning
 from specconform.checks._shared.statistics import clearly_more
 
+# The codes with which `identity` reports a chat route that is out of order.
+CHAT_FAILURES = ("chat_failed.error", "chat_failed.refused")
+
 _TEXT_SHOWN = 300
+_NAMES_A_GRAMMAR = re.compile(r"grammar|schema|structured|constrain|guided|response_format|tool_choice", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,16 @@ def drafted(answers: Iterable[ChatReply]) -> SpecDecodeCounts | None:
     """A lower bound on the draft counts: some engines count only in a non-streaming reply."""
     counted = [answer.drafts for answer in answers if answer.drafts]
     return sum(counted, SpecDecodeCounts()) if counted else None
+
+
+def refused_setting(question: ChatRequest, answer: ChatReply) -> Finding | None:
+    """The warning, if the server refuses by name the setting that needs a grammar. Any other refusal is a failure."""
+    setting = next((key for key in ("response_format", "tool_choice") if key in question.body), None)
+    if setting and answer.refused and _NAMES_A_GRAMMAR.search(answer.error or ""):
+        return warning(
+            f"refused.{setting}", f"{setting} is a setting that the server refuses while it speculates: {answer.error}"
+        )
+    return None
 
 
 def described(answer: ChatReply) -> str:

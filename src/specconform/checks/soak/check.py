@@ -18,6 +18,7 @@ CHECK = CheckSpec(
     probe=probe.record,
     baseline_probe=probe.repeat,
     needs_baseline=judge.needs_baseline,
+    not_sought_if={"*.under_load": r"[:;] tool chats \("},
     timed=True,
     replies_scored=True,
 )

@@ -1,5 +1,6 @@
-"""Rounds of like traffic, over a long time."""
+"""Rounds of like traffic, over a long time, and then many tool chats at once."""
 
+from specconform._evidence.chat import ChatReply, ChatRequest
 from specconform._evidence.traffic import SpecDecodeCounts, Stored
 
 
@@ -12,5 +13,18 @@ class Round(Stored):
     drafts: SpecDecodeCounts | None = None
 
 
+class ToolChat(Stored):
+    """One request, and what came of sending it many times."""
+
+    question: ChatRequest
+    command: str  # as it was sent for the first incomplete reply
+    sent: int = 0
+    preambles: tuple[str, ...] = ()  # each distinct content of the replies with a complete call
+    incomplete: tuple[ChatReply, ...] = ()  # the other replies
+    drafts: SpecDecodeCounts | None = None  # a share of all the chats' counts
+
+
 class Soak(Stored):
     rounds: tuple[Round, ...]
+    tool_chats: tuple[ToolChat, ...] = ()
+    no_tool_chats: str | None = None  # why none were sent

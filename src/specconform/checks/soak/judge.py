@@ -1,4 +1,4 @@
-"""Acceptance, speed and memory stay level as a server ages."""
+"""Acceptance, speed and memory stay level as a server ages, and no tool call is lost under load."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,16 @@ from statistics import NormalDist
 import numpy as np
 
 from specconform._evidence.run import Arms
-from specconform._evidence.traffic import total
+from specconform._evidence.traffic import SpecDecodeCounts, total
 from specconform._evidence.verdict import Metrics
 from specconform.checks._shared.contention import disturbed_timings
-from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline
-from specconform.checks._shared.statistics import DETECTION
+from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline, unproven
+from specconform.checks._shared.statistics import DETECTION, detectable_rate
 from specconform.checks._shared.violations import Violation, conclude
+from specconform.checks.soak import tool_chats
 from specconform.checks.soak.evidence import Soak
 
-CODES = ("memory_leak", "decay.acceptance", "decay.speed")
+CODES = (tool_chats.LOST, tool_chats.BROKEN, "memory_leak", "decay.acceptance", "decay.speed")
 _FEWEST_ROUNDS = 12
 _MAX_ACCEPTANCE_DROP = 0.2
 _MAX_SPEED_DROP = 0.3
@@ -57,27 +58,58 @@ def trends(soak: Soak) -> list[Trend]:
     ]
 
 
-def needs_baseline(soak: Soak) -> bool:
+def has_trend_to_explain(soak: Soak) -> bool:
     return any(trend.exceeds and trend.name in _AS_BAD for trend in trends(soak))
+
+
+def needs_baseline(soak: Soak) -> bool:
+    return has_trend_to_explain(soak) or bool(tool_chats.in_doubt(soak.tool_chats))
 
 
 def stays_level(arms: Arms[Soak, Soak]) -> Judgement:
     if (soak := arms.speculative.complete) is None:
         return cut_short(arms.speculative)
-    drafts, requests = total(each.drafts for each in soak.rounds), sum(each.requests for each in soak.rounds)
-    metrics: Metrics = {"rounds": len(soak.rounds), "requests": requests}
-    if not (ours := trends(soak)):
-        summary = f"{len(soak.rounds)} rounds are too few to show a trend, which takes {_FEWEST_ROUNDS}; raise seconds"
-        return Judgement("inconclusive", summary, metrics)
-    names = "acceptance_drop", "speed_drop", "bytes_per_request"
-    metrics |= {name: round(trend.change, 3) for name, trend in zip(names, ours, strict=True)}
-    bad = [trend for trend in ours if trend.exceeds]
     if needs_baseline(soak) and arms.baseline.complete is None:
         return no_baseline(arms.baseline)
-    if needs_baseline(soak) and (shared := disturbed_timings(arms.speculative, arms.baseline)):
-        return shared
-    baseline = Soak(rounds=arms.baseline.evidence.rounds[: len(soak.rounds)] if arms.baseline.evidence else ())
-    excused = {trend.name: _AS_BAD.get(trend.name, 0) * trend.change for trend in trends(baseline)}
+    baseline = arms.baseline.complete or Soak(rounds=())
+    calls, chats = tool_chats.against_baseline(soak.tool_chats, baseline.tool_chats), tool_chats.sent(soak.tool_chats)
+    drafts, requests = total(each.drafts for each in soak.rounds), sum(each.requests for each in soak.rounds)
+    metrics: Metrics = {"rounds": len(soak.rounds), "requests": requests}
+    passed, smallest, violations = f"over {requests:,} requests, ", "", list[Violation]()
+    unclear: str | None
+    if not (ours := trends(soak)):
+        unclear = f"{len(soak.rounds)} rounds are too few to show a trend, which takes {_FEWEST_ROUNDS}; raise seconds"
+    elif has_trend_to_explain(soak) and (shared := disturbed_timings(arms.speculative, arms.baseline)):
+        unclear, metrics = shared.summary, metrics | shared.metrics
+    else:
+        names = "acceptance_drop", "speed_drop", "bytes_per_request"
+        metrics |= {name: round(trend.change, 3) for name, trend in zip(names, ours, strict=True)}
+        violations, unclear = _wear(ours, trends(Soak(rounds=baseline.rounds[: len(soak.rounds)])))
+        passed += "; ".join(trend.wording for trend in ours)
+        if soak.rounds[0].host_memory and not soak.rounds[0].memory:
+            passed += "; the device's memory was not read"
+        acceptance, speed, memory = (trend.limit + trend.margin for trend in ours)
+        smallest = f"a drop of {acceptance:.0%} in acceptance or {speed:.0%} in speed"
+        smallest += f", or growth of {memory / 2**20:.2f} MiB a request" if soak.rounds[0].memory else ""
+    left_out = [f"tool chats ({soak.no_tool_chats})"] if soak.no_tool_chats else []
+    if chats:
+        called = chats - sum(len(each.incomplete) for each in soak.tool_chats)
+        metrics |= {"tool_chats": chats, "tool_calls": called}
+        passed += f"; {called:,} of {chats:,} concurrent tool chats made their call"
+        smallest += f", or a lost call in {detectable_rate(called)} chats"
+        counted = [each.drafts for each in soak.tool_chats if each.drafts]
+        if reason := unproven(sum(counted, SpecDecodeCounts()) if counted else None):
+            left_out.append(f"tool chats with speculation ({reason})")
+    found, warnings = [*calls.violations, *violations], calls.warnings
+    return conclude(
+        CODES, found, drafts, passed, metrics, smallest, left_out=left_out, unclear=unclear, warnings=warnings
+    )
+
+
+def _wear(ours: Sequence[Trend], theirs: Sequence[Trend]) -> tuple[list[Violation], str | None]:
+    """Also returns why there can be no pass, if a trend is too unsteady to fail."""
+    bad = [trend for trend in ours if trend.exceeds]
+    excused = {trend.name: _AS_BAD.get(trend.name, 0) * trend.change for trend in theirs}
     own = [trend for trend in bad if trend.change <= excused.get(trend.name, 0)]
     violations = [
         Violation(_CODE_BY_KIND[trend.name], trend.wording, kind=trend.name, in_baseline=trend in own)
@@ -85,14 +117,7 @@ def stays_level(arms: Arms[Soak, Soak]) -> Judgement:
         if trend.steady or trend in own
     ]
     unsure = [trend.wording for trend in bad if not trend.steady and trend not in own]
-    unclear = f"{unsure[0]}, but the rounds vary too much to be sure; raise seconds" if unsure else None
-    passed = f"over {requests:,} requests, " + "; ".join(trend.wording for trend in ours)
-    if soak.rounds[0].host_memory and not soak.rounds[0].memory:
-        passed += "; the device's memory was not read"
-    acceptance, speed, memory = (trend.limit + trend.margin for trend in ours)
-    smallest = f"a drop of {acceptance:.0%} in acceptance or {speed:.0%} in speed"
-    smallest += f", or growth of {memory / 2**20:.2f} MiB a request" if soak.rounds[0].memory else ""
-    return conclude(CODES, violations, drafts, passed, metrics, smallest, unclear=unclear)
+    return violations, f"{unsure[0]}, but the rounds vary too much to be sure; raise seconds" if unsure else None
 
 
 def _drop(name: str, values: Sequence[float], limit: float, unit: str) -> Trend:

@@ -12,6 +12,7 @@ from specconform._matrix.profiles import BATCH_CONCURRENCY, TIMED_TOKENS
 from specconform._probing import encoding
 from specconform._probing.job import Job
 from specconform._probing.session import Session
+from specconform.checks.soak import judge, tool_chats, tool_probe
 from specconform.checks.soak.evidence import Round, Soak
 from specconform.checks.soak.settings import PROMPT_SALT, REQUESTS_PER_ROUND, SoakSettings
 from specconform.engines.client import CompletionRequest
@@ -22,11 +23,19 @@ _STRETCH_SECONDS = 300  # other work is judged stretch by stretch, or a long soa
 
 def record(session: Session, job: Job) -> Iterator[Soak]:
     deadline = clock.now() + job.case.settings(SoakSettings).seconds
-    return _soak(session, job, itertools.takewhile(lambda _: clock.now() < deadline, itertools.count()))
+    for soak in _soak(session, job, itertools.takewhile(lambda _: clock.now() < deadline, itertools.count())):
+        yield soak
+    chats, lack = tool_probe.record(session, job)  # after the rounds, whose trend they would disturb
+    yield Soak(rounds=soak.rounds, tool_chats=chats, no_tool_chats=lack)
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Soak]]) -> Iterator[Soak]:
-    return _soak(session, earlier[0][0], iter(range(max(len(soak.rounds) for _, soak in earlier))))
+    """Only the part that has something to explain."""
+    job, rounds = earlier[0][0], [len(soak.rounds) for _, soak in earlier if judge.has_trend_to_explain(soak)]
+    for soak in _soak(session, job, iter(range(max(rounds, default=0)))):
+        yield soak
+    if doubted := [each.tool_chats for _, each in earlier if tool_chats.in_doubt(each.tool_chats)]:
+        yield Soak(rounds=soak.rounds, tool_chats=tool_probe.repeat(session, job, doubted))
 
 
 def _soak(session: Session, job: Job, numbers: Iterator[int]) -> Iterator[Soak]:

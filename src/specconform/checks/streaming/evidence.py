@@ -11,8 +11,21 @@ class StreamPair(Stored):
     command: str
     non_streaming: tuple[ChatReply, ...]
     streamed: tuple[ChatReply, ...]
+    words: tuple[str, ...] = ()  # that the reply was asked to repeat; only on other routes and inputs
+
+
+class Answered(Stored):
+    """A request that was not streamed."""
+
+    question: ChatRequest
+    command: str
+    reply: ChatReply
 
 
 class StreamPairs(Stored):
     comparisons: tuple[StreamPair, ...]
     left_out: tuple[str, ...] = ()
+    unserved: tuple[Answered, ...] = ()  # the first request of a topic, where that failed
+    # On the speculative server, open questions with and without each input. On the baseline, all that it was asked.
+    answers: tuple[Answered, ...] = ()
+    adapters: tuple[str, ...] | None = None  # the LoRA adapters that the server lists

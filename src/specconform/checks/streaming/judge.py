@@ -1,129 +1,141 @@
-"""The chunks of a stream, joined, equal the non-streaming reply.
+"""The chunks of a stream, joined, equal the non-streaming reply, on every route and input that the baseline serves."""
 
-A near-tie can flip between any two requests, whether or not they are streamed. So a difference counts only if every
-stream differs from every non-streaming reply, round after round, while the non-streaming replies stay the same.
-"""
-
-import contextlib
-import json
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from specconform._base.wording import plural
-from specconform._evidence.chat import ChatReply
+from specconform._evidence.chat import ChatRequest
 from specconform._evidence.run import Arms
-from specconform._evidence.verdict import Metrics
+from specconform._evidence.verdict import Arm, Finding, Metrics
 from specconform._matrix.codes import with_triggers
 from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline
-from specconform.checks._shared.regrets import shared_prefix
 from specconform.checks._shared.statistics import detectable_rate
-from specconform.checks._shared.violations import Violation, conclude, described, drafted, quoted
-from specconform.checks.streaming.evidence import StreamPair, StreamPairs
+from specconform.checks._shared.violations import Violation, conclude, described, drafted, refused_setting
+from specconform.checks.streaming import inputs, topics
+from specconform.checks.streaming.differences import between, calls_of, differences, has_forked, standing
+from specconform.checks.streaming.evidence import Answered, StreamPair, StreamPairs
 
-CODES = with_triggers("stream_mismatch", "content", "tool_calls", "reasoning", "finish_reason", "usage")
+CODES = (
+    *with_triggers("request_failed", *topics.TRIGGERS),
+    *with_triggers("wrong_reply", *topics.TRIGGERS),
+    *with_triggers("ignored_input", *topics.INPUT_TRIGGERS),
+    *with_triggers("stream_mismatch", "content", "tool_calls", "reasoning", "finish_reason", "usage"),
+    *with_triggers("stream_mismatch", *topics.TRIGGERS),
+)
 
-# A tie that falls each way half the time gets through this many less than once in 10,000.
-ROUNDS = 8
 _CODE_BY_KIND = {"failed": "request_failed", "finish": "stream_mismatch.finish_reason"}
 
-Differences = dict[str, str]  # by the part of the reply
-Standing = Literal["equal", "unsteady", "open", "different"]
+
+@dataclass
+class _Found:
+    violations: list[tuple[ChatRequest, Violation]] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    warnings: dict[str, Finding] = field(default_factory=dict)
+
+
+def needs_baseline(made: StreamPairs) -> bool:
+    """Only the baseline knows which adapters there should be."""
+    return made.adapters is not None or _is_in_doubt(made)
 
 
 def equals_non_streaming(arms: Arms[StreamPairs, StreamPairs]) -> Judgement:
     made, repeated = arms.speculative.complete, arms.baseline.complete
     if made is None:
         return cut_short(arms.speculative)
-    standings = [standing(comparison) for comparison in made.comparisons]
-    violations: list[Violation] = []
-    for comparison in (each for each in made.comparisons if standing(each) == "different"):
-        if repeated is None:
-            return no_baseline(arms.baseline)
-        baseline = next(each for each in repeated.comparisons if each.question == comparison.question)
-        violations += _violations(comparison, baseline)
-    left_out = [*made.left_out, *_never_seen(made)]
-    if not standings:
-        return Judgement("unsupported", f"nothing could be streamed; left out: {'; '.join(made.left_out)}")
-    if unsteady := standings.count("unsteady"):
-        if unsteady == len(standings):
-            return Judgement("inconclusive", "non-streaming replies differ from one another, so none is a reference")
-        left_out.append(f"{plural(unsteady, 'request')} whose non-streaming replies differ from one another")
+    if repeated is None and _is_in_doubt(made):
+        return no_baseline(arms.baseline)
+    found = _against_baseline(made, repeated or StreamPairs(comparisons=()))
+    baselines = {each.question.key: each.reply for each in repeated.answers} if repeated else {}
+    violations = [*_coded(found.violations), *inputs.wrong_replies(made, baselines)]
+    left_out = [*made.left_out, *found.left_out, *inputs.without_effect(made, baselines), *_never_seen(made)]
+    standings = Counter(map(standing, made.comparisons))
+    requests, equal = standings.total(), standings["equal"]
+    if not requests and not violations:
+        lacks = (*made.left_out, *found.left_out)
+        return Judgement("unsupported", f"nothing could be streamed; left out: {'; '.join(lacks)}", left_out=lacks)
+    if not equal and not violations:
+        return Judgement("inconclusive", "non-streaming replies differ from one another, so none is a reference")
+    forked = sum(standing(each) == "open" and has_forked(each) for each in made.comparisons)
+    if unsteady := standings["unsteady"] + forked:
+        left_out.append(f"{plural(unsteady, 'request')} (the server's replies differ from one time to the next)")
     drafts = drafted(answer for each in made.comparisons for answer in (*each.non_streaming, *each.streamed))
-    passed = f"{standings.count('equal')} of {plural(len(standings), 'stream')} equal their non-streaming replies"
-    metrics: Metrics = {"requests": len(standings), "equal": standings.count("equal")}
-    violations = [replace(violation, of=len(standings)) for violation in violations]
-    smallest = f"a fault in {detectable_rate(standings.count('equal'))} streams"
-    return conclude(CODES, violations, drafts, passed, metrics, smallest, left_out=left_out)
+    passed = f"{equal} of {plural(requests, 'stream')} equal their non-streaming replies"
+    metrics: Metrics = {"requests": requests, "equal": equal}
+    violations = [replace(violation, of=requests + len(made.unserved)) for violation in violations]
+    smallest = f"a fault in {detectable_rate(equal)} streams"
+    warnings = found.warnings.values()
+    return conclude(CODES, violations, drafts, passed, metrics, smallest, left_out=left_out, warnings=warnings)
 
 
-def standing(comparison: StreamPair) -> Standing:
-    non_streaming, streamed = comparison.non_streaming, comparison.streamed
-    if non_streaming[-1].error or streamed[-1].error:
-        return "different"  # no choice of tokens explains that
-    if any(not _between(one, other) for one in non_streaming for other in streamed):
-        return "equal"
-    # The first may have missed the prefix cache, which the others hit.
-    if any(_between(one, non_streaming[-1]) for one in non_streaming[1:]):
-        return "unsteady"
-    return "different" if len(streamed) >= ROUNDS else "open"
+def on_shared_topics(
+    arms: Arms[StreamPairs, StreamPairs], other: Arms[StreamPairs, StreamPairs]
+) -> Counter[tuple[str, Arm]]:
+    """The findings of one run on the topics that the other sent too. The rest are not new, but were not looked for."""
+    counts: Counter[tuple[str, Arm]] = Counter()
+    if (made := arms.speculative.complete) and (theirs := other.speculative.complete):
+        sent = inputs.by_topic(theirs.comparisons)
+        shared = tuple(each for each in made.comparisons if each.question.topic in sent)
+        narrowed = arms.speculative.model_copy(update={"evidence": made.model_copy(update={"comparisons": shared})})
+        for finding in equals_non_streaming(replace(arms, speculative=narrowed)).findings:
+            counts[finding.code, finding.arm] += finding.count
+    return counts
 
 
-def differences(comparison: StreamPair) -> Differences:
-    return _between(comparison.non_streaming[-1], comparison.streamed[-1])
+def _is_in_doubt(made: StreamPairs) -> bool:
+    return bool(made.unserved or any(inputs.for_the_baseline(made))) or "different" in map(standing, made.comparisons)
 
 
-def _between(non_streaming: ChatReply, streamed: ChatReply) -> Differences:
-    if non_streaming.error or streamed.error:
-        return {"failed": f"a request failed: {streamed.error or non_streaming.error}"}
-    # What is lost at the token limit is for the stopping check to report.
-    cut = non_streaming.finish == streamed.finish == "length"
-    texts = {
-        "content": (non_streaming.content, streamed.content),
-        "reasoning": (non_streaming.reasoning, streamed.reasoning),
-    }
-    if not cut:
-        texts["tool_calls"] = _calls(non_streaming), _calls(streamed)
-    found = {part: change for part, pair in texts.items() if (change := _change(*pair, cut=cut))}
-    found = {part: f"the streamed {part.replace('_', ' ')} {change}" for part, change in found.items()}
-    if non_streaming.finish != streamed.finish:
-        found["finish"] = f"the stream's finish reason is {streamed.finish}, not {non_streaming.finish}"
-    if streamed.count is None and non_streaming.count is not None:
-        found["usage"] = "the stream has no usage"
-    elif (non_streaming.prompt_tokens, non_streaming.count) != (streamed.prompt_tokens, streamed.count):
-        prompt = (streamed.prompt_tokens or 0) - (non_streaming.prompt_tokens or 0)
-        output = (streamed.count or 0) - (non_streaming.count or 0)
-        found["usage"] = f"the stream's usage is off by {output:+} output and {prompt:+} prompt tokens"
+def _against_baseline(made: StreamPairs, repeated: StreamPairs) -> _Found:
+    found = _Found()
+    baselines = {each.question.key: each.reply for each in repeated.answers}
+    pairs = {each.question.key: each for each in repeated.comparisons}
+    served = inputs.by_topic(made.comparisons)
+    lacks: dict[str, str] = {}
+    for failed in (*made.unserved, *(each for each in made.answers if each.reply.error)):
+        question, error = failed.question, failed.reply.error
+        name = f"some requests of {question.topic}" if question.topic in served else question.topic
+        if baselines[question.key].error:
+            lacks[name] = f"neither arm serves it: {error}"
+        elif refusal := refused_setting(question, failed.reply):
+            lacks[name], found.warnings[refusal.code] = refusal.summary, refusal
+        else:
+            found.violations.append((question, _unserved(failed, described(baselines[question.key]))))
+    for comparison in (each for each in made.comparisons if standing(each) == "different"):
+        baseline = pairs[comparison.question.key]
+        if comparison.streamed[-1].refused and baseline.streamed[-1].refused:
+            lacks[f"streams of {comparison.question.topic}"] = f"neither arm serves it: {baseline.streamed[-1].error}"
+        else:
+            found.violations += ((comparison.question, each) for each in _violations(comparison, baseline))
+    for name in (name for name in repeated.adapters or () if made.adapters is not None and name not in made.adapters):
+        question = ChatRequest(topic=topics.of_adapter(name), body={}, adapter=name)
+        found.violations.append((question, Violation("request_failed", "only the baseline lists it", kind="failed")))
+    # A route that is not there lacks its tools too.
+    names = (name for name in lacks if name.removesuffix(" with tools") not in lacks.keys() - {name})
+    found.left_out = [f"{name} ({lacks[name]})" for name in names]
     return found
 
 
-def _calls(answer: ChatReply) -> str:
-    lines = []
-    for call in answer.tool_calls:
-        arguments = call.arguments
-        with contextlib.suppress(ValueError):  # a non-streaming reply's arguments are often written anew
-            arguments = json.dumps(json.loads(arguments), ensure_ascii=False, sort_keys=True)
-        lines.append(f"{call.name}({arguments})")
-    return " ".join(lines)
+def _unserved(failed: Answered, baselines: str) -> Violation:
+    what = f"only the speculative server {'refuses' if failed.reply.refused else 'fails'} it: {failed.reply.error}"
+    what = what if topics.trigger(failed.question) else f"{failed.question.topic}: {what}"
+    return Violation("request_failed", what, (f"baseline: {baselines}",), failed.command, kind="failed")
 
 
-def _change(non_streaming: str, streamed: str, *, cut: bool) -> str | None:
-    # Parsers trim a non-streaming reply, and cannot trim a stream. A limit can fall inside a character.
-    non_streaming, streamed = ((text.rstrip("\ufffd") if cut else text).strip() for text in (non_streaming, streamed))
-    start = shared_prefix(non_streaming, streamed)
-    if non_streaming == streamed or (cut and start == min(len(non_streaming), len(streamed))):
-        return None
-    lost, added = non_streaming[start:], streamed[start:]
-    while lost and added and lost[-1] == added[-1]:
-        lost, added = lost[:-1], added[:-1]
-    if lost and added:
-        return f"has {quoted(added)} in place of {quoted(lost)}"
-    return f"lacks {quoted(lost)}" if lost else f"adds {quoted(added)}"
+def _coded(found: Sequence[tuple[ChatRequest, Violation]]) -> Iterator[Violation]:
+    """The other routes are built on the chat route. A fault that it has too keeps its code, and counts as one cause."""
+    common = {(each.kind, each.in_baseline) for question, each in found if not topics.trigger(question)}
+    for question, violation in sorted(found, key=lambda each: bool(topics.trigger(each[0]))):
+        if (trigger := topics.trigger(question)) and (violation.kind, violation.in_baseline) not in common:
+            code = f"{violation.code.partition('.')[0]}.{trigger}"
+            yield replace(violation, code=code, summary=f"{question.topic}: {violation.summary}")
+        else:
+            yield violation
 
 
 def _violations(comparison: StreamPair, baseline: StreamPair) -> Iterator[Violation]:
     baselines = {} if standing(baseline) in ("equal", "unsteady") else differences(baseline)
-    same_reply = not _between(comparison.non_streaming[-1], baseline.non_streaming[-1])
+    same_reply = not between(comparison.non_streaming[-1], baseline.non_streaming[-1])
     non_streaming, streamed = described(comparison.non_streaming[-1]), described(comparison.streamed[-1])
     replies = f"non-streaming: {non_streaming}", f"streamed:      {streamed}"
     for part, what in differences(comparison).items():
@@ -134,9 +146,16 @@ def _violations(comparison: StreamPair, baseline: StreamPair) -> Iterator[Violat
 
 def _never_seen(made: StreamPairs) -> Iterator[str]:
     answers = [each.non_streaming[-1] for each in made.comparisons]
-    if all((answer.content + answer.reasoning + _calls(answer)).isascii() for answer in answers):
-        yield "multi-byte characters, as the model wrote none"
+    compared = [each.non_streaming[-1] for each in made.comparisons if standing(each) in ("equal", "different")]
+    with_tools = inputs.by_topic([each for each in made.comparisons if "tools" in each.question.body])
+    uncalled = [topic for topic, pairs in with_tools.items() if not any(p.non_streaming[-1].tool_calls for p in pairs)]
+    for topic in uncalled[:1] if len(uncalled) == len(with_tools) else uncalled:
+        yield f"{'calls on ' * topic.startswith('/')}{topic} (the model made none)"
+    if all((answer.content + answer.reasoning + calls_of(answer)).isascii() for answer in answers):
+        yield "multi-byte characters (the model wrote none)"
     if not any(answer.reasoning for answer in answers):
-        yield "reasoning, as no reply had any apart from its content"
+        yield "reasoning (no reply had any apart from its content)"
     elif not any(answer.reasoning and answer.finish != "length" for answer in answers):
-        yield "the end of reasoning, which no reply reached"
+        yield "the end of reasoning (no reply reached it)"
+    elif not any(answer.reasoning for answer in compared):
+        yield "reasoning (it never came out the same twice)"

@@ -1,101 +1,213 @@
-"""Sends each request with and without streaming. The baseline repeats those whose two replies differ."""
+"""Sends each request with and without streaming: all in one batch, and then alone where the two replies differ.
 
+The baseline repeats only what is in doubt.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from specconform._evidence.chat import ChatReply, ChatRequest
+from specconform._matrix.profiles import BATCH_CONCURRENCY
 from specconform._probing.chat import Chat, chatting
 from specconform._probing.job import Job
 from specconform._probing.session import Session
 from specconform.checks._shared import copy_prompts
-from specconform.checks.streaming.evidence import StreamPair, StreamPairs
-from specconform.checks.streaming.judge import Differences, differences, standing
-from specconform.checks.streaming.settings import COMPLETION_VARIANTS, PROMPT_SALT, VARIANTS_PER_OFFSET
+from specconform.checks._shared.topics import Topic, Topics
+from specconform.checks.streaming import inputs, questions, settings, topics
+from specconform.checks.streaming.differences import Differences, differences, has_forked, standing
+from specconform.checks.streaming.evidence import Answered, StreamPair, StreamPairs
 
-# Characters of two, three and four bytes, which most vocabularies spread over several tokens.
-_MULTI_BYTE = ("café", "東京", "🙂", "naïve", "🚀", "Ωμέγα")
-_CYCLE_TOKENS = 24
-_ANSWER_TOKENS = 64
 _MOST_CONFIRMED = 3  # for each topic
+_FEWEST_WORDS = 3  # to repeat on another route or input
+_WITH_LONG_THINKING = 2  # the variants of another route or input, if thinking cannot be turned off
+# Left to the model, a call has to be found by the parser, and with two the end of one can meet the next in a chunk.
+_WAYS_TO_CALL = ((2, "auto"), (1, "auto"), (1, "required"))
+
+
+@dataclass(frozen=True)
+class _Planned:
+    question: ChatRequest
+    non_streaming: ChatReply | None = None
+    words: tuple[str, ...] = ()
+    thinks: bool = False
 
 
 def record(session: Session, job: Job) -> Iterator[StreamPairs]:
-    comparisons: list[StreamPair] = []
-    left_out = [] if session.chat else ["chat and tool calls, as the model has chat = false"]
+    adapters = tuple(session.client._lora_adapters()) if session.chat else None
+    width = job.sizes.of(BATCH_CONCURRENCY)
     with chatting(session) as chat:
-        for questions, first in _topics(chat, job, templated=session.chat):
-            if lack := _lack(questions[0], first):
-                left_out.append(f"{questions[0].topic}, as {lack}")
-                continue
-            confirmed: list[Differences] = []
-            for question in questions:
-                comparisons.append(_compare(chat, question, confirmed, first if question is questions[0] else None))
-                if standing(comparisons[-1]) == "different":
-                    confirmed.append(differences(comparisons[-1]))
-                if first.error or len(confirmed) == _MOST_CONFIRMED:
-                    break
-    yield StreamPairs(comparisons=tuple(comparisons), left_out=tuple(left_out))
+        plan = _Plan(chat, Topics(chat, session, job), job)
+        plan.add_completions()
+        if adapters is not None:
+            plan.add_chats(adapters)
+        planned = sorted(plan.planned, key=lambda each: not each.thinks)  # the longest start first
+        first_round = list(zip(planned, _pairs(chat, planned, width), strict=True))
+        comparisons = _settle(chat, [pair for each, pair in first_round if not each.thinks])
+        thoughts = [pair for each, pair in first_round if each.thinks]
+        comparisons += _settle_thinking(chat, thoughts, comparisons, job.sizes.of(settings.THINKING_ALONE))
+        answers = _answers(chat, plan.open_questions, width)
+    left_out = () if session.chat else ("chat and tool calls (the model has chat = false)",)
+    yield StreamPairs(
+        comparisons=tuple(comparisons),
+        left_out=left_out,
+        unserved=tuple(plan.unserved),
+        answers=answers,
+        adapters=adapters,
+    )
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, StreamPairs]]) -> Iterator[StreamPairs]:
     different = [each for _, made in earlier for each in made.comparisons if standing(each) == "different"]
-    questions = {each.question.model_dump_json(): each.question for each in different}
     known = [differences(each) for each in different]
+    unserved = {each.question.key: each.question for _, made in earlier for each in made.unserved}
+    doubted = {each.key: each for _, made in earlier for each in inputs.for_the_baseline(made)}
     with chatting(session) as chat:
-        comparisons = [_compare(chat, question, known, None) for question in questions.values()]
-    yield StreamPairs(comparisons=tuple(comparisons))
+        comparisons = [
+            _confirmed(chat, _pairs(chat, [_Planned(question)], 1)[0], known)
+            for question in {each.question.key: each.question for each in different}.values()
+        ]
+        answers = _answers(chat, list((doubted | unserved).values()), earlier[0][0].sizes.of(BATCH_CONCURRENCY))
+    adapters = tuple(session.client._lora_adapters()) if session.chat else None
+    yield StreamPairs(comparisons=tuple(comparisons), answers=answers, adapters=adapters)
 
 
-def _topics(chat: Chat, job: Job, *, templated: bool) -> Iterator[tuple[list[ChatRequest], ChatReply]]:
-    """The requests of each topic, and the non-streaming reply to its first."""
-    # Each variant has one word more in front than the last, which moves all that follows through the accepted runs.
-    words = copy_prompts.words(job, PROMPT_SALT, job.sizes.of(VARIANTS_PER_OFFSET) * (job.case.k + 1))
-    variants = [[*words[:number], *_MULTI_BYTE] for number in range(len(words))]
-    yield chat.first_of_topic([_completion(parts) for parts in variants[: job.sizes.of(COMPLETION_VARIANTS)]], job)
-    if not templated:
-        return
-    yield chat.first_of_topic([_chat(parts) for parts in variants], job)
-    # Left to the model, a call has to be found by the parser, and with two the end of one can meet the next in a chunk.
-    questions, first = chat.first_of_topic([_tool_calls(parts, 2, "auto") for parts in variants], job)
-    if first.error:
-        questions, first = chat.first_of_topic([_tool_calls(parts, 1, "auto") for parts in variants], job)
-    if not first.tool_calls:
-        questions, first = chat.first_of_topic([_tool_calls(parts, 1, "required") for parts in variants], job)
-    yield questions, first
+class _Plan:
+    """Sends the first request of each topic alone, to see whether and how the rest are worth sending."""
+
+    def __init__(self, chat: Chat, starter: Topics, job: Job) -> None:
+        self._chat, self._starter, self._sizes = chat, starter, job.sizes
+        offsets = job.case.k + 1
+        count, others = job.sizes.of(settings.VARIANTS_PER_OFFSET) * offsets, max(offsets, inputs.FEWEST_GARBLED)
+        words = copy_prompts.words(job, settings.PROMPT_SALT, max(count, _FEWEST_WORDS + others))
+        self._variants = [[*words[:number], *questions.MULTI_BYTE] for number in range(min(count, len(words)))]
+        self._words = [tuple(words[: _FEWEST_WORDS + number]) for number in range(others)]
+        self._others = [[*each, *questions.MULTI_BYTE[:3]] for each in self._words]
+        self.planned: list[_Planned] = []
+        self.unserved: list[Answered] = []
+        self.open_questions: list[ChatRequest] = []
+
+    def add_completions(self) -> None:
+        variants = self._variants[: self._sizes.of(settings.COMPLETION_VARIANTS)]
+        self._add(self._start([questions.completion(parts) for parts in variants]))
+
+    def add_chats(self, adapters: Sequence[str]) -> None:
+        chats = self._start([questions.chat(parts) for parts in self._variants])
+        self._add(chats, thinking=self._sizes.of(settings.THINKING_CHATS))
+        way, called = self._add_tool_calls()
+        for route in topics.ROUTES:
+            plain = self._start([questions.chat(parts, route) for parts in self._others])
+            with_tools = self._start([questions.tool_calls(parts, *way, route) for parts in self._others])
+            self._add(plain, thinking=int(with_tools is None))
+            self._add(with_tools, thinking=1, only_first=not called)
+        chats_with = [questions.chat(parts) for parts in self._others]
+        controls = [self._starter.without_thinking(each) for each in questions.open_questions()]
+        if self._add(self._start(questions.with_image(chats_with))):
+            self.open_questions += questions.with_image(controls)
+        for name in adapters:
+            if self._add(self._start(questions.with_adapter(chats_with, name))):
+                self.open_questions += questions.with_adapter(controls, name)
+        self.open_questions += controls if self.open_questions else ()
+
+    def _add_tool_calls(self) -> tuple[tuple[int, str], bool]:
+        """Returns the way that got a call, or else a reply, and whether it got a call."""
+        served: tuple[Topic | None, tuple[int, str]] = None, _WAYS_TO_CALL[1]
+        for calls, choice in _WAYS_TO_CALL:
+            if choice == "auto" and served[0]:
+                continue
+            topic = self._start([questions.tool_calls(parts, calls, choice) for parts in self._variants])
+            if topic and topic.first.tool_calls:
+                self._add(topic, thinking=1)
+                return (calls, choice), True
+            if topic and not served[0]:
+                served = topic, (calls, choice)
+        self._add(served[0], thinking=1, only_first=True)
+        return (1, served[1][1]), False
+
+    def _start(self, variants: Sequence[ChatRequest]) -> Topic | None:
+        topic = self._starter.start(variants)
+        if topic.first.error:
+            question = topic.questions[0]
+            self.unserved.append(Answered(question=question, command=self._chat.command(question), reply=topic.first))
+        return None if topic.first.error else topic
+
+    def _add(self, topic: Topic | None, thinking: int = 0, *, only_first: bool = False) -> bool:
+        if topic is None:
+            return False
+        other = topics.trigger(topic.questions[0]) is not None
+        count = 1 if only_first else _WITH_LONG_THINKING if other and topic.always_thinks else None
+        for number, question in enumerate(topic.questions[:count]):
+            first, words = None if number else topic.first, self._words[number] if other else ()
+            self.planned.append(_Planned(question, first, words, topic.always_thinks))
+        # Each topic thinks in another variant, or a template's set phrases might end at one offset in all of them.
+        start = sum(each.thinks for each in self.planned)
+        for number in range(start, start + min(thinking, len(topic.thinking))):
+            self.planned.append(_Planned(topic.thinking[number % len(topic.thinking)], thinks=True))
+        return True
 
 
-def _lack(question: ChatRequest, answer: ChatReply) -> str | None:
-    if answer.refused or (answer.error and "tools" in question.body):
-        return f"the server refuses: {answer.error}"
-    return "the server made none" if "tools" in question.body and not answer.tool_calls else None
+def _pairs(chat: Chat, planned: Sequence[_Planned], width: int) -> list[StreamPair]:
+    missing = [each.question for each in planned if each.non_streaming is None]
+    non_streaming = iter(chat.ask_together(missing, concurrency=width))
+    streams = chat.ask_together([each.question for each in planned], stream=True, concurrency=width)
+    return [
+        StreamPair(
+            question=each.question,
+            command=chat.command(each.question, stream=True),
+            non_streaming=(each.non_streaming or next(non_streaming),),
+            streamed=(streamed,),
+            words=each.words,
+        )
+        for each, streamed in zip(planned, streams, strict=True)
+    ]
 
 
-def _compare(chat: Chat, question: ChatRequest, known: Sequence[Differences], first: ChatReply | None) -> StreamPair:
+def _settle(chat: Chat, pairs: Sequence[StreamPair]) -> list[StreamPair]:
+    """Confirming a difference takes 14 requests, so one in the same parts of a reply is confirmed only a few times."""
+    settled = []
+    confirmed: dict[str, list[Differences]] = defaultdict(list)
+    for pair in pairs:
+        known, most = confirmed[pair.question.topic], 1 if topics.trigger(pair.question) else _MOST_CONFIRMED
+        seen = sum(each.keys() == differences(pair).keys() for each in known) >= most
+        settled.append(pair if seen else _confirmed(chat, pair, known))
+        known += [differences(settled[-1])] if standing(settled[-1]) == "different" else []
+    return settled
+
+
+def _settle_thinking(
+    chat: Chat, pairs: Sequence[StreamPair], earlier: Sequence[StreamPair], alone: int
+) -> list[StreamPair]:
+    """As `_settle`, for replies that take long. Two that have forked show nothing, and only a few get another try."""
+    seen = [differences(each).keys() for each in earlier if standing(each) == "different"]
+    alone -= sum(standing(each) == "equal" for each in pairs)
+    settled = []
+    # Those first that differ in more than their thinking.
+    for pair in sorted(pairs, key=lambda each: not differences(each).keys() - {"reasoning", "usage"}):
+        latest = pair
+        if has_forked(latest) and alone > 0:
+            latest, alone = _another_round(chat, latest), alone - 1
+        while standing(latest) == "open" and not has_forked(latest) and differences(latest).keys() not in seen:
+            latest = _another_round(chat, latest)
+        seen += [differences(latest).keys()] if standing(latest) == "different" else []
+        settled.append(latest)
+    return settled
+
+
+def _confirmed(chat: Chat, pair: StreamPair, known: Sequence[Differences]) -> StreamPair:
     """Until it is settled, or shows a difference that is known already."""
-    non_streaming: tuple[ChatReply, ...] = (first or chat.ask(question),)
-    streamed: tuple[ChatReply, ...] = (chat.ask(question, stream=True),)
-    command = chat.command(question, stream=True)
-    while True:
-        comparison = StreamPair(question=question, command=command, non_streaming=non_streaming, streamed=streamed)
-        if standing(comparison) != "open" or differences(comparison) in known:
-            return comparison
-        # The order changes, so that a server whose state alternates cannot keep step with it.
-        order = (True, False) if len(non_streaming) % 2 else (False, True)
-        replies = {stream: chat.ask(question, stream=stream) for stream in order}
-        non_streaming, streamed = (*non_streaming, replies[False]), (*streamed, replies[True])
+    while standing(pair) == "open" and differences(pair) not in known:
+        pair = _another_round(chat, pair)
+    return pair
 
 
-def _completion(parts: list[str]) -> ChatRequest:
-    body = {"prompt": copy_prompts.cycle(parts), "max_tokens": _CYCLE_TOKENS + len(parts)}
-    return ChatRequest(topic="completions", body=body)
+def _another_round(chat: Chat, pair: StreamPair) -> StreamPair:
+    # The order changes, so that a server whose state alternates cannot keep step with it.
+    order = (True, False) if len(pair.non_streaming) % 2 else (False, True)
+    replies = {stream: chat.ask(pair.question, stream=stream) for stream in order}
+    more = {"non_streaming": (*pair.non_streaming, replies[False]), "streamed": (*pair.streamed, replies[True])}
+    return pair.model_copy(update=more)
 
 
-def _chat(parts: list[str]) -> ChatRequest:
-    body = {"messages": copy_prompts.conversation(" ".join(parts)), "max_tokens": _ANSWER_TOKENS + len(parts)}
-    return ChatRequest(topic="chat", body=body)
-
-
-def _tool_calls(parts: list[str], calls: int, choice: str) -> ChatRequest:
-    notes = [{"text": " ".join(parts[:-3]), "tags": parts[-3:-2]}, {"text": parts[-2], "tags": parts[-1:]}]
-    schema = copy_prompts.object_of(text={"type": "string"}, tags={"type": "array", "items": {"type": "string"}})
-    options = {"tool_choice": choice, "max_tokens": calls * _ANSWER_TOKENS + len(parts)}
-    return ChatRequest(topic="tool calls", body=copy_prompts.tool_request(schema, *notes[:calls]) | options)
+def _answers(chat: Chat, asked: Sequence[ChatRequest], width: int) -> tuple[Answered, ...]:
+    replies = zip(asked, chat.ask_together(asked, concurrency=width), strict=True)
+    return tuple(Answered(question=each, command=chat.command(each), reply=reply) for each, reply in replies)

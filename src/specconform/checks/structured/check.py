@@ -2,6 +2,7 @@
 
 from specconform._matrix.checks import Rank
 from specconform.checks._shared.spec import CheckSpec, repetitive_only
+from specconform.checks._shared.violations import CHAT_FAILURES
 from specconform.checks.structured import judge, probe
 from specconform.checks.structured.evidence import Documents
 
@@ -14,12 +15,13 @@ CHECK = CheckSpec(
     judge=lambda arms, *_: judge.follows_the_schema(arms),
     probe=probe.record,
     baseline_probe=probe.repeat,
-    needs_baseline=lambda written: not all(map(judge.is_sound, written.documents)),
+    needs_baseline=lambda written: any(map(judge.is_in_doubt, judge.by_topic(written.documents).values())),
     workloads=repetitive_only,
+    explained_by=dict.fromkeys(CHAT_FAILURES, ("request_failed",)),
     not_sought_if={
-        "*tool_call": "[:;] tool calls, as ",
-        "*.after_reasoning": "[:;] JSON schemas, as ",
-        "invalid_json": "[:;] JSON schemas, as ",
-        "schema_violation": "[:;] JSON schemas, as ",
+        "*tool_call": r"[:;] tool calls \(",
+        "*.after_reasoning": r"[:;] JSON schemas( after thinking)? \(",
+        "invalid_json": r"[:;] JSON schemas \(",
+        "schema_violation": r"[:;] JSON schemas \(",
     },
 )

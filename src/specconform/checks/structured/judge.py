@@ -12,11 +12,11 @@ import pydantic_core
 
 from specconform._base.wording import plural
 from specconform._evidence.run import Arms
-from specconform._evidence.verdict import Metrics
+from specconform._evidence.verdict import Finding, Metrics
 from specconform._matrix.codes import with_triggers
 from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline
 from specconform.checks._shared.statistics import detectable_rate
-from specconform.checks._shared.violations import Violation, attribute, conclude, described, drafted
+from specconform.checks._shared.violations import Violation, attribute, conclude, described, drafted, refused_setting
 from specconform.checks.structured.evidence import Document, Documents
 
 CODES = (
@@ -51,18 +51,22 @@ def follows_the_schema(arms: Arms[Documents, Documents]) -> Judgement:
     violations: list[Violation] = []
     left_out: list[str] = []
     judged: list[Document] = []
+    warnings: list[Finding] = []
     for topic, documents in by_topic(written.documents).items():
-        if not all(map(is_sound, documents)):
+        if is_in_doubt(documents):
             if repeated is None:
                 return no_baseline(arms.baseline)
             baseline = by_topic(repeated.documents)[topic]
-            if lack := _lack(documents, baseline):
-                left_out.append(f"{topic}, as {lack}")
+            refusal = _refusal(documents, baseline)
+            if lack := refusal.summary if refusal else _lack(documents, baseline):
+                left_out.append(f"{topic} ({lack})")
+                warnings += [refusal] if refusal else []
                 continue
             violations += _violations(documents, baseline)
         judged += documents
     if not judged:
-        return Judgement("unsupported", f"left out: {'; '.join(left_out)}")
+        summary = f"left out: {'; '.join(left_out)}"
+        return Judgement("unsupported", summary, warnings=tuple(warnings), left_out=tuple(left_out))
     sound = sum(map(is_sound, judged))
     if not sound and all(violation.in_baseline for violation in violations):
         return Judgement("inconclusive", "no reply came to its end within the token limit; raise the context")
@@ -71,7 +75,7 @@ def follows_the_schema(arms: Arms[Documents, Documents]) -> Judgement:
     metrics: Metrics = {"requests": len(judged), "valid": sound}
     violations = [replace(violation, of=len(judged)) for violation in violations]
     smallest = f"a fault in {detectable_rate(sound)} documents"
-    return conclude(CODES, violations, drafts, passed, metrics, smallest, left_out=left_out)
+    return conclude(CODES, violations, drafts, passed, metrics, smallest, left_out=left_out, warnings=warnings)
 
 
 def by_topic(documents: Sequence[Document]) -> dict[str, list[Document]]:
@@ -85,15 +89,24 @@ def is_sound(document: Document) -> bool:
     return document.answer.finish != "length" and not _faults(document)
 
 
+def is_in_doubt(documents: Sequence[Document]) -> bool:
+    """Whether the baseline must repeat the topic. Not for a reply that runs to the limit beside sound ones."""
+    return any(map(_faults, documents)) or not any(map(is_sound, documents))
+
+
+def _refusal(documents: Sequence[Document], baseline: Sequence[Document]) -> Finding | None:
+    refusals = [refused_setting(each.question, each.answer) for each in documents]
+    return refusals[0] if all(refusals) and not all(each.answer.error for each in baseline) else None
+
+
 def _lack(documents: Sequence[Document], baseline: Sequence[Document]) -> str | None:
     """Why this server or model cannot be held to the topic at all, if so."""
-    if all(document.answer.refused for document in documents):
-        when = "" if all(document.answer.error for document in baseline) else " while it speculates"
-        return f"the server refuses{when}: {documents[0].answer.error}"
+    if all(document.answer.error for document in (*documents, *baseline)):
+        return f"neither arm serves it: {documents[0].answer.error}"
     if any(map(is_sound, baseline)) or not all(violation.in_baseline for violation in _violations(documents, baseline)):
         return None
     reason = next(iter(_faults(baseline[0]).values()), "the reply runs to the token limit")
-    return f"the baseline cannot do it either ({reason})"
+    return f"the baseline cannot do it either: {reason}"
 
 
 def _violations(documents: Sequence[Document], baseline: Sequence[Document]) -> Iterator[Violation]:

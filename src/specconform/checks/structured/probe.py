@@ -9,19 +9,22 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from specconform._evidence.chat import ChatReply, ChatRequest
+from specconform._matrix.profiles import BATCH_CONCURRENCY
 from specconform._probing.chat import Chat, chatting
 from specconform._probing.job import Job
 from specconform._probing.session import Session
 from specconform.checks._shared import copy_prompts
+from specconform.checks._shared.topics import Topics
 from specconform.checks.structured.evidence import Document, Documents
-from specconform.checks.structured.judge import FEWEST_UNFINISHED, by_topic, is_sound
-from specconform.checks.structured.settings import PROMPT_SALT, SCHEMAS
+from specconform.checks.structured.judge import FEWEST_UNFINISHED, by_topic, is_in_doubt
+from specconform.checks.structured.settings import PROMPT_SALT, SCHEMAS, THINKING_CALLS, THINKING_REPLIES
 
 _WORDS = 5
 _ANSWER_TOKENS = 96
 _UNCONSTRAINED_TOKENS = 16
 _SAMPLED_EVERY = 4
-_BATCH = 4
+_PLAIN_EVERY = 4
+_PLAIN = "plain"
 
 
 def record(session: Session, job: Job) -> Iterator[Documents]:
@@ -30,47 +33,62 @@ def record(session: Session, job: Job) -> Iterator[Documents]:
         words = copy_prompts.words(job, PROMPT_SALT, _WORDS)
         note = {"words": words, "extra": words[0], "done": True}
         schemas = list(itertools.islice(itertools.cycle(_schemas(words)), job.sizes.of(SCHEMAS)))
+        alone: list[ChatRequest] = []
+        together: list[ChatRequest] = []
         with chatting(session) as chat:
-            for make in _reply, _tool_call:
-                questions = [_varied(make(schema, note), number, job) for number, schema in enumerate(schemas)]
-                questions, first = chat.first_of_topic(questions, job)
-                documents.append(_document(chat, questions[0], first, 1))
+            topics = Topics(chat, session, job)
+            for make, thinking in (_reply, THINKING_REPLIES), (_tool_call, THINKING_CALLS):
+                topic = topics.start([_varied(make(schema, note), n, job) for n, schema in enumerate(schemas)])
+                documents.append(_document(chat, topic.questions[0], topic.first, 1))
                 # If that is a fault, one is enough; if the server cannot do it, the rest would be wasted.
-                if not first.error and (first.tool_calls or make is _reply):
-                    documents += _write(chat, questions, done=1)
-                elif first.finish == "length":
-                    documents += _write(chat, questions[:FEWEST_UNFINISHED], done=1)
+                if not topic.first.error and (topic.first.tool_calls or make is _reply):
+                    few = 1 if topic.always_thinks else _alone_of(topic.questions)
+                    alone += topic.questions[1:few]
+                    together += [
+                        *topic.questions[few:],
+                        *map(_after_thinking, topic.thinking[: job.sizes.of(thinking)]),
+                    ]
+                elif topic.first.finish == "length":
+                    together += topic.questions[1:FEWEST_UNFINISHED]
+            documents += _write(chat, job, alone, together)
     yield Documents(documents=tuple(documents))
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Documents]]) -> Iterator[Documents]:
-    """Only the topics in which a reply was not sound: the others need no excuse."""
-    suspect: dict[str, dict[str, ChatRequest]] = {}
-    for _, written in earlier:
-        for topic, documents in by_topic(written.documents).items():
-            if not all(map(is_sound, documents)):
-                questions = {each.question.model_dump_json(): each.question for each in documents}
-                suspect[topic] = suspect.get(topic, {}) | questions
+    """Only the topics that are in doubt: the others need no excuse."""
+    doubted = [each for _, written in earlier for each in by_topic(written.documents).values() if is_in_doubt(each)]
+    documents = {each.question.key: each for topic in doubted for each in topic}.values()
+    alone = [each.question for each in documents if each.concurrency == 1]
+    together = [each.question for each in documents if each.concurrency > 1]
     with chatting(session) as chat:
-        repeated = [each for questions in suspect.values() for each in _write(chat, list(questions.values()))]
-    yield Documents(documents=tuple(repeated))
+        yield Documents(documents=tuple(_write(chat, earlier[0][0], alone, together)))
 
 
-def _write(chat: Chat, questions: list[ChatRequest], done: int = 0) -> Iterator[Document]:
-    """Half of them alone, and half in batches beside a request without a schema, whose rows must not get theirs."""
-    half = (len(questions) + 1) // 2
-    for question in questions[done:half]:
+def _alone_of(questions: Sequence[ChatRequest]) -> int:
+    """Up to the first sampled one, and at most half."""
+    return min(_SAMPLED_EVERY, (len(questions) + 1) // 2)
+
+
+def _write(chat: Chat, job: Job, alone: Sequence[ChatRequest], together: Sequence[ChatRequest]) -> Iterator[Document]:
+    """The batch has requests without a schema too, whose rows must not get their neighbours'."""
+    for question in alone:
         yield _document(chat, question, chat.ask(question), 1)
-    for start in range(half, len(questions), _BATCH):
-        batch = questions[start : start + _BATCH]
-        body = {"messages": batch[0].body["messages"][:1], "max_tokens": _UNCONSTRAINED_TOKENS}
-        first, _, *rest = chat.ask_together([batch[0], ChatRequest(topic="plain", body=body), *batch[1:]])
-        for question, answer in zip(batch, [first, *rest], strict=True):
-            yield _document(chat, question, answer, len(batch) + 1)
+    batch = []
+    for number, question in enumerate(sorted(together, key=lambda each: -each.body["max_tokens"])):
+        body = {"messages": question.body["messages"][:1], "max_tokens": _UNCONSTRAINED_TOKENS}
+        batch += [question] if number % _PLAIN_EVERY else [question, ChatRequest(topic=_PLAIN, body=body)]
+    width = min(job.sizes.of(BATCH_CONCURRENCY), len(batch))
+    for question, answer in zip(batch, chat.ask_together(batch, concurrency=width), strict=True):
+        if question.topic != _PLAIN:
+            yield _document(chat, question, answer, width)
 
 
 def _document(chat: Chat, question: ChatRequest, answer: ChatReply, concurrency: int) -> Document:
     return Document(question=question, command=chat.command(question), answer=answer, concurrency=concurrency)
+
+
+def _after_thinking(question: ChatRequest) -> ChatRequest:
+    return question.model_copy(update={"topic": f"{question.topic} after thinking"})
 
 
 def _schemas(words: list[str]) -> Iterator[dict[str, Any]]:

@@ -4,3 +4,6 @@ from specconform._matrix.profiles import PerProfile
 
 PROMPT_SALT = 9
 SCHEMAS = PerProfile(quick_on_cpu=5, quick=12, standard=24, thorough=72)
+# Of a model that thinks. Each is one more offset at which its thinking can end within a step.
+THINKING_REPLIES = PerProfile(quick_on_cpu=4, quick=6, standard=12, thorough=36)
+THINKING_CALLS = PerProfile(quick_on_cpu=1, quick=2, standard=4, thorough=12)

@@ -5,6 +5,8 @@ import math
 import re
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import PurePath
 from typing import Any, ClassVar
 
 from specconform._client.control import ControlError, parse_metrics
@@ -117,6 +119,24 @@ class LlamaCppClient(EngineClient):
 
     def openai_options(self, path: str, streamed: bool) -> dict[str, Any]:
         return {"repeat_penalty": 1, "dry_multiplier": 0}
+
+    @cached_property
+    def _lora_ids(self) -> dict[str, int]:
+        try:
+            adapters = self.control.json("/lora-adapters")
+        except ControlError as error:
+            if error.status != 404:
+                raise
+            return {}  # a gateway in front of it passes on the usual routes only
+        return {f"{each['id']}:{PurePath(each['path']).name}": each["id"] for each in adapters}
+
+    def _lora_adapters(self) -> list[str]:
+        return list(self._lora_ids)
+
+    def _lora_options(self, name: str) -> dict[str, Any]:
+        # Unless a request says otherwise, all of them apply.
+        scales = [{"id": number, "scale": float(each == name)} for each, number in self._lora_ids.items()]
+        return {"lora": scales} if scales else {}
 
     def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> SpecDecodeCounts | None:
         timings = next((message["timings"] for message in reversed(messages) if message.get("timings")), None)
