@@ -16,6 +16,7 @@ class Layout:
     preempts: bool = True  # when the KV cache is full; otherwise it fails requests
     reserves_fixed_length: bool = False  # a request that ignores EOS is admitted only with room for its whole reply
     prefill_chunks: tuple[int, ...] = ()  # the sizes at which a prompt is split
+    prefix_cache: bool = True
     replicas: int = 1  # each has its own caches, and a request may go to any
 
 

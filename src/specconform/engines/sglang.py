@@ -255,6 +255,7 @@ class SglangEngine(Engine):
             kv_tokens=settings.kv_tokens,
             reserves_fixed_length=True,
             prefill_chunks=(int(chunk),) if chunk.isdigit() and int(chunk) else (),
+            prefix_cache=settings.other.get("disable_radix_cache") != "True",
             replicas=self._replicas(),
         )
 

@@ -302,6 +302,7 @@ class VllmEngine(Engine):
             max_sequences=self._max_sequences(),
             kv_tokens=settings.kv_tokens,
             prefill_chunks=(min(sizes),) if sizes else (),
+            prefix_cache=settings.other.get("enable_prefix_caching") != "False",
             replicas=self._replicas(),
         )
 

@@ -10,6 +10,7 @@ from specconform._base import clock
 from specconform._client.control import ControlClient, ControlError
 
 _POLL_SECONDS = 0.1
+_GRACE_SECONDS = 60
 
 
 def erase_slots(slots: int, control: ControlClient, seconds: float) -> None:
@@ -32,8 +33,8 @@ def restore_slots(slots: int, on_host: Callable[[str], Path | None], control: Co
 
 def wait_for_sleep(idle_seconds: int, control: ControlClient, seconds: float) -> None:
     """Reading /props does not count as activity. The next request wakes the server."""
-    deadline = clock.now() + idle_seconds + seconds
+    deadline = clock.now() + idle_seconds + (grace := min(seconds, _GRACE_SECONDS))
     while not control.json("/props").get("is_sleeping"):
         if clock.now() > deadline:
-            raise ControlError(f"/props does not show it asleep after {idle_seconds + seconds:g} s of idleness")
+            raise ControlError(f"/props does not show it asleep after {idle_seconds + grace:g} s of idleness", 408)
         time.sleep(_POLL_SECONDS)
