@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from specconform._base.wording import inert
+from specconform._base.wording import duration, inert
 
 _SILENCE_SECONDS = 10
 
@@ -20,6 +20,14 @@ class ProgressLog:
         self._fresh_line = ""
         self._start = self._step_start = self._last_line = time.monotonic()
         self._step = ""
+        self._end = 0.0  # as it is expected
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    def expect(self, seconds_left: float) -> None:
+        self._end = time.monotonic() + seconds_left
 
     def __call__(self, step: str) -> None:
         self._step, self._step_start, self.detail = step, time.monotonic(), ""
@@ -45,5 +53,6 @@ class ProgressLog:
     def _print(self, line: str) -> None:
         self._last_line = time.monotonic()
         minutes, seconds = divmod(int(self._last_line - self._start), 60)
-        self._write(f"{self._fresh_line}[{minutes:2}:{seconds:02}] {inert(self.mask(line))}\n")
+        left = f", about {duration(self._end - self._last_line)} left" if self._end > self._last_line else ""
+        self._write(f"{self._fresh_line}[{minutes:2}:{seconds:02}{left}] {inert(self.mask(line))}\n")
         self._fresh_line = ""

@@ -48,8 +48,9 @@ def _parser() -> argparse.ArgumentParser:
     bisect.add_argument("-k", dest="keyword", default="", metavar="EXPRESSION", help="run only these tests")
     for name in ("matrix", "against"):
         bisect.add_argument(f"--{name}", metavar=OPTIONS[name][0], help=OPTIONS[name][1])
-    plan = commands.add_parser("plan", help="show the cases, their command lines and the number of boots")
+    plan = commands.add_parser("plan", help="show the cases, their command lines and what a run would cost")
     plan.add_argument("--matrix", metavar="FILE", help=OPTIONS["matrix"][1])
+    plan.add_argument("--like", metavar="RUN", help=OPTIONS["like"][1])
     plan.add_argument("--github", action="store_true", help="print the shards as a GitHub Actions job matrix")
     merge = commands.add_parser("merge", help="join shards into one run, and judge it")
     merge.add_argument("shards", nargs="+", metavar="SHARD", help="the run folder of a shard")
@@ -155,7 +156,7 @@ def _init(args: argparse.Namespace) -> None:
 def _plan(args: argparse.Namespace) -> None:
     from specconform._cli.plan import describe, job_matrix
 
-    print((job_matrix if args.github else describe)(args.matrix))
+    print(job_matrix(args.matrix) if args.github else describe(args.matrix, args.like))
 
 
 def _report(args: argparse.Namespace) -> None:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from specconform._evidence.scores import Scores
 from specconform._evidence.traffic import Stored
+from specconform._evidence.work import Work
 
 if TYPE_CHECKING:
     from specconform._evidence.served import ServedReplies, ServedScores
@@ -120,6 +121,8 @@ class ServerRecord(Stored):
     prompt_sets: dict[str, PromptSet] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
     seconds: dict[str, float] = Field(default_factory=dict)  # spent in each probe
+    planned: dict[str, Work] = Field(default_factory=dict)  # what each was expected to send, if that was worked out
+    shares: dict[str, float] = Field(default_factory=dict)  # by check, where a budget cut its samples: see `Sizes`
     hardware: Hardware | None = None  # if it is not the run's: a launcher's remote host, or a merged shard's
     forwarded: bool = False  # requests went through a port-forward, whose delays are in every timing
 

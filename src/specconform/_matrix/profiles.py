@@ -1,7 +1,7 @@
 """Sample sizes by profile. Those that only one check needs are in that check's settings."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -15,12 +15,29 @@ class PerProfile(Generic[T]):
     larger_on_cpu: T | None = None  # in place of `standard` and `thorough`
 
 
+class Samples(PerProfile[T]):
+    """A count, or a tuple of them, that a budget may cut as far as `quick_on_cpu`.
+
+    Fewer must leave what is measured as it is, so no length of a measured reply and no concurrency is one.
+    """
+
+
 @dataclass(frozen=True)
 class Sizes:
     profile: str
     device: str
+    share: float = 1  # of the way from the smallest samples to the profile's
 
     def of(self, size: PerProfile[T]) -> T:
+        full = self._in_full(size)
+        return cast("T", self._cut(size.quick_on_cpu, full)) if isinstance(size, Samples) else full
+
+    def _cut(self, least: Any, full: Any) -> Any:
+        if isinstance(full, tuple):
+            return tuple(map(self._cut, least, full))
+        return round(least + self.share * (full - least))
+
+    def _in_full(self, size: PerProfile[T]) -> T:
         if self.profile == "quick":
             return size.quick_on_cpu if self.device == "cpu" else size.quick
         on_cpu = size.larger_on_cpu if self.device == "cpu" else None

@@ -11,6 +11,8 @@ OPTIONS = {
     "resume": ("RUN", "finish a run that was cut short"),
     "against": ("RUN", "compare with this approved run"),
     "shard": ("GROUP", "run only this group, as `specconform plan` names it"),
+    "budget": ("TIME", "cut the samples so that the run takes no longer than this, such as 30m"),
+    "like": ("RUN", "estimate times from the speeds of this stored run"),
 }
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from specconform._base.wording import inert
 from specconform._evidence.verdict import Result
+from specconform._plugin.worker import REFUSAL
 from specconform._report import terminal
 from specconform._runner.replay import FAILED_OUTSIDE
 from specconform._runner.run import Run
@@ -54,6 +55,7 @@ class Controller:
         trouble = _TROUBLE.get(pytest.ExitCode(session.exitstatus)) if session.exitstatus in _TROUBLE else None
         if session.exitstatus == pytest.ExitCode.TESTS_FAILED and not any(result.blocks for result in self._results):
             trouble = FAILED_OUTSIDE
+        trouble = session.config.stash.get(REFUSAL, trouble)
         self._whole = self._run.finish(self._results, folder.selection() if session.testscollected else [], trouble)
         folder.mask_allure_results()
         if self._users_allure_dir:

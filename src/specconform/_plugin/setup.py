@@ -24,7 +24,7 @@ from specconform._probing.sampler import PromptSampler
 from specconform._runner import plan
 from specconform._runner.approved import Approved
 from specconform._runner.context import RunContext
-from specconform._runner.options import Options, load_matrix, recalled
+from specconform._runner.options import Options, budget_seconds, load_matrix, recalled
 from specconform._runner.resume import Resumed
 from specconform._runner.run import Run
 
@@ -73,7 +73,9 @@ def _register(config: pytest.Config, options: Options) -> None:
     _select_as_resumed(config, options)
     collector = Collector(context.matrix, options, context.approved)
     register(collector, "specconform-collector")
-    register(Worker(context, options, shares_the_run=bool(from_controller)), "specconform-worker")
+    register(
+        Worker(context, options, workers=from_controller["workercount"] if from_controller else 0), "specconform-worker"
+    )
     if not from_controller or from_controller["workerid"] == "gw0":
         register(SelectionRecorder(collector, folder), "specconform-selection")
 
@@ -131,6 +133,8 @@ def _options(config: pytest.Config) -> Options:
         marker=marker,
         select_all=("-k", "") in itertools.pairwise(config.invocation_params.args),
         test_paths=_test_paths(config),
+        budget=None if config.option.spec_budget is None else budget_seconds(config.option.spec_budget),
+        like=resolved(config.option.spec_like),
     )
 
 

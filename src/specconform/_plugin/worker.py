@@ -23,9 +23,10 @@ from specconform._runner.options import Options
 from specconform._runner.replay import TEST_NAME
 
 _attach: Any = allure.attach
+REFUSAL = pytest.StashKey[str]()
 _RESULTS = pytest.StashKey[list[Result]]()
 # These say where a run is stored and what it selects, or are in its manifest. Any other option shapes a test.
-_NOT_REPEATED = ("matrix", "out", "replay", "resume", "against", "shard")
+_NOT_REPEATED = ("matrix", "out", "replay", "resume", "against", "shard", "like")
 
 
 class NoVerdict(Exception):
@@ -39,9 +40,9 @@ class ServerFailed(AssertionError):
 
 
 class Worker:
-    def __init__(self, context: RunContext, options: Options, *, shares_the_run: bool) -> None:
-        self.executor = Executor(context, options, shares_the_run=shares_the_run)
-        self._context, self._options = context, options
+    def __init__(self, context: RunContext, options: Options, *, workers: int) -> None:
+        self.executor = Executor(context, options, workers=workers)
+        self._context, self._options, self._workers = context, options, workers
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -51,6 +52,9 @@ class Worker:
             own = paired.setdefault(test.case, [])
             own += (each for each in (paired_functions(item) if test.check == LIVE else ()) if each not in own)
         self.executor.select(tests.values(), paired)
+        if self.executor.refusal and not self._workers:  # among workers, each test says it
+            session.config.stash[REFUSAL] = self.executor.refusal
+            raise pytest.UsageError(inert(self.executor.refusal))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:

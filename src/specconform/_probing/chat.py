@@ -228,6 +228,9 @@ def _abort_in(message: dict[str, Any]) -> object | None:
 
 @contextlib.contextmanager
 def chatting(session: Session) -> Iterator[Chat]:
+    if session.stand_in_chat:
+        yield session.stand_in_chat
+        return
     client = openai_client.asynchronous(session.endpoint)
     with asyncio.Runner() as runner, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "deprecated", DeprecationWarning)  # OpenAI's own completions route is

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from specconform._base import clock
 from specconform._base.progress import ProgressLog
@@ -28,6 +29,9 @@ from specconform._probing.tally import Tally
 from specconform._probing.thinking import Thinking, detect
 from specconform.engines.client import Completion, CompletionRequest, Counters
 from specconform.engines.internals import Layout, StateChange
+
+if TYPE_CHECKING:
+    from specconform._probing.chat import Chat
 
 _CHARACTERS_PER_TOKEN = 2  # few, so that a deadline errs on the long side
 
@@ -87,6 +91,8 @@ class Session:
     layout: Layout = field(default_factory=Layout)
     state_changes: Sequence[StateChange] = ()  # that may be sent to this server
     spoiled: bool = False  # one of them has done lasting harm, so the next probe needs another boot
+    send_load: Callable[..., load.Load] = load.send  # a dry run has its own of these two
+    stand_in_chat: "Chat | None" = None
 
     def __post_init__(self) -> None:
         self.client, self.watch, self.counters = self.health.client, self.health.watch, CounterReader(self.health)
@@ -187,7 +193,7 @@ class Session:
         self.counters.forget()
         self.tally.note_requests(requests, concurrency)
         with self.serving():
-            done = load.send(self.endpoint, requests, concurrency, lambda _: self.health.usable, limits=limits)
+            done = self.send_load(self.endpoint, requests, concurrency, lambda _: self.health.usable, limits=limits)
         self.served += len(requests)
         pairs = zip(requests, done.exchanges, strict=False)
         broken = [each for each, exchange in pairs if exchange.error or (exchange.status or 0) >= 500]
@@ -257,7 +263,7 @@ class Session:
         ]
         scaled = self.limits_for_one_load()
         self.tally.note_requests(sent, concurrency)
-        return load.send(
+        return self.send_load(
             self.endpoint, sent, concurrency, keep_going, seconds=seconds, limits=limits, arrivals=arrivals
         )
 

@@ -6,7 +6,7 @@ from specconform._base.wording import listed, plural
 from specconform._evidence.run import LIVE, Exercised, ServerSettings
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case, Matrix
-from specconform._report import names
+from specconform._report import names, time_spent
 from specconform.checks._shared.reporting import FinishedRun, load_text
 from specconform.checks._shared.spec import all_checks, recorded_checks
 
@@ -30,6 +30,7 @@ def gaps(run: FinishedRun) -> Iterator[str]:
     if run.verdict.selection.partial and not absent and not any(gap.startswith(_UNSELECTED) for gap in reach):
         keyword = run.verdict.selection.keyword
         yield f"whatever -k {keyword!r} left out" if keyword else f"{_UNSELECTED}: comparisons, or tests of your own"
+    yield from filter(None, [time_spent.cut_samples(run)])
     for gap, where in sorted(reach.items(), key=lambda entry: entry[0].startswith((_OFF, _ON_REQUEST))):
         yield gap + f" (in {names.cases_text(where)})" * (len(where) < len(cases))
 

@@ -18,3 +18,11 @@ def line(run: FinishedRun) -> str | None:
             checks[check] = checks.get(check, 0) + seconds
     longest = ", ".join(f"{check} {checks[check]:,.0f} s" for check in sorted(checks, key=lambda name: -checks[name]))
     return f"time: {wall:,.0f} s: {parts}" + (f". By check: {longest}" if longest else "")
+
+
+def cut_samples(run: FinishedRun) -> str | None:
+    """The checks that a budget gave fewer samples than their profile has."""
+    cut = {check for server in run.servers for check in server.shares}
+    if not (names := [check for check in run.verdict.selection.checks if check in cut]):
+        return None
+    return f"the {run.matrix.file.profile} profile's full samples, which --budget cut: {', '.join(names)}"

@@ -15,6 +15,7 @@ from specconform._probing.server import Server, connect
 from specconform._probing.user_code import Pair, UserData
 from specconform._runner.approved import RunReader
 from specconform._runner.context import RunContext
+from specconform._runner.cost.schedule import Schedule
 from specconform._runner.group import Group
 from specconform._runner.options import Options
 from specconform._runner.results import judge_evidence, results_for
@@ -26,11 +27,13 @@ from specconform.checks.regression.settings import RegressionSettings
 
 
 class Executor:
-    def __init__(self, context: RunContext, options: Options, *, shares_the_run: bool = False) -> None:
+    def __init__(self, context: RunContext, options: Options, *, workers: int = 0) -> None:
+        """`workers` is the number of processes that share the run, if any do."""
         self._context, self._matrix, self._folder = context, context.matrix, context.folder
-        self._options, self._shares_the_run = options, shares_the_run
+        self._options, self._workers = options, workers
         self.cases = self._matrix.cases | (context.approved.gone_from(self._matrix) if context.approved else {})
         self._jobs: dict[str, Job] = {}
+        self.refusal: str | None = None  # why nothing will be booted
         self._groups: dict[str, Group] = {}
         self._results: dict[str, list[Result]] = {}
 
@@ -42,11 +45,13 @@ class Executor:
         if not self._options.replay:
             wanted = (test for test in tests if test.check != REGRESSION and not self._is_off(test))
             self._jobs = jobs_for(self._matrix, self._context.sampler, wanted, paired)
+        self._schedule = Schedule(self._context, self._options, self._jobs, max(self._workers, 1))
+        self.refusal = self._schedule.refusal()
 
     def record(self, case_id: str) -> str | None:
         """Records the case's whole group. Returns the error that ended that, if any."""
-        if case_id not in self._jobs:
-            return None
+        if self.refusal or case_id not in self._jobs:
+            return self.refusal
         (group := self._group(self.cases[case_id])).finish()
         return group.error
 
@@ -73,6 +78,8 @@ class Executor:
 
     @contextlib.contextmanager
     def serve(self, case_id: str, *, baseline: bool = False) -> Iterator[Server]:
+        if self.refusal:
+            raise SetupError(self.refusal)
         session = self._group(self.cases[case_id]).serve(self.cases[case_id], baseline=baseline)
         if isinstance(session, Fault):
             raise SetupError(f"there is no server to test: {session.message}\n{session.log_tail}".strip())
@@ -109,8 +116,8 @@ class Executor:
                 self.record(reference.id)
             # Among several workers, nobody knows who gets the next group.
             waiting = [job.case for job in self._jobs.values() if job.case.group not in (case.group, *self._groups)]
-            upcoming = [each for each in waiting if each.group == waiting[0].group and not self._shares_the_run]
-            self._groups[case.group] = Group(self._context, jobs, upcoming)
+            upcoming = [each for each in waiting if each.group == waiting[0].group and not self._workers]
+            self._groups[case.group] = Group(self._context, self._schedule, jobs, upcoming)
         return self._groups[case.group]
 
     def _both_runs(self, case: Case) -> regression.BothRuns:

@@ -3,6 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from specconform._base import plugins
 from specconform._base.errors import SetupError, SpecconformError
@@ -14,6 +15,7 @@ from specconform._probing.session import Session
 from specconform._runner import plan, steps, validation
 from specconform._runner.boot import Booter
 from specconform._runner.context import RunContext
+from specconform._runner.cost.schedule import Schedule
 from specconform._runner.managed_server import ManagedServer
 from specconform.checks._shared.spec import BaselineWork, all_checks, in_probe_order
 from specconform.engines.engine import Engine
@@ -23,7 +25,8 @@ from specconform.launchers.prefetch import Prefetch
 class Group:
     """It works through its cases once, in order. `serve` stops part of the way, with a server left running."""
 
-    def __init__(self, context: RunContext, jobs: Sequence[Job], upcoming: Sequence[Case] = ()) -> None:
+    def __init__(self, context: RunContext, schedule: Schedule, jobs: Sequence[Job], upcoming: Sequence[Case]) -> None:
+        self._schedule = schedule
         self._context, self._matrix, self._folder = context, context.matrix, context.folder
         self._jobs, self._waiting = jobs, deque(jobs)
         self._launcher = plan.launcher_class(self._matrix, jobs[0].case)()
@@ -47,6 +50,7 @@ class Group:
                 pending = steps.on_baseline(work)
                 self._launcher._shares_kernels = all(step.shares_kernels for step in pending if step.cold)
                 self._run_once(self._baseline(server_id, jobs[0].case), pending)
+            self._schedule.after(self._jobs[0].case.group)
             for job in self._jobs if self._launcher.starts_servers else ():
                 if again := list(steps.on_second_boot(self._matrix, self._folder, job, self._context.approved)):
                     self._context.progress(f"{job.case.id}: it was slow; a second boot will show whether it always is")
@@ -137,13 +141,14 @@ class Group:
         server.stop()
 
     def _speculative(self, case: Case) -> ManagedServer:
-        return self._server(case.id, plan.speculative(self._matrix, case))
+        return self._server(case, case.id, plan.speculative(self._matrix, case))
 
     def _baseline(self, server_id: str, case: Case) -> ManagedServer:
-        return self._server(server_id, plan.baseline(self._matrix, case, self._folder.server(case.id).settings))
+        return self._server(case, server_id, plan.baseline(self._matrix, case, self._folder.server(case.id).settings))
 
-    def _server(self, server_id: str, adapter: Engine) -> ManagedServer:
-        server = ManagedServer(self._booter, server_id, adapter, self._prefetch)
+    def _server(self, case: Case, server_id: str, adapter: Engine) -> ManagedServer:
+        before_step = partial(self._schedule.before, case, server_id)
+        server = ManagedServer(self._booter, server_id, adapter, self._prefetch, before_step)
         self._held.callback(server.stop)
         return server
 

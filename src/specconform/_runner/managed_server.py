@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from specconform._base import clock
@@ -26,7 +26,15 @@ from specconform.launchers.prefetch import Prefetch
 
 
 class ManagedServer:
-    def __init__(self, booter: Booter, server_id: str, adapter: Engine, prefetch: Prefetch) -> None:
+    def __init__(
+        self,
+        booter: Booter,
+        server_id: str,
+        adapter: Engine,
+        prefetch: Prefetch,
+        before_step: Callable[[Step, Session], None],
+    ) -> None:
+        self._before_step = before_step
         self._booter, self._id, self._adapter, self._prefetch = booter, server_id, adapter, prefetch
         self._running = contextlib.ExitStack()
         self._session: Session | None = None
@@ -65,6 +73,7 @@ class ManagedServer:
             if isinstance(session := self.session(cold=step.cold), Fault):
                 self._booter.folder.write_recording(self._id, step.name, Recording(fault=session))
             else:
+                self._before_step(step, session)
                 _record(self._booter, self._id, session, step, speculative=speculative)
         if self._session and not speculative:
             prompt_texts.decode_after_crashes(self._session, self._booter.folder, self._id)
@@ -106,7 +115,7 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step, *, spe
     if fault:
         booter.progress(f"{server_id}: {fault.message}")
     if sample := session.sample:
-        _keep_sample(booter.folder, server_id, sample)
+        keep_sample(booter.folder, server_id, sample)
     tally, session.sample = session.tally, None
     may_ask = speculative and session.health.usable
     exercised = tally.with_thinking(session.client, lambda: session.thinking) if may_ask else tally.so_far
@@ -119,7 +128,7 @@ def _record(booter: Booter, server_id: str, session: Session, step: Step, *, spe
     booter.folder.update_server(server_id, seconds=spent | {check: round(spent.get(check, 0) + clock.now() - began, 2)})
 
 
-def _keep_sample(folder: RunFolder, server_id: str, sample: ReplySample) -> None:
+def keep_sample(folder: RunFolder, server_id: str, sample: ReplySample) -> None:
     stored = folder.recording(server_id, SERVED, ServedReplies)
     earlier = stored.evidence.by_check if stored and stored.evidence else {}
     kept = ServedReplies(by_check=earlier | {sample.check: sample.replies})

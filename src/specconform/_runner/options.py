@@ -1,9 +1,10 @@
 """The options of a run, and the matrix that they lead to."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from specconform._base.errors import nearest
+from specconform._base.errors import InputError, nearest
 from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import Invocation
 from specconform._matrix.matrix import Matrix
@@ -11,6 +12,9 @@ from specconform._runner import earlier, plan, resume
 from specconform._runner.selection import require_installed_checks
 from specconform._runner.validation import validate
 from specconform.checks._shared.comparison import recorded_matrix
+
+_SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
+_PART_OF_TIME = r"\s*(\d{1,9}(?:\.\d+)?) ?(h|m(?:in)?|s)\s*"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Options:
     select_all: bool = False  # `-k ""` was given, which lifts a resumed run's -k and -m
     test_paths: tuple[str, ...] = ()  # of the user's own tests
     resumed: resume.Resumed | None = None
+    budget: float | None = None  # seconds, for this command
+    like: Path | None = None  # a stored run to take speeds from
 
     @property
     def invocation(self) -> Invocation:
@@ -40,6 +46,13 @@ class Options:
         now = resumed.invocation
         selection = replace(self, keyword=now.keyword, marker=now.marker, shard=now.shard, test_paths=now.test_paths)
         return replace(selection, against=Path(now.against) if now.against else None, resumed=resumed)
+
+
+def budget_seconds(text: str) -> float:
+    parts = re.findall(_PART_OF_TIME, text) if re.fullmatch(f"(?:{_PART_OF_TIME})+", text) else []
+    if not (seconds := sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in parts)):
+        raise InputError(f"--budget {text!r} is not a time; write it as 90s, 30m or 1h30m")
+    return seconds
 
 
 def recalled(options: Options) -> Options:

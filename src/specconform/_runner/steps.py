@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from specconform._evidence.folder import SECOND_BOOT, RunFolder
@@ -35,16 +36,18 @@ def on_speculative(folder: RunFolder, job: Job, launcher: Launcher) -> tuple[lis
             if baseline := folder.server(case_id).baseline:
                 folder.forget(baseline, check.name)  # it has not seen what this probe will write
             folder.forget(case_id, check.name + SECOND_BOOT)
-            step = Step(check.name, _bound(check.probe, job), check.cold, covers, check.replies_scored)
+            step = Step(check.name, partial(_probe, folder, check, job), check.cold, covers, check.replies_scored)
             (overloads if check.overloads else steps).append(step)
     return [*steps, *_paired(folder, case_id, job.paired)], overloads
 
 
 def on_baseline(work: BaselineWork) -> list[Step]:
     steps, overloads = list[Step](), list[Step]()
+    last: list[Step] = []
     for check in in_probe_order():
-        (overloads if check.overloads else steps).extend([*check.baseline_steps(work), *_repeated(check, work)])
-    last = (step for check in in_probe_order() for step in check.last_baseline_steps(work))
+        own = replace(work, jobs=[_sized(work.folder, check, job) for job in work.jobs])
+        (overloads if check.overloads else steps).extend([*check.baseline_steps(own), *_repeated(check, own)])
+        last += check.last_baseline_steps(own)
     paired = {each.name: each for job in work.jobs for each in job.paired}
     return [*steps, *_paired(work.folder, work.server_id, paired.values()), *overloads, *last]
 
@@ -63,7 +66,8 @@ def on_second_boot(matrix: Matrix, folder: RunFolder, job: Job, approved: Approv
     for check in in_probe_order():
         own = [[test for test in tests if test.check == check.name] for tests in (red, worse)]
         if check.second_boot and any(own):
-            step = check.second_boot(job, check.arms(folder, case.id, check.rival(matrix, case)), own[0], own[1])
+            arms = check.arms(folder, case.id, check.rival(matrix, case))
+            step = check.second_boot(_sized(folder, check, job), arms, own[0], own[1])
             yield from [step] if step and not _is_done(folder, case.id, step.name) else ()
 
 
@@ -87,6 +91,16 @@ def _paired(folder: RunFolder, server_id: str, functions: Iterable[PairedFunctio
         edited = stored and stored.covers and each.digest not in stored.covers  # so its fault is out of date too
         if edited or not _is_done(folder, server_id, each.name):
             yield user_code.step_of(each, server_id)
+
+
+def _sized(folder: RunFolder, check: CheckSpec[Any, Any], job: Job) -> Job:
+    """With the samples that a budget has left to this check."""
+    return replace(job, sizes=replace(job.sizes, share=folder.server(job.case.id).shares.get(check.name, 1)))
+
+
+def _probe(folder: RunFolder, check: CheckSpec[Any, Any], job: Job, session: Session) -> Iterator[Stored]:
+    assert check.probe
+    return check.probe(session, _sized(folder, check, job))
 
 
 def _bound(probe: Callable[[Session, Any], Iterator[Stored]], given: object) -> Callable[[Session], Iterator[Stored]]:

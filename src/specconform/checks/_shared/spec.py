@@ -55,6 +55,7 @@ class CheckSpec(CheckDefinition, Generic[E, B]):
     baseline_covers: Callable[[B, E], bool] = lambda *_: False  # if so, a case that is added later reuses it
     workloads: Callable[[Job], Iterable[str]] = lambda job: (job.sampler.first_workload, REPETITIVE)  # fetched first
     output_tokens: Callable[[Case, Sizes], int] | None = None  # that must fit the context
+    seconds: Callable[[Case], float] | None = None  # for which its probe runs, if the clock alone ends it
     cold: bool = False  # it needs a fresh boot
     shares_kernels: Callable[[E], bool] = lambda _: False  # its baseline may reuse what an earlier boot compiled
     overloads: bool = False  # it may kill the server, so it comes after the user's own tests

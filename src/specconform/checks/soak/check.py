@@ -19,6 +19,7 @@ CHECK = CheckSpec(
     baseline_probe=probe.repeat,
     needs_baseline=judge.needs_baseline,
     not_sought_if={"*.under_load": r"[:;] tool chats \("},
+    seconds=lambda case: case.settings(settings.SoakSettings).seconds,
     timed=True,
     replies_scored=True,
 )
