@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from benchmarks.calibration import outputs, trials
+from benchmarks.calibration import other_traffic, outputs, trials
 from benchmarks.calibration.rules import RULES
 from benchmarks.calibration.runs import Recorded, compare, grouped
 from specconform._base.wording import plural
@@ -67,6 +67,7 @@ class Tables:
         yield from map(self.curve, trials.CURVES)
         yield self.statements()
         yield self.rules()
+        yield self.other_traffic()
 
     def real_runs(self) -> str:
         rows = []
@@ -168,6 +169,15 @@ class Tables:
         ]
         header = ["Set-up", "Server", "Real runs that ours stopped", *RULES]
         return _table("Wrong answers of each identity rule, resampled", header, rows)
+
+    def other_traffic(self) -> str:
+        rows = []
+        for set_up, kind, cases, real in self._identity_servers():
+            luck = self._luck("other traffic", set_up, kind)
+            if real:
+                stopped = [other_traffic.is_stopped(luck.choice(cases), luck) for _ in self._trials(_RULE_TRIALS)]
+                rows.append([set_up, kind, _count(stopped)])
+        return _table("The wide tolerance, on held-out prompts", ["Set-up", "Server", "Stopped"], rows)
 
     def _identity_servers(self) -> Iterator[tuple[str, str, list[Recorded], str]]:
         """Each kind of server on each set-up, its real runs, and how those ended."""

@@ -41,7 +41,12 @@ def _failed(chats: Sequence[ChatExchange]) -> Iterator[Violation]:
 
 
 def judge(
-    ours: Sequence[ChatExchange], theirs: Sequence[ChatExchange], noise: Noise, differing: tuple[int, int]
+    ours: Sequence[ChatExchange],
+    theirs: Sequence[ChatExchange],
+    noise: Noise,
+    differing: tuple[int, int],
+    *,
+    loses_tails: bool = False,
 ) -> Part:
     """`differing` counts the outputs for token ids that differ from the baseline's, and all of them."""
     baselines = {chat.asked.topic: chat for chat in theirs if not chat.reply.error}
@@ -50,7 +55,8 @@ def judge(
     if not pairs:
         unclear = "the baseline answered none of the chats that the speculative server did"
         return Part(unclear=unclear if any(not chat.reply.error for chat in ours) else None)
-    parted = [(pair, at) for pair in pairs if (at := _parting(pair[0].reply, pair[1].reply)) is not None]
+    partings = (_parting(chat.reply, other.reply, loses_tails=loses_tails) for chat, other in pairs)
+    parted = [(pair, at) for pair, at in zip(pairs, partings, strict=True) if at is not None]
     ties = [(pair, _is_a_near_tie(*pair, at, noise.wide_tolerance)) for pair, at in parted]
     wrong, unknown = ([pair for pair, tie in ties if tie is verdict] for verdict in (False, None))
     judgement = Part(metrics={"chats": len(pairs), "chats_differing": len(parted)})
@@ -84,12 +90,13 @@ def _letters(text: str) -> str:
     return re.sub(r"[\s\0]", "", text)
 
 
-def _parting(ours: ChatReply, theirs: ChatReply) -> int | None:
+def _parting(ours: ChatReply, theirs: ChatReply, *, loses_tails: bool) -> int | None:
     """How many visible characters the replies share, if they differ."""
     one, other = (_spaced(reply).rstrip("\ufffd") for reply in (ours, theirs))
     shared = shared_prefix(one, other)
     # The last few tokens at the limit are for `stopping` to judge.
-    cut = ours.finish == theirs.finish == "length" and shared == min(len(one), len(other)) >= len(other) / 3
+    least = 0 if loses_tails else len(other) / 3
+    cut = ours.finish == theirs.finish == "length" and shared == min(len(one), len(other)) >= least
     return None if one == other or cut else len(_letters(other[:shared]))
 
 

@@ -137,7 +137,8 @@ def _chats(written: Outputs, scores: Scores, noise: Noise, sent: Sequence[_Sent]
     if template.shows_another_date(written.conversations, scores.conversations):
         return Part(left_out=["the text of chats (the template shows the date, which differed between the arms)"])
     differing = sum(each.reply.tokens != each.output.reference.tokens for each in sent)
-    return chat_judge.judge(written.chats, scores.chats, noise, (differing, len(sent)))
+    loses_tails = any(each.code == "lost_text.token_limit" for each in _wrong_lengths(sent))
+    return chat_judge.judge(written.chats, scores.chats, noise, (differing, len(sent)), loses_tails=loses_tails)
 
 
 def _served(arms: Arms[Outputs, Scores], written: Outputs, noise: Noise) -> Part:
