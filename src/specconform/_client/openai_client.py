@@ -23,6 +23,20 @@ def asynchronous(endpoint: Endpoint) -> "openai.AsyncOpenAI":
     return openai.AsyncOpenAI(**_options(endpoint), http_client=openai.DefaultAsyncHttpxClient(trust_env=False))
 
 
+async def post(client: "openai.AsyncOpenAI", path: str, body: dict[str, Any], *, stream: bool) -> Any:
+    """For a route that the client has no method for, or not in every version. There is no timeout."""
+    import openai
+
+    return await client.post(
+        path.removeprefix("/v1"),
+        body=body,
+        cast_to=openai.BaseModel,
+        options={"timeout": None},
+        stream=stream,
+        stream_cls=openai.AsyncStream[openai.BaseModel],
+    )
+
+
 def keep_head(response: Any) -> bytearray:
     """Fills with the start of a stream as it is read. The client drops all that is not a `data:` line."""
     head, read = bytearray(), response.aiter_bytes

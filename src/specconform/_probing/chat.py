@@ -9,13 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import httpx
-
 from specconform._base import clock
 from specconform._client import events, openai_client
-from specconform._client.control import ControlError, authorization
+from specconform._client.control import ControlError
 from specconform._client.curl import curl
-from specconform._client.exchange import Exchange, HttpRequest
+from specconform._client.exchange import HttpRequest
 from specconform._client.hang import Activity, HangDetector, Limits, read_allowance
 from specconform._evidence.chat import ChatReply, ChatRequest, ToolCall
 from specconform._evidence.traffic import SpecDecodeCounts, total
@@ -33,7 +31,6 @@ _EXTENSIONS = ("chat_template_kwargs",)  # keys that the `openai` client does no
 _REFUSALS_INSIDE = (400, 404, 405, 422)  # inside an HTTP 200, any 5xx is a failure
 _REFUSALS = (*_REFUSALS_INSIDE, 501)
 _UNSUPPORTED = "is not supported"  # some engines say so with HTTP 500
-_OTHER_ROUTES_HEADERS = {"Connection": "close", "anthropic-version": "2023-06-01"}
 _WATCH_SECONDS = 0.1
 _ERROR_SHOWN = 300
 _CHARACTERS_PER_TOKEN = 2  # few, so that a deadline errs on the long side
@@ -44,7 +41,6 @@ class Chat:
 
     def __init__(self, session: Session, client: "openai.AsyncOpenAI", runner: asyncio.Runner) -> None:
         self._session, self._client, self._runner = session, client, runner
-        self._http: httpx.AsyncClient | None = None  # for the other routes
         self._model = session.client.control.json("/v1/models")["data"][0]["id"]
         self._activity = Activity()
 
@@ -86,10 +82,6 @@ class Chat:
         shares = [drafts, *[SpecDecodeCounts()] * (len(answers) - 1)]
         return [answer.model_copy(update={"drafts": share}) for answer, share in zip(answers, shares, strict=True)]
 
-    def close(self) -> None:
-        if self._http:
-            self._runner.run(self._http.aclose())
-
     def _parts(self, question: ChatRequest, stream: bool) -> tuple[str, dict[str, Any], dict[str, Any]]:
         client, body = self._session.client, {"model": self._model} | _GREEDY | question.body
         if translator := TRANSLATORS.get(question.route):
@@ -130,9 +122,9 @@ class Chat:
         messages: list[dict[str, Any]] = []
         client = self._session.client
         try:
-            if question.route:
-                return await self._translated(question, stream)
             await self._receive(question, stream, messages)
+            if translator := TRANSLATORS.get(question.route):
+                return translator.reply(messages, question.body["max_tokens"], streamed=stream)
             return _joined(messages, client.openai_drafts(messages))
         except events.BadReply as error:
             return ChatReply(error=str(error), refused=error.status in _REFUSALS_INSIDE)
@@ -144,49 +136,26 @@ class Chat:
                 return ChatReply(error=f"the reply is not in the OpenAI format ({format_error})")
             raise faults.parser_bug(error, self.command(question, stream=stream)) from error
 
-    async def _translated(self, question: ChatRequest, stream: bool) -> ChatReply:
-        endpoint, limit = self._session.endpoint, _work(question).max_tokens
-        self._http = self._http or httpx.AsyncClient(
-            base_url=endpoint.url,
-            headers=authorization(endpoint.api_key) | _OTHER_ROUTES_HEADERS,
-            timeout=None,
-            trust_env=False,
-        )
-        path, body, _ = self._parts(question, stream)
-        chunks: list[tuple[float, bytes]] = []
-        try:
-            async with self._http.stream("POST", path, json=body) as response:
-                async for data in response.aiter_bytes():
-                    if stream and b"data:" in data and b'"ping"' not in data:
-                        self._note_message(len(chunks), read_allowance(limit))
-                    chunks.append((0, data))
-        except httpx.HTTPError as error:
-            raise _HttpError(str(error) or type(error).__name__) from error
-        exchange = Exchange(0, status=response.status_code, chunks=chunks)
-        if (status := response.status_code) != httpx.codes.OK:
-            raise _HttpError(f"HTTP {status}: {exchange.body.decode(errors='replace')}", status)
-        messages = [message for _, message in events.messages(exchange, stream)]
-        return TRANSLATORS[question.route].reply(messages, limit, streamed=stream)
-
-    def _note_message(self, earlier: int, allowance: int) -> None:
-        if earlier < allowance:
-            self._activity.last_progress = time.perf_counter()
-        else:
-            self._activity.last_excess = time.perf_counter()
-
     async def _receive(self, question: ChatRequest, stream: bool, messages: list[dict[str, Any]]) -> None:
+        import httpx
         import openai
 
-        _, body, options = self._parts(question, stream)
+        path, body, options = self._parts(question, stream)
         route: Any = self._client.chat.completions if "messages" in body else self._client.completions
         try:
-            reply = await route.create(**body, extra_body=options, timeout=None)
+            if question.route:
+                reply = await openai_client.post(self._client, path, body, stream=stream)
+            else:
+                reply = await route.create(**body, extra_body=options, timeout=None)
             if not stream:
                 messages.append(_message_of(reply, 0))
                 return
             head, allowance = openai_client.keep_head(reply.response), read_allowance(_work(question).max_tokens)
             async for chunk in reply:
-                self._note_message(len(messages), allowance)
+                if len(messages) < allowance:
+                    self._activity.last_progress = time.perf_counter()
+                else:
+                    self._activity.last_excess = time.perf_counter()
                 messages.append(_message_of(chunk, len(messages)))
             if not messages:
                 raise events.without_messages(bytes(head))
@@ -235,8 +204,7 @@ def chatting(session: Session) -> Iterator[Chat]:
     with asyncio.Runner() as runner, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "deprecated", DeprecationWarning)  # OpenAI's own completions route is
         try:
-            with contextlib.closing(Chat(session, client, runner)) as chat:
-                yield chat
+            yield Chat(session, client, runner)
         finally:
             runner.run(client.close())
 

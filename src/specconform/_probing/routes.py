@@ -84,6 +84,8 @@ class Translator(ABC):
 
     def reply(self, messages: Sequence[Body], max_tokens: int, *, streamed: bool) -> ChatReply:
         """Raises BadReply. The prompt's tokens are left out: each route has its own way to count the cached ones."""
+        # Older `openai` clients wrap the data of an event that has a name.
+        messages = [each["data"] if each.keys() == {"event", "data"} else each for each in messages]
         for place, message in enumerate(messages):
             if message.get("type") == "error":
                 raise events.error_inside(message, place)
