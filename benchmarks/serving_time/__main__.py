@@ -23,7 +23,7 @@ def record(python: str, folder: Path, options: list[str]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "weights").mkdir(parents=True)
     shutil.copy(Path(__file__).with_name("matrix.toml"), folder / "specconform.toml")
-    paths = ROOT, ROOT / "tests/fakes/nvml", ROOT / "tests/fakes/host"
+    paths = ROOT, *(ROOT / "tests/fakes" / name for name in ("", "nvml", "host"))
     machine = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "FAKE_GPUS": "1", "SPECCONFORM_LOCKS": str(folder)}
     command = [python, "-m", f"{__package__}.virtual", "--out=run", *options]
     with (folder / "output.txt").open("w") as output:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import other_routes  # type: ignore[import-not-found]  # of tests/fakes
 
 from . import model
 from .model import Body, Context, Top
@@ -22,6 +23,7 @@ CONTEXT = 65536
 KV_TOKENS = 2_000_000
 _ACCEPTED = 0.8  # of drafted tokens that are made up; copied ones all are
 _RATES = np.interp(range(4097), list(TOKENS_PER_SECOND), list(TOKENS_PER_SECOND.values())).tolist()
+_OTHER_ROUTES = ("/v1/responses", "/v1/messages")
 _ALONE, _BATCHED, _AS_PROMPT, _DRAFTED = range(4)
 
 
@@ -65,11 +67,30 @@ class Server:
         return "".join(f"vllm:{line}\n" for line in lines)
 
     def status(self, path: str, body: Body) -> int:
-        if path not in ("/v1/completions", "/v1/chat/completions"):
-            return 404
+        if path in _OTHER_ROUTES:
+            return 200
         return 400 if len(_prompt_of(body)) + (_limit_of(body) or 1) > CONTEXT else 200
 
-    async def complete(self, body: Body) -> AsyncIterator[bytes]:
+    def answer(self, path: str, body: Body) -> AsyncIterator[bytes]:
+        return self._translated(path, body) if path in _OTHER_ROUTES else self._complete(body)
+
+    async def _translated(self, path: str, body: Body) -> AsyncIterator[bytes]:
+        chat = other_routes.as_chat(path, body) | {"temperature": 0, "stream": False}
+        for number, message in enumerate(chat["messages"]):
+            message["role"] = "assistant" if number % 2 else "user"
+        for tool, given in zip(chat.get("tools", ()), body.get("tools", ()), strict=True):
+            tool["function"]["name"] = given["name"]
+        (whole,) = [json.loads(data) async for data in self._complete(chat)]
+        message, finish = whole["choices"][0]["message"], whole["choices"][0]["finish_reason"]
+        deltas = [{key: message[key]} for key in ("reasoning", "content") if message[key]]
+        deltas += ({"tool_calls": [call]} for call in message.get("tool_calls", ()))
+        parts = path, deltas, finish, whole["usage"]["completion_tokens"]
+        if body.get("stream"):
+            yield b"".join(map(_event, other_routes.streamed(*parts)))
+        else:
+            yield json.dumps(other_routes.whole(*parts)).encode()
+
+    async def _complete(self, body: Body) -> AsyncIterator[bytes]:
         replies = [Reply(_prompt_of(body)) for _ in range(body.get("n") or 1)]
         chunks: asyncio.Queue[Body | None] = asyncio.Queue()
 

@@ -76,9 +76,9 @@ class _Transport:
         self._answering = asyncio.create_task(self._answer(head.split()[1].decode(), json.loads(body)))
 
     async def _answer(self, path: str, body: dict[str, Any]) -> None:
-        status, receive = self._server.status(path, body), self._protocol.data_received
-        receive(b"HTTP/1.1 %d -\r\nTransfer-Encoding: chunked\r\n\r\n" % status)
-        async for data in _Stream(self._server, status, body):
+        stream, receive = _Stream(self._server, path, body), self._protocol.data_received
+        receive(b"HTTP/1.1 %d -\r\nTransfer-Encoding: chunked\r\n\r\n" % stream.status)
+        async for data in stream:
             receive(b"%x\r\n%s\r\n" % (len(data), data))
         receive(b"0\r\n\r\n")
 
@@ -91,15 +91,15 @@ class _Transport:
             self._answering.cancel()
 
 
-class _Stream(httpx2.AsyncByteStream):
-    def __init__(self, server: Server, status: int, body: dict[str, Any]) -> None:
-        self._server, self._status, self._body = server, status, body
+class _Stream(httpx.AsyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, server: Server, path: str, body: dict[str, Any]) -> None:
+        self._server, self._path, self._body, self.status = server, path, body, server.status(path, body)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._server.complete(self._body) if self._status == 200 else self._refusal()
+        return self._server.answer(self._path, self._body) if self.status == 200 else self._refusal()
 
     async def _refusal(self) -> AsyncIterator[bytes]:
-        yield json.dumps({"error": {"message": "refused", "code": self._status}}).encode()
+        yield json.dumps({"error": {"message": "refused", "code": self.status}}).encode()
 
 
 def _control(_: object, request: httpx.Request) -> httpx.Response:
@@ -107,11 +107,13 @@ def _control(_: object, request: httpx.Request) -> httpx.Response:
     return httpx.Response(200, text=page)
 
 
-async def _openai(_: object, request: httpx2.Request) -> httpx2.Response:
-    server, body = _server_at(request.url.port), json.loads(await request.aread())
-    status = server.status(request.url.path, body)
-    kind = "text/event-stream" if body.get("stream") and status == 200 else "application/json"
-    return httpx2.Response(status, headers={"Content-Type": kind}, stream=_Stream(server, status, body))
+def _chats(library: Any) -> Callable[[object, Any], Any]:
+    async def handle(_: object, request: Any) -> Any:
+        stream = _Stream(_server_at(request.url.port), request.url.path, body := json.loads(await request.aread()))
+        kind = "text/event-stream" if body.get("stream") and stream.status == 200 else "application/json"
+        return library.Response(stream.status, headers={"Content-Type": kind}, stream=stream)
+
+    return handle
 
 
 def _sleep(seconds: float, sleep: Callable[[float], None] = time.sleep) -> None:
@@ -146,7 +148,8 @@ def main() -> int:
         "uvloop.run": asyncio.run,
         "asyncio.events.new_event_loop": _Loop,
         "httpx.HTTPTransport.handle_request": _control,
-        "httpx2.AsyncHTTPTransport.handle_async_request": _openai,
+        "httpx2.AsyncHTTPTransport.handle_async_request": _chats(httpx2),
+        "httpx.AsyncHTTPTransport.handle_async_request": _chats(httpx),
     }
     if Path(progress.__file__).with_name("clock.py").exists():  # it would take a leap for a suspension
         replaced["specconform._base.clock._SHORTEST_SUSPENSION"] = math.inf

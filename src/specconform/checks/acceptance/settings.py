@@ -7,16 +7,16 @@ from pydantic import AfterValidator, Field
 
 from specconform._matrix.checks import CheckSettings, PerWorkload, for_workload
 from specconform._matrix.matrix import REPETITIVE, Case, Matrix
-from specconform._matrix.profiles import BATCH_CONCURRENCY, PerProfile
+from specconform._matrix.profiles import BATCH_CONCURRENCY, PerProfile, Samples
 from specconform._matrix.values import Share
 from specconform.checks.speedup.settings import has_repetitive_floor
 
 PROMPT_SALT = 2
 # The fewest, and the most that are sent while the result is unclear.
-REQUESTS = PerProfile(quick_on_cpu=(4, 24), quick=(10, 60), standard=(30, 200), thorough=(100, 500))
+REQUESTS = Samples(quick_on_cpu=(4, 24), quick=(10, 60), standard=(30, 200), thorough=(100, 500))
 # For a model that thinks. Each is one batch, so that its time is that of one reply.
 THINKING_OFF_REQUESTS = BATCH_CONCURRENCY
-DEEP_REQUESTS = PerProfile(quick_on_cpu=2, quick=4, standard=8, thorough=32)
+DEEP_REQUESTS = Samples(quick_on_cpu=2, quick=4, standard=8, thorough=32)
 DEEP_TOKENS = PerProfile(quick_on_cpu=96, quick=256, standard=1024, thorough=4096, larger_on_cpu=512)
 
 

@@ -8,12 +8,12 @@ from pydantic import Field
 from specconform._base.wording import listed
 from specconform._matrix.checks import CheckSettings, PerWorkload, for_workload
 from specconform._matrix.matrix import REPETITIVE, Case, Matrix
-from specconform._matrix.profiles import PerProfile
+from specconform._matrix.profiles import PerProfile, Samples
 from specconform._matrix.schema import Workload
 
 PROMPT_SALT = 31
-SECONDS_PER_RATE = PerProfile(quick_on_cpu=4, quick=10, standard=20, thorough=60)
-REQUESTS_PER_RATE = PerProfile(quick_on_cpu=(16, 256), quick=(32, 1000), standard=(64, 4000), thorough=(200, 12_000))
+SECONDS_PER_RATE = Samples(quick_on_cpu=4, quick=10, standard=20, thorough=60)
+REQUESTS_PER_RATE = Samples(quick_on_cpu=(16, 256), quick=(32, 1000), standard=(64, 4000), thorough=(200, 12_000))
 # The search for the highest rate doubles or halves it this often at most, and ends when it is known to this factor.
 MOST_DOUBLINGS = PerProfile(quick_on_cpu=2, quick=3, standard=4, thorough=5)
 RESOLUTION = PerProfile(quick_on_cpu=1.45, quick=1.2, standard=1.1, thorough=1.05)

@@ -7,14 +7,14 @@ from pydantic import Field
 from specconform._base.errors import nearest
 from specconform._matrix.checks import CheckSettings, PerWorkload
 from specconform._matrix.matrix import REPETITIVE, Case, Matrix
-from specconform._matrix.profiles import PerProfile
+from specconform._matrix.profiles import PerProfile, Samples
 from specconform._matrix.values import Count, Name
 
 PROMPT_SALT = 4
 # Requests are sent until the interval is within this share of the speed, or the most have been sent.
 TARGET_MARGIN = PerProfile(quick_on_cpu=0.1, quick=0.08, standard=0.05, thorough=0.025)
-SERIAL_REQUESTS = PerProfile(quick_on_cpu=(4, 4), quick=(8, 30), standard=(16, 80), thorough=(40, 300))  # fewest, most
-MOST_ROUNDS = PerProfile(quick_on_cpu=1, quick=2, standard=3, thorough=4)
+SERIAL_REQUESTS = Samples(quick_on_cpu=(4, 4), quick=(8, 30), standard=(16, 80), thorough=(40, 300))  # fewest, most
+MOST_ROUNDS = Samples(quick_on_cpu=1, quick=2, standard=3, thorough=4)
 PROMPT_LENGTHS = PerProfile[tuple[int, ...]](
     quick_on_cpu=(), quick=(), standard=(4096, 16384), thorough=(1024, 4096, 16384, 65536), larger_on_cpu=(1024,)
 )
