@@ -20,6 +20,7 @@ CHECK = CheckSpec(
     needs_baseline=judge.needs_baseline,
     not_sought_if={"*.under_load": r"[:;] tool chats \("},
     seconds=lambda case: case.settings(settings.SoakSettings).seconds,
+    sought_if=dict.fromkeys(("*.under_load", "request_failed"), "tool_chats"),
     timed=True,
     replies_scored=True,
 )
