@@ -10,7 +10,7 @@ WRITER = [sys.executable, "-S", str(FAKES / "toy_writer.py")]
 CHECKS = ("streaming", "structured")
 HABITS = {
     "toy": "adapters",
-    "plain": "no_responses no_messages image_refused",
+    "plain": "no_responses no_messages image_refused sheds_a_stream",
     "thinker": "thinking_switch long_thoughts",
 }
 # draft -> its engine, its faults, and the codes of `streaming`
@@ -24,7 +24,11 @@ DRAFTS = {
             "stream_mismatch.messages_route",
         ],
     ),
-    "garbled": ("toy", "image_garbled lora_ignored", ["wrong_reply.image", "ignored_input.lora"]),
+    "garbled": (
+        "toy",
+        "image_garbled lora_ignored sheds_a_stream",
+        ["request_failed", "wrong_reply.image", "ignored_input.lora"],
+    ),
     "ignoring": (
         "toy",
         "image_ignored lora_garbled lora_unlisted no_messages",
@@ -72,6 +76,10 @@ def test_a_healthy_server_is_tested_on_every_route_and_input(run):
 def test_what_neither_arm_serves_is_left_out_and_named(run):
     left_out = run.result("lacking", "streaming")["left_out"]
     assert [each.partition(" (")[0] for each in left_out] == ["/v1/responses", "/v1/messages", "images"]
+
+
+def test_a_request_that_fails_in_a_batch_on_both_arms_only_warns(run):
+    assert codes(run.result("lacking", "streaming"), "both") == ["request_failed"]
 
 
 def test_chats_that_only_the_speculative_server_refuses_fail_structured_too(run):

@@ -15,7 +15,7 @@ class StreamPair(Stored):
 
 
 class Answered(Stored):
-    """A request that was not streamed."""
+    """One request, sent once."""
 
     question: ChatRequest
     command: str
@@ -26,6 +26,7 @@ class StreamPairs(Stored):
     comparisons: tuple[StreamPair, ...]
     left_out: tuple[str, ...] = ()
     unserved: tuple[Answered, ...] = ()  # the first request of a topic, where that failed
+    overloaded: tuple[Answered, ...] = ()  # requests that failed in the batch, and not alone
     # On the speculative server, open questions with and without each input. On the baseline, all that it was asked.
     answers: tuple[Answered, ...] = ()
     adapters: tuple[str, ...] | None = None  # the LoRA adapters that the server lists

@@ -11,7 +11,7 @@ from specconform._evidence.verdict import Arm, Finding, Metrics
 from specconform._matrix.codes import with_triggers
 from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline
 from specconform.checks._shared.statistics import detectable_rate
-from specconform.checks._shared.violations import Violation, conclude, described, drafted, refused_setting
+from specconform.checks._shared.violations import Violation, attribute, conclude, described, drafted, refused_setting
 from specconform.checks.streaming import inputs, topics
 from specconform.checks.streaming.differences import between, calls_of, differences, has_forked, standing
 from specconform.checks.streaming.evidence import Answered, StreamPair, StreamPairs
@@ -45,9 +45,11 @@ def equals_non_streaming(arms: Arms[StreamPairs, StreamPairs]) -> Judgement:
         return cut_short(arms.speculative)
     if repeated is None and _is_in_doubt(made):
         return no_baseline(arms.baseline)
-    found = _against_baseline(made, repeated or StreamPairs(comparisons=()))
-    baselines = {each.question.key: each.reply for each in repeated.answers} if repeated else {}
+    repeated = repeated or StreamPairs(comparisons=())
+    baselines = {each.question.key: each.reply for each in repeated.answers}
+    found = _against_baseline(made, repeated, baselines)
     violations = [*_coded(found.violations), *inputs.wrong_replies(made, baselines)]
+    violations += attribute(_overloaded(made, made), _overloaded(repeated, made))
     left_out = [*made.left_out, *found.left_out, *inputs.without_effect(made, baselines), *_never_seen(made)]
     standings = Counter(map(standing, made.comparisons))
     requests, equal = standings.total(), standings["equal"]
@@ -83,12 +85,18 @@ def on_shared_topics(
 
 
 def _is_in_doubt(made: StreamPairs) -> bool:
-    return bool(made.unserved or any(inputs.for_the_baseline(made))) or "different" in map(standing, made.comparisons)
+    failed = made.unserved or made.overloaded
+    return bool(failed or any(inputs.for_the_baseline(made))) or "different" in map(standing, made.comparisons)
 
 
-def _against_baseline(made: StreamPairs, repeated: StreamPairs) -> _Found:
+def _overloaded(arm: StreamPairs, made: StreamPairs) -> Iterator[Violation]:
+    for each in arm.overloaded:
+        summary = f"a request failed in a batch, and not alone: {each.reply.error}"
+        yield Violation("request_failed", summary, command=each.command, of=len(made.comparisons), kind="failed")
+
+
+def _against_baseline(made: StreamPairs, repeated: StreamPairs, baselines: inputs.Replies) -> _Found:
     found = _Found()
-    baselines = {each.question.key: each.reply for each in repeated.answers}
     pairs = {each.question.key: each for each in repeated.comparisons}
     served = inputs.by_topic(made.comparisons)
     lacks: dict[str, str] = {}

@@ -42,9 +42,10 @@ def record(session: Session, job: Job) -> Iterator[StreamPairs]:
         if adapters is not None:
             plan.add_chats(adapters)
         planned = sorted(plan.planned, key=lambda each: not each.thinks)  # the longest start first
-        first_round = list(zip(planned, _pairs(chat, planned, width), strict=True))
-        comparisons = _settle(chat, [pair for each, pair in first_round if not each.thinks])
-        thoughts = [pair for each, pair in first_round if each.thinks]
+        pairs, overloaded = _first_round(chat, planned, width)
+        thinking = {each.question.key for each in planned if each.thinks}
+        comparisons = _settle(chat, [pair for pair in pairs if pair.question.key not in thinking])
+        thoughts = [pair for pair in pairs if pair.question.key in thinking]
         comparisons += _settle_thinking(chat, thoughts, comparisons, job.sizes.of(settings.THINKING_ALONE))
         answers = _answers(chat, plan.open_questions, width)
     left_out = () if session.chat else ("chat and tool calls (the model has chat = false)",)
@@ -52,6 +53,7 @@ def record(session: Session, job: Job) -> Iterator[StreamPairs]:
         comparisons=tuple(comparisons),
         left_out=left_out,
         unserved=tuple(plan.unserved),
+        overloaded=overloaded,
         answers=answers,
         adapters=adapters,
     )
@@ -62,14 +64,18 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, StreamPairs]]) -> Iter
     known = [differences(each) for each in different]
     unserved = {each.question.key: each.question for _, made in earlier for each in made.unserved}
     doubted = {each.key: each for _, made in earlier for each in inputs.for_the_baseline(made)}
+    loaded = {each.question.key: each.question for _, made in earlier if made.overloaded for each in made.comparisons}
+    batch = sorted(map(_Planned, loaded.values()), key=lambda each: -each.question.body["max_tokens"])
+    width = earlier[0][0].sizes.of(BATCH_CONCURRENCY)
     with chatting(session) as chat:
+        _, overloaded = _first_round(chat, batch, width)
         comparisons = [
             _confirmed(chat, _pairs(chat, [_Planned(question)], 1)[0], known)
             for question in {each.question.key: each.question for each in different}.values()
         ]
-        answers = _answers(chat, list((doubted | unserved).values()), earlier[0][0].sizes.of(BATCH_CONCURRENCY))
+        answers = _answers(chat, list((doubted | unserved).values()), width)
     adapters = tuple(session.client._lora_adapters()) if session.chat else None
-    yield StreamPairs(comparisons=tuple(comparisons), answers=answers, adapters=adapters)
+    yield StreamPairs(comparisons=tuple(comparisons), overloaded=overloaded, answers=answers, adapters=adapters)
 
 
 class _Plan:
@@ -144,6 +150,28 @@ class _Plan:
         for number in range(start, start + min(thinking, len(topic.thinking))):
             self.planned.append(_Planned(topic.thinking[number % len(topic.thinking)], thinks=True))
         return True
+
+
+def _first_round(chat: Chat, planned: Sequence[_Planned], width: int) -> tuple[list[StreamPair], tuple[Answered, ...]]:
+    """Also returns the requests that failed only in the batch. One that fails alone too stands for its topic's."""
+    pairs, overloaded, broken = [], [], set()
+    for each, pair in zip(planned, _pairs(chat, planned, width), strict=True):
+        if not (failure := _failure(chat, pair)):
+            pairs.append(pair)
+        elif each.question.topic not in broken:
+            pairs += _pairs(chat, [each], 1)
+            if _failure(chat, pairs[-1]):
+                broken.add(each.question.topic)
+            else:
+                overloaded.append(failure)
+    return pairs, tuple(overloaded)
+
+
+def _failure(chat: Chat, pair: StreamPair) -> Answered | None:
+    for stream, reply in (True, pair.streamed[-1]), (False, pair.non_streaming[-1]):
+        if reply.error:
+            return Answered(question=pair.question, command=chat.command(pair.question, stream=stream), reply=reply)
+    return None
 
 
 def _pairs(chat: Chat, planned: Sequence[_Planned], width: int) -> list[StreamPair]:
