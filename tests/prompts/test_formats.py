@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ def turns(*speakers_and_texts):
 )
 def test_a_chat_format_gives_the_first_request(load, row, name):
     pool = load([row])
-    assert pool.prompts == (Prompt("7", messages=(HI,)),)
+    assert [replace(prompt, later_turns=()) for prompt in pool.prompts] == [Prompt("7", messages=(HI,))]
     assert (pool.label, pool.model_written) == (f"set.dat ({name} format)", False)
 
 

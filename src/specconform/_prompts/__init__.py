@@ -2,7 +2,8 @@
 
 from specconform._prompts.cycles import repetitive
 from specconform._prompts.files import load_file
+from specconform._prompts.formats import Reading
 from specconform._prompts.named import load_named, named_sets
 from specconform._prompts.pool import Pool, Prompt, text_in
 
-__all__ = ["Pool", "Prompt", "load_file", "load_named", "named_sets", "repetitive", "text_in"]
+__all__ = ["Pool", "Prompt", "Reading", "load_file", "load_named", "named_sets", "repetitive", "text_in"]

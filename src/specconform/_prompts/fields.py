@@ -28,3 +28,10 @@ def fields_of(value: Any, what: str) -> dict[str, Any]:
 
 def first_of(fields: dict[str, Any], *names: str) -> Any:
     return next((fields[name] for name in names if name in fields), None)
+
+
+def filled(value: Any, what: str) -> str:
+    text = expect(value, str, what)
+    if not text.strip():
+        raise Unusable("empty")
+    return str(text)

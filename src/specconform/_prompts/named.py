@@ -10,7 +10,8 @@ from typing import Any
 from specconform._base.errors import InputError, SetupError, nearest
 from specconform._base.folders import Progress, bundled, cache, make_once
 from specconform._prompts.download import DownloadError, download
-from specconform._prompts.files import load_file, scan
+from specconform._prompts.files import AS_IT_COMES, load_file, scan
+from specconform._prompts.formats import Reading
 from specconform._prompts.memo import remembered
 from specconform._prompts.pool import Pool
 
@@ -49,23 +50,29 @@ def named_sets() -> dict[str, bool]:
     return dict.fromkeys(public_sets(), False) | dict.fromkeys(ours, True)
 
 
-def load_named(name: str, *, seed: int, size: int, max_chars: int, progress: Progress) -> Pool:
+def load_named(
+    name: str, *, seed: int, size: int, max_chars: int, progress: Progress, reading: Reading = AS_IT_COMES
+) -> Pool:
     """As `load_file`, for a name. A public set is downloaded once, and no other set ever stands in for it."""
     known = named_sets()
     if name not in known:
         raise InputError(f"there is no prompt set called {name!r}; {nearest(name, known)}")
     if known[name]:
         path = bundled("datasets", f"{name}.jsonl")
-        return load_file(path, seed=seed, size=size, max_chars=max_chars, progress=progress)
+        return load_file(path, seed=seed, size=size, max_chars=max_chars, progress=progress, reading=reading)
     entry = public_sets()[name]
     path = _fetch(name, entry, progress)
 
     def read() -> Pool:
         if _sha256(path) != entry.sha256:
             raise SetupError(f"{path}: has changed since it was downloaded; delete it, and the next run fetches it")
-        return scan(path, seed=seed, size=size, max_chars=max_chars, progress=progress, where=entry.holds)
+        return scan(
+            path, seed=seed, size=size, max_chars=max_chars, progress=progress, reading=reading, where=entry.holds
+        )
 
-    pool = remembered(path, (seed, size, max_chars, entry.sha256, entry.where), read)
+    pool = remembered(path, (seed, size, max_chars, reading, entry.sha256, entry.where), read)
+    if pool.left_out:
+        progress(f"{entry.title}: {pool.left_out}")
     return replace(pool, label=f"{entry.title} at {entry.revision[:7]}")
 
 

@@ -1,11 +1,14 @@
 """A prompt, a pool of them, and the seeded sampling that leads from one to the other."""
 
 import hashlib
+import itertools
 import json
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+MAX_MEDIA_BYTES = 128 * 1024**2  # in a sample, which ends early rather than hold more
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Pool:
     model_written: bool
     usable: int  # distinct prompts in the source that passed the filters
     digest: str  # of the prompts, their ids and their order
+    left_out: str = ""  # how many rows, and why
 
 
 def length_of(prompt: Prompt) -> int:
@@ -62,6 +66,7 @@ def sample(prompts: Iterable[Prompt], *, seed: int, size: int) -> tuple[tuple[Pr
     salt = f"{seed}:".encode()
     kept: dict[bytes, Prompt] = {}
     cutoff: bytes | None = None
+    media = 0
     seen = array("Q")  # 8 bytes a row, where a set would take ten times that
     for prompt in prompts:
         rank = hashlib.sha256(salt + _fingerprint(prompt)).digest()
@@ -69,12 +74,29 @@ def sample(prompts: Iterable[Prompt], *, seed: int, size: int) -> tuple[tuple[Pr
         if cutoff is not None and rank > cutoff:
             continue
         twin = kept.get(rank)
-        if twin is None or (not prompt.id, prompt.id) < (not twin.id, twin.id):
+        if twin is None or _precedence(prompt) < _precedence(twin):
             kept[rank] = prompt
-        if len(kept) > 2 * size:
-            lowest = sorted(kept)[: size + 1]
+        media += 0 if twin else _media_bytes(prompt)
+        if len(kept) > 2 * size or media > 2 * MAX_MEDIA_BYTES:
+            lowest = sorted(kept)[: len(_lowest(kept, size)) + 1]
             kept, cutoff = {key: kept[key] for key in lowest}, lowest[-1]
-    return _with_unique_ids(kept[rank] for rank in sorted(kept)[:size]), _count_distinct(seen)
+            media = sum(map(_media_bytes, kept.values()))
+    return _with_unique_ids(_lowest(kept, size)), _count_distinct(seen)
+
+
+def _lowest(kept: dict[bytes, Prompt], size: int) -> list[Prompt]:
+    prompts = [kept[rank] for rank in sorted(kept)[:size]]
+    totals = itertools.accumulate(map(_media_bytes, prompts))
+    return [prompt for prompt, total in zip(prompts, totals, strict=True) if total <= MAX_MEDIA_BYTES]
+
+
+def _media_bytes(prompt: Prompt) -> int:
+    return len(json.dumps(prompt.messages)) if prompt.has_media else 0
+
+
+def _precedence(prompt: Prompt) -> tuple[bool, str, str]:
+    """Among rows with the same prompt, whatever their order."""
+    return not prompt.id, prompt.id, repr((prompt.settings, prompt.max_tokens, prompt.later_turns))
 
 
 def _fingerprint(prompt: Prompt) -> bytes:

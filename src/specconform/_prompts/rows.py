@@ -35,21 +35,32 @@ class Line(str):
     """A line of plain text, as opposed to a string in JSON."""
 
 
-def read_rows(path: Path, progress: Progress) -> Rows:
+def peek(path: Path, progress: Progress) -> tuple[str, Iterator[bytes]]:
+    """The start of the file's text, and all of it."""
     chunks = utf8_chunks(path, progress)
     head = b""
     while len(head.lstrip()) < 256 and len(head) <= MAX_ROW_BYTES and (chunk := next(chunks, None)) is not None:
         head += chunk
-    start = head.decode(errors="replace").lstrip()
-    chunks = itertools.chain([head], chunks)
-    if not _JSON_START.match(start):
-        return _plain_lines(path, chunks)
-    if start[0] == "[" or start.splitlines()[0].strip() == "{":
+    return head.decode(errors="replace").lstrip("\r\n"), itertools.chain([head], chunks)
+
+
+def is_json(start: str) -> bool:
+    return bool(_JSON_START.match(start.lstrip()))
+
+
+def json_rows(path: Path, start: str, chunks: Iterable[bytes]) -> Rows:
+    if start.lstrip()[0] == "[" or start.lstrip().splitlines()[0].strip() == "{":
         return _json_entries(path, chunks)
     return _json_lines(path, chunks)
 
 
 def _lines(path: Path, chunks: Iterable[bytes]) -> Iterator[tuple[str, str]]:
+    stripped = enumerate(map(str.strip, whole_lines(path, chunks)), 1)
+    return ((f"line {number}", text) for number, text in stripped if text)
+
+
+def whole_lines(path: Path, chunks: Iterable[bytes]) -> Iterator[str]:
+    """With their ends, and the blank ones too."""
     number, rest = 0, b""
     for chunk in itertools.chain(chunks, [None]):
         lines = (rest + (chunk or b"")).splitlines(keepends=True)
@@ -59,21 +70,18 @@ def _lines(path: Path, chunks: Iterable[bytes]) -> Iterator[tuple[str, str]]:
             number += 1
             _check_size(path, f"line {number}", len(line))
             try:
-                text = line.decode().lstrip("\ufeff").strip()  # joined files keep their byte-order marks
+                text = line.decode().lstrip("\ufeff")  # joined files keep their byte-order marks
             except UnicodeDecodeError as error:
                 raise InputError(f"{path}, line {number}: {_NOT_UTF8}") from error
             if "\0" in text:
                 raise InputError(f"{path}, line {number}: holds NUL bytes, so the file is binary or damaged")
-            if text:
-                yield f"line {number}", text
+            yield text
         _check_size(path, f"line {number + 1}", len(rest))
 
 
-def _plain_lines(path: Path, chunks: Iterable[bytes]) -> Rows:
+def plain_lines(path: Path, chunks: Iterable[bytes]) -> Rows:
     first = None
     for place, line in _lines(path, chunks):
-        if first is None and _is_table_header(line):
-            raise InputError(f"{path}, {place}: looks like a table's header; save as JSON Lines, or one prompt a line")
         first = first or place
         is_fragment = _JSON_MEMBER.match(line) or (line.count("{") != line.count("}") and _JSON_MEMBER.search(line))
         if is_fragment or _JSON_START.match(line):
@@ -82,11 +90,6 @@ def _plain_lines(path: Path, chunks: Iterable[bytes]) -> Rows:
                 'mend its start, or write each prompt as {"prompt": "..."}'
             )
         yield place, Line(line)
-
-
-def _is_table_header(line: str) -> bool:
-    cells = {cell.strip(' "').lower() for cell in re.split(r"[,;\t]", line)} - {""}
-    return all(map(str.isidentifier, cells)) and not cells.isdisjoint(("prompt", "question", "problem", "text"))
 
 
 def _json_lines(path: Path, chunks: Iterable[bytes]) -> Rows:

@@ -20,10 +20,10 @@ PROGRESS_SECONDS = 3.0
 _GZIP = b"\x1f\x8b"
 _UNPACK = "unpack it first; only gzip is read directly"
 _NOT_PROMPTS = {
-    rb"PAR1": "is a Parquet file; convert it to JSON Lines, as with pandas' to_json(orient='records', lines=True)",
-    rb"ARROW1|\xff\xff\xff\xff": "is an Arrow file; convert it to JSON Lines, as with Dataset.to_json()",
+    rb"PAR1": "is a gzipped Parquet file; unpack it first",
+    rb"ARROW1|\xff\xff\xff\xff": "is an Arrow file; convert it to Parquet or JSON Lines, as with Dataset.to_parquet()",
     rb"version https://git-lfs": "is a Git LFS pointer, not the data; fetch that with `git lfs pull`",
-    rb"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or export it as JSON Lines or plain text",
+    rb"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or export it as CSV",
     rb"\x28\xb5\x2f\xfd": f"is compressed with Zstandard; {_UNPACK}",
     rb"\xfd7zXZ": f"is compressed with xz; {_UNPACK}",
     rb"BZh\d1AY&SY": f"is compressed with bzip2; {_UNPACK}",
@@ -32,6 +32,14 @@ _NOT_PROMPTS = {
     rb"%PDF-|\{\\rtf": "is a PDF or RTF document; save it as plain text",
     rb"(?i)\s*<(!doctype|html|\?xml)": "is a web page or XML, not a prompt set; download the raw file instead",
 }
+
+
+def is_parquet(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"PAR1"
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
 
 
 def utf8_chunks(path: Path, progress: Progress) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from specconform._prompts.fields import BadRow, expect, fields_of
+from specconform._prompts.fields import BadRow, Unusable, expect, fields_of, first_of
 
 # BFCL writes the types of Python, Java and JavaScript.
 _SPELLINGS = {
@@ -24,7 +24,8 @@ _LEADING = ("type", "description", "properties", "required")
 _KEYWORDS = {word.lower(): word for word in (*_LEADING, *_SCHEMA_MAPS, *_SUBSCHEMAS, "enum", "default", "format")}
 
 
-def read_tools(value: Any) -> tuple[dict[str, Any], ...]:
+def read_tools(value: Any, *, verbatim: bool) -> tuple[dict[str, Any], ...]:
+    """With `verbatim`, one that is in OpenAI's form already stays as it is."""
     if isinstance(value, str):  # columnar exports store them as JSON text
         try:
             value = json.loads(value or "[]")
@@ -33,7 +34,9 @@ def read_tools(value: Any) -> tuple[dict[str, Any], ...]:
             raise BadRow("the tools are a string that is not valid JSON") from error
     if value is None:
         return ()
-    return tuple(_tool(tool) for tool in ([value] if isinstance(value, dict) else expect(value, list, "the tools")))
+    given = [value] if isinstance(value, dict) else expect(value, list, "the tools")
+    read = [_tool(tool) for tool in given]
+    return tuple(own if verbatim and own.keys() == ours.keys() else ours for own, ours in zip(given, read, strict=True))
 
 
 def read_call(value: Any) -> dict[str, Any]:
@@ -50,7 +53,10 @@ def read_call(value: Any) -> dict[str, Any]:
 def _tool(value: Any) -> dict[str, Any]:
     tool = fields_of(value, "a tool")
     given = fields_of(tool.get("function", tool), "a tool's function")
-    parameters = expect(given.get("parameters", {"type": "object", "properties": {}}), dict, "a tool's parameters")
+    if "name" not in given and tool.get("type", "function") != "function":
+        raise Unusable("with a tool that the provider hosts")
+    schema = first_of(given, "parameters", "input_schema")  # the second is Anthropic's
+    parameters = expect({"type": "object", "properties": {}} if schema is None else schema, dict, "a tool's parameters")
     function = {
         "name": _name(given),
         "description": expect(given.get("description", ""), str, "a tool's description"),
