@@ -22,22 +22,28 @@ from specconform.launchers.attached import AttachedInstance
 from specconform.launchers.log import Log
 
 
-def main(url: str, folder: Path, concurrency: int, count: int, prompt_tokens: int, tokens: int) -> None:
+def session_on(url: str, folder: Path) -> Session:
     instance, client = AttachedInstance(url), VllmClient(ControlClient(url, None, timeout=60), k=0)
-    session = Session(
+    return Session(
         health=Health(instance, client, Log(folder / "server.log", Redactor()), MemoryWatch(instance)),
         endpoint=Endpoint(url, None, VllmClient.keep_alive, request_seconds=600, stall_seconds=60),
-        settings=ServerSettings(version="", context=prompt_tokens + tokens),
+        settings=ServerSettings(version="", context=4096),
         progress=ProgressLog(print),
         launched=time.perf_counter(),
         chat=False,
         deadlines=Deadlines(Timeouts()),
     )
-    requests = [
+
+
+def requests_of(count: int, prompt_tokens: int, tokens: int) -> list[CompletionRequest]:
+    return [
         CompletionRequest(f"prompt-{n}", tuple(range(n, n + prompt_tokens)), tokens, stream=True, ignore_eos=True)
         for n in range(count)
     ]
-    sent = session.attempt(requests, concurrency)
+
+
+def main(url: str, folder: Path, concurrency: int, count: int, prompt_tokens: int, tokens: int) -> None:
+    sent = session_on(url, folder).attempt(requests_of(count, prompt_tokens, tokens), concurrency)
     if sent.fault:
         sys.exit(sent.fault.message)
     (folder / "table.json").write_text(json.dumps(serving.table([sent.traffic])))

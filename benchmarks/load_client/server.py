@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 PROMPT_TOKENS = 32
-_FIRST_TOKEN_SECONDS = 0.05
+FIRST_TOKEN_SECONDS = 0.05
 _TICK_SECONDS = 0.001
 _WRITES_PER_ROUND = 8
-_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream; charset=utf-8\r\ntransfer-encoding: chunked\r\n\r\n"
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream; charset=utf-8\r\ntransfer-encoding: chunked\r\n\r\n"
 _WORDS = "the of and to in is that for it with as you can this be are on or by your data function example first"
 
 
@@ -56,9 +56,9 @@ class PacedServer:
         now = time.perf_counter()
         if not self.streams:
             self.on_first_request()
-        self.streams.append(Stream(transport, arrived=now, due=now + _FIRST_TOKEN_SECONDS))
+        self.streams.append(Stream(transport, arrived=now, due=now + FIRST_TOKEN_SECONDS))
         self._prefilling.append(self.streams[-1])
-        transport.write(_HEAD)
+        transport.write(HEAD)
 
     async def run(self) -> None:
         while True:
@@ -80,6 +80,9 @@ class PacedServer:
         stream.first = stream.first or stream.last
         stream.transport.write(self._reply[stream.sent])
         stream.sent += 1
+        self._schedule(stream)
+
+    def _schedule(self, stream: Stream) -> None:
         if stream.sent < self.pace.chunks:
             stream.due += self.pace.gap
             self._decoding.append(stream)

@@ -1,0 +1,1 @@
+"""Goodput and arrival rates, against a server that knows the truth."""
