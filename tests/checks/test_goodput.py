@@ -196,3 +196,10 @@ def test_it_has_a_test_for_each_workload_with_a_rate_or_a_limit(tables, workload
 def test_limits_that_say_nothing_are_refused(tables, named):
     with pytest.raises(InputError, match=named):
         matrix(tables)
+
+
+def test_the_pause_between_the_turns_of_conversations_is_not_counted():
+    first = served(4, 20).traffic
+    later = [each.model_copy(update={"started": each.started + 100}) for each in first.replies]
+    sample = RateSample(rate=4, traffic=traffic([*first.replies, *later]), waves=2)
+    assert attainment.Attainment.of(sample, SLO).goodput == 4

@@ -6,7 +6,7 @@ WORKLOADS = """
 chat.enabled = false
 reasoning.enabled = false
 tools.enabled = false
-code = { rate = [8, 16], seconds = 0.5, output_tokens = 4 }
+code = { rate = [8, 16], seconds = 0.5, output_tokens = 4, turns = 2 }
 """
 
 
@@ -19,6 +19,7 @@ def test_a_draft_that_misses_the_limits_is_red_after_a_second_boot(lab):
     run = lab.run(matrix=matrix({"good": "", "slow": "env = { TOY_STEP = 0.15, TOY_ACCEPT = 0 }"}))
     good, slow = run.result("good", "goodput"), run.result("slow", "goodput")
     assert (good["verdict"], good["workload"], good["figures"]["rates"]) == ("pass", "code", [8, 16])
+    assert good["figures"]["requests_by_rate"] == [16, 16]
     assert (codes(slow), slow["figures"]["first_boot_ratio"]) == (["no_goodput"], 0)
     assert (run.status, run.verdict["boots"]) == (1, 4)
     assert "goodput, requests/s" in (run.folder / "summary.md").read_text()

@@ -22,7 +22,7 @@ _FOLLOW_UPS = (
     "Is there another way to do it? Compare the two.",
     "Sum up what you have told me so far.",
 )
-_MADE_UP = "the user's own later turns (rows with too few get model-written follow-ups)"
+MADE_UP = "the user's own later turns (rows with too few get model-written follow-ups)"
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ class WorkloadSender:
             opened = self.opened(prepared)
             done.append(self.recorded(prepared, sent, opened))
             if turn < turns:
-                prompts = [_continued(*each, turn) for each in zip(prompts, sent.completions, opened, strict=True)]
+                prompts = [continued(*each, turn) for each in zip(prompts, sent.completions, opened, strict=True)]
         traffic = joined(done)
-        return traffic.model_copy(update={"left_out": traffic.left_out + (_MADE_UP,) * made_up})
+        return traffic.model_copy(update={"left_out": traffic.left_out + (MADE_UP,) * made_up})
 
     def opened(self, prepared: Sequence[Prepared]) -> list[bool]:
         """Whether each prompt ends inside a think block."""
@@ -89,7 +89,7 @@ class WorkloadSender:
         return sent.traffic.model_copy(update={"replies": replies, "cached": cached, "left_out": left_out})
 
 
-def _continued(prompt: Prompt, reply: Completion, opened: bool, turn: int) -> Prompt:
+def continued(prompt: Prompt, reply: Completion, opened: bool, turn: int) -> Prompt:
     """As a client does, it sends back the answer without the thinking, and the template renders it all again."""
     answer = reply.text if reply.reasoning else thinking.split(reply.text, opened=opened)[1]
     answer = answer.strip() or (reply.reasoning or reply.text).strip()  # if it ended inside the thinking

@@ -49,7 +49,7 @@ def read_prompt(row: Any, reading: Reading) -> tuple[str, Prompt]:
     if key == "text" and "input" in fields and not isinstance(fields[key], str):  # a Responses request's format
         key = "input"
     if key is None:
-        raise _no_prompt(row)
+        raise _no_prompt(row) if fields is outer else Unusable("with a request that holds no prompt")
     name = _format(key, fields, request, route)
     prompt = _prompt(name, key, fields, reading)
     used = (*PROMPT_KEYS, *_SYSTEM_KEYS, *_TOOL_KEYS, *_ID_KEYS, "instructions")

@@ -1,5 +1,6 @@
 """Which requests met the limits, how many that is a second, and the interval of a ratio of two such figures."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -46,11 +47,12 @@ class Attainment:
     def of(cls, sample: RateSample, slo: Slo) -> "Attainment":
         replies = sample.traffic.replies
         met = tuple(not (each.error or misses_ttft(each, slo) or misses_tpot(each, slo)) for each in replies)
-        seconds = len(replies) / sample.rate
-        # Under a loose limit on TTFT, a server that only queues its requests would seem to serve any rate.
-        starts = [reply.started + first_token(reply) for reply, good in zip(replies, met, strict=True) if good]
-        if starts and (spread := max(starts) - min(starts)) > _BACKLOG * seconds:
-            seconds = spread
+        size, seconds = len(replies) // sample.waves, 0.0
+        for wave in (slice(start, start + size) for start in range(0, len(replies), size)):
+            # Under a loose limit on TTFT, a server that only queues its requests would seem to serve any rate.
+            starts = [reply.started + first_token(reply) for reply in itertools.compress(replies[wave], met[wave])]
+            spread, arriving = max(starts, default=0) - min(starts, default=0), size / sample.rate
+            seconds += spread if spread > _BACKLOG * arriving else arriving
         return cls(sample, met, seconds)
 
     @property

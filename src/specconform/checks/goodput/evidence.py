@@ -1,7 +1,7 @@
 """Timed requests, for each workload and arrival rate."""
 
 from specconform._evidence.run import Fault
-from specconform._evidence.traffic import Stored, Traffic
+from specconform._evidence.traffic import SpecDecodeCounts, Stored, Traffic, total
 
 
 class RateSample(Stored):
@@ -9,6 +9,7 @@ class RateSample(Stored):
 
     rate: float  # requests a second
     traffic: Traffic
+    waves: int = 1  # of equal size, one for each turn of the conversations; each ends before the next begins
     fault: Fault | None = None  # requests failed, and the server lived on
 
 
@@ -17,6 +18,13 @@ class Sweep(Stored):
     first_rates: tuple[float, ...]  # from which the search for the highest rate set out
     given: bool  # the matrix has those rates, so the verdict rests on them alone
     samples: tuple[RateSample, ...]
+    warm_up_drafts: SpecDecodeCounts | None = None  # some engines count no drafts in a stream of chat messages
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def drafts(self) -> SpecDecodeCounts | None:
+        counts = [self.warm_up_drafts, *(sample.traffic.drafts for sample in self.samples)]
+        return total(filter(None, counts)) if any(counts) else None
 
     def at(self, rate: float) -> RateSample | None:
         return next((sample for sample in self.samples if sample.rate == rate), None)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from specconform._base.wording import listed
 from specconform._evidence.run import Arms, Recording
-from specconform._evidence.traffic import total
 from specconform._evidence.verdict import Finding, Metrics
 from specconform._matrix.checks import for_workload
 from specconform._matrix.codes import FAULT_CODES
@@ -98,11 +97,12 @@ def _judge(arms: Arms[Sweeps, Sweeps], boot: Recording[Sweeps], case: Case, name
     if theirs:
         figures |= {f"baseline_{key}": value for key, value in metrics.of_arm(theirs.judged, theirs.tried).items()}
     judgement = _lost_requests(ours, theirs) or _compare(ours, theirs, arms, case, slo, floor)
-    figures = judgement.metrics | figures | shared.draft_metrics(total(s.traffic.drafts for s in ours.sweep.samples))
+    figures = judgement.metrics | figures | shared.draft_metrics(ours.sweep.drafts)
     unsure = [found.summary for arm in (ours, theirs) if arm and (found := arm.disturbed(arm.tried, slo))]
     if unsure:
         figures = {key: value for key, value in figures.items() if "highest_rate" not in key}
-    left_out = tuple(f"the highest rate that each arm holds ({why})" for why in unsure[:1])
+    notes = (*ours.sweep.left_out, *(note for each in ours.judged for note in each.sample.traffic.left_out))
+    left_out = (*dict.fromkeys(notes), *(f"the highest rate that each arm holds ({why})" for why in unsure[:1]))
     warnings = () if CONTENTION in figures else tuple(_caveats(ours, theirs, slo, judgement))
     return replace(judgement, metrics=figures, warnings=warnings, left_out=left_out)
 
@@ -118,7 +118,7 @@ def _compare(
         return shared.no_baseline(arms.baseline)
     if unclear := theirs.disturbed(theirs.judged, slo) or _unpaired(ours, theirs):
         return unclear
-    drafts = total(each.sample.traffic.drafts for each in ours.judged)
+    drafts = ours.sweep.drafts
     if (reason := shared.untested(drafts)) and not (drafts and case.is_prompt_lookup):
         return Judgement("inconclusive", reason)
     judgement = _against_floor(ours, theirs, slo, floor)
@@ -187,7 +187,7 @@ def _remedy(ours: Arm, rate: float, slo: Slo) -> str:
 
 
 def _unpaired(ours: Arm, theirs: Arm) -> Judgement | None:
-    if any(sample.traffic.drafts and sample.traffic.drafts.proposed for sample in theirs.sweep.samples):
+    if theirs.sweep.drafts and theirs.sweep.drafts.proposed:
         return Judgement("inconclusive", "the baseline drafted tokens too, so it is no baseline")
     for rate in ours.sweep.first_rates:
         samples = ours.sweep.at(rate), theirs.sweep.at(rate)
@@ -223,7 +223,7 @@ def _caveats(ours: Arm, theirs: Arm | None, slo: Slo, judgement: Judgement) -> I
         served = listed([f"{each.goodput:.3g} of {each.rate:g}" for each in lost])
         yield warning("rate_not_held", f"only {served} requests/s are within {slo}", len(lost), len(ours.judged))
     at = best(ours.judged)
-    if 2 * (usual := _usual_seconds(at.sample)) > (seconds := len(at.met) / at.rate):
+    if 2 * (usual := _usual_seconds(at.sample)) > (seconds := len(at.met) / at.sample.waves / at.rate):
         summary = f"requests arrived for {seconds:.3g} s and one takes {usual:.3g} s, so the load hardly built up"
         yield warning("short_load", f"{summary}; raise the workload's seconds")
 

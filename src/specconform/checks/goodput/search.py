@@ -25,6 +25,7 @@ def arrivals(seed: int, workload: str, rate: float, count: int) -> list[float]:
 
 
 def request_count(workload: Workload, sizes: Sizes, rate: float) -> int:
+    """In one wave of a workload's turns."""
     if workload.requests:  # a rate above the matrix's own lasts as long as those, or it would be a single burst
         return round(workload.requests * max(1, rate / max(workload.rate or [rate])))
     if workload.seconds:
@@ -33,7 +34,7 @@ def request_count(workload: Workload, sizes: Sizes, rate: float) -> int:
     # The load takes as long as a reply to build up.
     tokens = workload.output_tokens or workload.request.get("max_tokens", 0)
     seconds = min(max(usual, usual * tokens / (2 * sizes.of(OUTPUT_TOKENS)), fewest / rate), _LONGEST * usual)
-    return min(max(_FEWEST_REQUESTS, round(rate * seconds)), most)
+    return min(max(_FEWEST_REQUESTS, round(rate * seconds / min(workload.turns, 2))), most)
 
 
 def sweep(send: Callable[[float], RateSample], first_rates: Sequence[float], slo: Slo, sizes: Sizes) -> None:
