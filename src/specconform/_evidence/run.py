@@ -90,6 +90,7 @@ class PromptSet(Stored):
     model_written: bool
     digest: str
     random: bool = False
+    left_out: str = ""  # how many rows of the user's own file, and why
 
 
 class ServerSettings(Stored):

@@ -130,4 +130,5 @@ class Verdict(Stored):
     finished: bool = True
     replayed: bool = False
     selection: Selection = Field(default_factory=Selection)
+    prompts: dict[str, str] = Field(default_factory=dict)  # by workload: their source, and the rows left out
     results: tuple[Result, ...] = ()

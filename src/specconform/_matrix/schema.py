@@ -122,6 +122,7 @@ class Draft(Flags):
 class Workload(Table):
     path: Filled | None = None
     dataset: Name | None = None
+    column: Filled | None = None
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     concurrency: Counts = Field(default_factory=lambda: [1])
@@ -147,6 +148,8 @@ class Workload(Table):
     def _one_source(self) -> Self:
         if self.path and self.dataset:
             raise KeyProblem("give path or dataset, not both", "dataset")
+        if self.column and not self.path:
+            raise KeyProblem("applies only to a workload with a path", "column")
         return self
 
     @model_validator(mode="after")

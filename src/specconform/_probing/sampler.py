@@ -16,7 +16,7 @@ from specconform._matrix.matrix import REPETITIVE, Matrix
 from specconform._matrix.profiles import MAX_PROMPT_CHARS
 from specconform._matrix.request import NOT_SETTINGS, problem_with
 from specconform._matrix.schema import Workload
-from specconform._prompts import Pool, Prompt, load_file, load_named, repetitive, text_in
+from specconform._prompts import Pool, Prompt, Reading, load_file, load_named, repetitive, text_in
 
 _POOL_SIZE = 2000
 _RANDOM_POOL_SIZE = 250
@@ -73,7 +73,13 @@ class PromptSampler:
         if workload.row_settings or workload.turns > 1:
             rest = [digest, *((row.settings, row.max_tokens, row.later_turns) for row in pool.prompts)]
             digest = hashlib.sha256(json.dumps(rest).encode()).hexdigest()
-        return PromptSet(label=pool.label, model_written=pool.model_written, digest=digest, random=workload.random)
+        return PromptSet(
+            label=pool.label,
+            model_written=pool.model_written,
+            digest=digest,
+            random=workload.random,
+            left_out=pool.left_out if workload.path else "",
+        )
 
     def pool(self, name: str) -> Pool:
         if name not in self._pools:
@@ -109,14 +115,16 @@ class PromptSampler:
             return Pool(cycles, "random tokens", model_written=False, usable=len(cycles), digest=f"seed {seed}")
         path, dataset = workload.path, workload.dataset or name
         load = partial(load_file, matrix.local(path)) if path else partial(load_named, dataset)
-        pool = load(seed=seed, size=size, max_chars=longest, progress=progress)
+        reading = Reading(workload.column, conversations=workload.turns > 1, verbatim=workload.row_settings)
+        pool = load(seed=seed, size=size, max_chars=longest, progress=progress, reading=reading)
         if name == "sharegpt" and pool.model_written:
             cause = "bundled prompts may not go by this name; call the workload chat"
             raise matrix.source.error(cause, "workloads", name)
         needed = self._reserved + _FEWEST_REQUESTS
         if len(pool.prompts) < needed:
             cause = f"{pool.label} has {len(pool.prompts)} distinct prompts of up to {longest:,} characters, and the "
-            raise matrix.source.error(f"{cause}{matrix.file.profile} profile needs {needed}", "workloads", name)
+            cause += f"{matrix.file.profile} profile needs {needed}" + (pool.left_out and f"; {pool.left_out}")
+            raise matrix.source.error(cause, "workloads", name)
         for row in pool.prompts if workload.row_settings else ():
             for key, value in settings_of(row).items():
                 if problem := problem_with(key, value):

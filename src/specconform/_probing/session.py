@@ -262,10 +262,11 @@ class Session:
             for each in requests
         ]
         scaled = self.limits_for_one_load()
-        self.tally.note_requests(sent, concurrency)
-        return self.send_load(
+        done = self.send_load(
             self.endpoint, sent, concurrency, keep_going, seconds=seconds, limits=limits, arrivals=arrivals
         )
+        self.tally.note_requests(sent, concurrency if arrivals is None else done.most_in_flight)
+        return done
 
     def limits_for_one_load(self) -> Callable[[Sequence[Work]], Limits]:
         """It remembers a compiler that it has seen: the reply comes some time after that has ended."""

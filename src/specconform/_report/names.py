@@ -116,7 +116,8 @@ def facts(run: FinishedRun) -> dict[str, str]:
 
 
 def prompt_sets(servers: Iterable[ServerRecord]) -> dict[str, str]:
-    return {name: found.label for server in servers for name, found in server.prompt_sets.items()}
+    sets = {name: found for server in servers for name, found in server.prompt_sets.items()}
+    return {name: ", ".join(filter(None, (found.label, found.left_out))) for name, found in sets.items()}
 
 
 def differences(server: ServerRecord, baseline: ServerRecord | None) -> list[str]:

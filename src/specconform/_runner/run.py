@@ -17,6 +17,7 @@ from specconform._evidence.verdict import Result, Selection, Verdict
 from specconform._matrix.checks import installed_checks
 from specconform._probing.sampler import PromptSampler
 from specconform._report import markdown, overview
+from specconform._report.names import prompt_sets
 from specconform._runner import bug_reports, earlier, plan, repeat, replay, versions
 from specconform._runner.approved import Approved
 from specconform._runner.context import RunContext
@@ -199,6 +200,7 @@ class Run:
                 shard=options.shard if all(self.matrix.cases[case].group == options.shard for case in cases) else None,
                 partial=bool(lacking) or self._is_partial(tests),
             ),
+            prompts=prompt_sets(map(self.folder.server, cases)),
             results=tuple(results),
         )
         if not self.options.replay:

@@ -98,7 +98,9 @@ class _Sender:
         for turn in range(1, turns + 1):
             prepared = self._prepared(prompts, turn)
             due = search.arrivals(self._job.sampler.seed, f"{self._name} {turn}", rate, len(prepared))
-            sent = self._session.attempt([each.request for each in prepared], MOST_IN_FLIGHT, arrivals=due, timed_as=load)
+            sent = self._session.attempt(
+                [each.request for each in prepared], MOST_IN_FLIGHT, arrivals=due, timed_as=load
+            )
             if sent.fault and sent.fault.kind != "request":
                 raise Interrupted(sent.fault)
             waves.append(sent.traffic)
@@ -107,7 +109,9 @@ class _Sender:
             if turn < turns:
                 completions = iter(sent.completions)
                 answers = [_NO_ANSWER if reply.error else next(completions) for reply in sent.traffic.replies]
-                prompts = [continued(*each, turn) for each in zip(prompts, answers, self._usual.opened(prepared), strict=True)]
+                prompts = [
+                    continued(*each, turn) for each in zip(prompts, answers, self._usual.opened(prepared), strict=True)
+                ]
         whole = {"concurrency": max(wave.concurrency for wave in waves), "left_out": tuple(dict.fromkeys(notes))}
         traffic = joined(waves).model_copy(update=whole)
         return RateSample(rate=rate, traffic=traffic, waves=turns, fault=next(iter(faults), None))

@@ -19,7 +19,9 @@ def between(old: CaseInRun, new: CaseInRun) -> list[str]:
         if edits and old.server.boots and new.server.boots:
             changed.append(f"{title}: {', '.join(edits)}")
     sets = old.server.prompt_sets
-    if other := [name for name, found in new.server.prompt_sets.items() if sets.get(name, found) != found]:
+    if other := [
+        name for name, found in new.server.prompt_sets.items() if sets.get(name, found).digest != found.digest
+    ]:
         changed.append(f"prompts: {', '.join(other)}")
     return changed
 
