@@ -44,7 +44,8 @@ def test_a_bad_option_is_bad_input_and_not_an_interruption(words):
 def test_init_says_what_it_left_out_and_guessed(tmp_path, capsys):
     path = tmp_path / "matrix.toml"
     assert main(["init", f"--matrix={path}", "vllm", "serve", "acme/model", "--port", "3"]) == 0
-    left_out, guessed, _ = capsys.readouterr().out.splitlines()
+    left_out, greedy, guessed, _ = capsys.readouterr().out.splitlines()
+    assert "generation_config.json" in greedy
     assert (left_out, guessed) == (
         "Left out of your command line: --port.",
         "Your command line sets no speculation, so the draft is a guess.",
