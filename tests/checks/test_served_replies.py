@@ -152,3 +152,18 @@ def test_the_stretch_that_is_decoded_holds_the_onset_of_a_loop_or_a_stall(fields
 def test_scoring_a_prompt_takes_at_most_a_gibibyte_of_logits(vocabulary, longest):
     session = SimpleNamespace(highest_token=vocabulary - 1, client=SimpleNamespace(teacher_forcing=True))
     assert [scoring.reads_off_prompt(session, (1,) * length) for length in (longest, longest + 1)] == [True, False]
+
+
+def test_what_does_not_fit_that_memory_is_decoded():
+    def send(requests, **_):
+        (request,) = requests
+        first = len(request.prompt) - request.score_last
+        tokens = tuple(range(first, first + (request.score_last or request.max_tokens)))
+        scored_lengths.append(len(request.prompt) if request.score_last else 0)
+        tops = tuple({token: -token / 1000} for token in tokens)
+        return SimpleNamespace(completions=[SimpleNamespace(tokens=tokens, tops=tops)])
+
+    scored_lengths = []
+    session = SimpleNamespace(highest_token=248_319, client=SimpleNamespace(teacher_forcing=True), send=send)
+    views = scoring.score(session, CompletionRequest("p", tuple(range(20)), 980), (), tuple(range(20, 1000)))
+    assert ([view.top[0][0] for view in views], max(scored_lengths)) == (list(range(20, 1000)), 720)

@@ -113,8 +113,9 @@ def _as_prompts(
     """The baseline's own outputs again, computed as part of a prompt."""
     for name, request in requests.items():
         tokens = own[name].tokens
-        if scoring.reads_off_prompt(session, request.prompt + tokens):
-            yield Scored(prompt_id=name, tokens=tokens, positions=scoring.score(session, request, (), tokens))
+        head = tokens[: max(0, scoring.scorable_length(session, request.prompt + tokens) - len(request.prompt))]
+        if 2 * len(head) >= len(tokens):
+            yield Scored(prompt_id=name, tokens=head, positions=scoring.score(session, request, (), head))
         elif name not in batched:
             # Nothing can be read off a prompt here, so half of the output becomes one and the rest is decoded on it.
             start = len(tokens) // 2

@@ -43,10 +43,15 @@ def _position(token: int, top: Top) -> Position:
     return Position(top=best, logprob=round(own, 5), listed=token in top)
 
 
-def reads_off_prompt(session: Session, prompt: Sequence[int]) -> bool:
+def scorable_length(session: Session, prompt: Sequence[int]) -> int:
+    """How much of this prompt the server can give logprobs for."""
     vocabulary = 1 + max(session.highest_token, *prompt)
     longest = min(_LONGEST_SCORED_PROMPT, _SCORING_BYTES // (_BYTES_PER_LOGIT * vocabulary))
-    return session.client.teacher_forcing and len(prompt) <= longest
+    return min(len(prompt), longest) if session.client.teacher_forcing else 0
+
+
+def reads_off_prompt(session: Session, prompt: Sequence[int]) -> bool:
+    return scorable_length(session, prompt) == len(prompt)
 
 
 def score(session: Session, request: CompletionRequest, before: Tokens, tokens: Tokens) -> tuple[Position, ...]:
@@ -54,10 +59,11 @@ def score(session: Session, request: CompletionRequest, before: Tokens, tokens: 
     if not tokens:
         return ()
     prefix = request.prompt + before
-    if not reads_off_prompt(session, prefix + tokens):
-        return positions(tokens, _follow(session, request, prefix, tokens))
-    forced = replace(request, prompt=prefix + tokens, max_tokens=1, logprobs=False, score_last=len(tokens))
-    return positions(tokens, session.send([forced], counted=False).completions[0].tops)
+    head, tops = tokens[: max(0, scorable_length(session, prefix + tokens) - len(prefix))], list[Top]()
+    if head:
+        forced = replace(request, prompt=prefix + head, max_tokens=1, logprobs=False, score_last=len(head))
+        tops += session.send([forced], counted=False).completions[0].tops
+    return positions(tokens, tops + _follow(session, request, prefix + head, tokens[len(head) :]))
 
 
 def _follow(session: Session, request: CompletionRequest, prefix: Tokens, tokens: Tokens) -> list[Top]:

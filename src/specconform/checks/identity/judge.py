@@ -280,7 +280,7 @@ def _excess_flips(sent: Sequence[_Sent], noise: Noise, metrics: Metrics) -> Iter
 def _not_exact(sent: Sequence[_Sent], outputs: int, scores: Scores) -> Iterator[Violation]:
     if differing := [each for each in sent if each.output.flips]:
         summary = f'{len(differing)} of {outputs} outputs differ, and mode = "exact" allows none'
-        if own := sum(repeat.tokens != scores.reference[repeat.prompt_id].tokens for repeat in scores.repeats):
+        if own := sum(r.tokens != scores.reference[r.prompt_id].tokens[: len(r.tokens)] for r in scores.repeats):
             summary += f"; in a batch the baseline differs from itself on {own}"
         first = differing[0]
         lines = first.heading, *first.output.show(first.output.flips[0], 0)

@@ -21,7 +21,7 @@ from specconform.engines.client import Completion, CompletionRequest, Top
 
 _ROUNDS = 3  # each may prefill the prompt again
 _SAMPLED_STRIDE = 4  # a sampled reply soon leaves the baseline's greedy path
-_LONG_PROMPT = 1024
+_LONG_PROMPT, _TOKENS_TOGETHER = 1024, 16_384
 _EXCERPT_TOKENS = 8
 _BEFORE_ONSET = 4
 
@@ -111,13 +111,22 @@ def _score(
             scored[reply] = Scored(prompt_id=reply.prompt_id, tokens=(), positions=views)
         else:
             waiting.append(reply)
-    # Long prompts go alone: the baseline must not be under the pressure that is being judged.
-    short = [reply for reply in waiting if len(reply.prompt) + len(reply.tokens) <= _LONG_PROMPT]
-    for group in (short, *([reply] for reply in waiting if reply not in short)):
+    for group in _groups(waiting, min(session.settings.context, _TOKENS_TOGETHER)):
         scored |= _follow_together(session, sizes, group)
     every = [ScoredReply(reply=reply, scored=scored[reply]) for reply in replies]
     suspects = served_judge.suspects(every)
     return tuple(_with_excerpt(session, each) if each in suspects else each for each in every)
+
+
+def _groups(replies: Iterable[ServedReply], most: int) -> list[list[ServedReply]]:
+    """A long prompt goes alone: the baseline must not be under the pressure that is being judged."""
+    groups, room = list[list[ServedReply]](), 0
+    for reply in sorted(replies, key=lambda reply: len(reply.prompt)):
+        if (length := len(reply.prompt) + len(reply.tokens)) > room or len(reply.prompt) > _LONG_PROMPT:
+            groups, room = [*groups, []], most
+        groups[-1].append(reply)
+        room -= length
+    return groups
 
 
 def _follow_together(session: Session, sizes: Sizes, replies: Sequence[ServedReply]) -> dict[ServedReply, Scored]:
