@@ -1,6 +1,7 @@
 """The server must survive its highest concurrency.
 
-At every concurrency that is tested, it must stay up, fail no request, and keep under the operator's ceiling.
+At every concurrency that is tested, it must stay up, fail no request, and keep under the operator's ceiling. So it
+must under pressure: with long prompts in company, at the edge of a prefill chunk, and with its KV cache full.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,9 @@ import pytest
 PROPERTIES = {
     "over_ceiling.peak": "Peak memory stays under `max_peak` at every concurrency.",
     "over_ceiling.cost": "Speculation adds no more memory than `max_over_baseline`.",
+    "acceptance_collapse.long_prompts_together": "A long prompt has about as many drafts accepted in company as alone.",
+    "acceptance_collapse.chunk_edge": "A prompt that ends at or just past a prefill chunk has about as many accepted.",
+    "acceptance_collapse.kv_pressure": "About as many drafts are accepted while the KV cache is full, and afterwards.",
 }
 
 

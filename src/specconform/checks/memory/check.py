@@ -16,6 +16,10 @@ def _rungs(ladder: Ladder) -> set[tuple[str, int, int]]:
     return {(ladder.workload, rung.traffic.concurrency, rung.planned) for rung in ladder.rungs}
 
 
+def _covers(baseline: Ladder, ours: Ladder) -> bool:
+    return _rungs(baseline) >= _rungs(ours) and {load.kind for load in baseline.loads} >= ours.failed_loads
+
+
 CHECK = CheckSpec(
     name="memory",
     rank=Rank(report=40, probe=150, severity=60),
@@ -29,12 +33,13 @@ CHECK = CheckSpec(
     limits_memory_cost=lambda case: case.settings(settings.MemorySettings).max_over_baseline is not None,
     probe=probe.record,
     baseline_probe=probe.repeat,
-    baseline_covers=lambda baseline, ours: _rungs(baseline) >= _rungs(ours),
+    baseline_covers=_covers,
     workloads=lambda job: [probe.workload_of(job), REPETITIVE],
     output_tokens=lambda case, sizes: case.settings(settings.MemorySettings).output_tokens or sizes.of(TIMED_TOKENS),
     overloads=True,
     keeps_partial_results=True,
     compared_for=("drop.memory",),
+    sought_if={"*": "pressure_loads"},
     measures=compare.measures,
     replies_scored=True,
 )

@@ -12,16 +12,48 @@ from specconform.checks._shared.contention import contention_metrics
 from specconform.checks._shared.judgement import Judgement, cut_short, draft_metrics, no_baseline, untested, warning
 from specconform.checks._shared.serving import reached
 from specconform.checks._shared.statistics import detectable_rate
+from specconform.checks._shared.violations import decide
+from specconform.checks.memory import pressure_judge
 from specconform.checks.memory.evidence import Ladder, Rung
 from specconform.checks.memory.settings import MemorySettings
 
-CODES = ("over_ceiling.peak", "over_ceiling.cost")
+CODES = ("over_ceiling.peak", "over_ceiling.cost", *pressure_judge.CODES)
 
 
 def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> Judgement:
     ladder, fault = arms.speculative.evidence, arms.speculative.fault
     if ladder is None or not ladder.rungs or (not arms.speculative.finished and not ladder.rungs[-1].tainted):
         return cut_short(arms.speculative)
+    climbed, pressed = (
+        _judge_ladder(arms, ladder, fault, limits),
+        pressure_judge.under_pressure(ladder, arms.baseline.evidence, limits),
+    )
+    known = {finding.code for finding in climbed.findings}
+    violations = [each for each in pressed.violations if each.code not in known]
+    found, left_out = decide(CODES, violations, "", {}, "", None), tuple(pressed.left_out)
+    judgement = replace(
+        climbed,
+        metrics=climbed.metrics | pressed.metrics,
+        findings=tuple(
+            sorted(
+                (*climbed.findings, *found.findings),
+                key=lambda each: (not each.is_red, codes.place_among(CODES, each.code)),
+            )
+        ),
+        details="\n\n".join(filter(None, [climbed.details, found.details])),
+        left_out=left_out,
+    )
+    if found.verdict != "fail":
+        return replace(judgement, summary=climbed.summary + pressed.survived * (climbed.verdict == "pass"))
+    if climbed.verdict == "fail":
+        return replace(judgement, summary=f"{climbed.summary}; {found.summary}")
+    red = {each.scope for each in violations if not each.in_baseline}
+    concurrency = min(load.traffic.concurrency for load in ladder.loads if load.kind in red)
+    unclear = climbed.summary if climbed.verdict != "pass" else None
+    return replace(judgement, verdict="fail", summary=found.summary, concurrency=concurrency, unclear=unclear)
+
+
+def _judge_ladder(arms: Arms[Ladder, Ladder], ladder: Ladder, fault: Fault | None, limits: MemorySettings) -> Judgement:
     theirs = arms.baseline.evidence
     baseline = {rung.traffic.concurrency: rung for rung in theirs.rungs} if theirs else {}
     problems = [list(_problems(rung, baseline.get(rung.traffic.concurrency), limits, fault)) for rung in ladder.rungs]
@@ -54,6 +86,7 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> J
         cause = unread or f"requests failed at concurrency {max(baseline)}"
         return Judgement("inconclusive", f"max_over_baseline cannot be judged: the baseline's {cause}", metrics)
     summary = f"safe up to concurrency {safe}: peak {size(peak)} ({ladder.source})"
+    summary += f", with max_sequences at {ladder.capped_at}" if ladder.capped_at else ""
     summary += "" if limits.max_peak is None else f", ceiling {size(limits.max_peak)}"
     summary += "" if cost is None else f", {size(abs(cost))} {'over' if cost >= 0 else 'under'} the baseline"
     seen = f"{detectable_rate(len(top.traffic.replies))} requests failing at concurrency {safe}"
@@ -111,6 +144,7 @@ def _metrics(arms: Arms[Ladder, Ladder], ladder: Ladder, baseline: dict[int, Run
         "kv_loss": _kv_loss(arms),
         "preemptions": sum(preemptions) if preemptions else None,
         "ladder": [rung.traffic.concurrency for rung in rungs],
+        **({"ladder_top": ladder.top} if ladder.capped_at else {}),
         "ladder_reached": [reached(rung.traffic) for rung in rungs],
         "ladder_peak_bytes": [rung.peak for rung in rungs],
         "ladder_tokens_per_s": [round(rung.traffic.throughput, 1) for rung in rungs],

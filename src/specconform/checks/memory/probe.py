@@ -1,16 +1,16 @@
-"""Climbs a ladder of concurrency, watching memory."""
+"""Climbs a ladder of concurrency, watching memory, and then puts the server under pressure."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from specconform._base.errors import SetupError
 from specconform._evidence.run import load_name
 from specconform._matrix.profiles import TIMED_TOKENS
 from specconform._probing import workloads
 from specconform._probing.faults import Interrupted
 from specconform._probing.job import Job
 from specconform._probing.session import Session
-from specconform.checks.memory.evidence import Ladder, Rung
+from specconform.checks.memory import pressure_probe
+from specconform.checks.memory.evidence import Ladder, LoadKind, Rung
 from specconform.checks.memory.settings import PROMPT_SALT, ROUNDS_PER_RUNG, MemorySettings, ladder_of
 
 _TIMELINE_POINTS = 200
@@ -19,11 +19,26 @@ _PROMPTS_PER_RUNG = 1009
 
 
 def record(session: Session, job: Job) -> Iterator[Ladder]:
-    return _climb(session, dict.fromkeys(ladder_of(job.case, job.sizes), job))
+    limit = session.layout.max_sequences
+    rungs = ladder_of(job.case, job.sizes, limit)
+    capped = {"capped_at": limit if rungs != ladder_of(job.case, job.sizes) else None, "top": max(rungs)}
+    for ladder in _climb(session, dict.fromkeys(rungs, job)):
+        yield (ladder := ladder.model_copy(update=capped))
+    yield from _press(session, job, ladder, None)
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Ladder]]) -> Iterator[Ladder]:
-    return _climb(session, {rung.traffic.concurrency: job for job, ladder in earlier for rung in ladder.rungs})
+    """Pressure costs minutes, so the baseline gets only the loads under which a speculative server failed."""
+    for ladder in _climb(session, {rung.traffic.concurrency: job for job, own in earlier for rung in own.rungs}):
+        yield ladder
+    if failed := [(job, kind) for job, own in earlier for kind in own.failed_loads]:
+        yield from _press(session, failed[0][0], ladder, {kind for _, kind in failed})
+
+
+def _press(session: Session, job: Job, ladder: Ladder, kinds: set[LoadKind] | None) -> Iterator[Ladder]:
+    if not ladder.rungs[-1].traffic.failed:
+        for pressure in pressure_probe.apply(session, job, workload_of(job), kinds):
+            yield ladder.model_copy(update={"pressure": pressure, "timeline": _timeline(session)})
 
 
 def workload_of(job: Job) -> str:
@@ -48,13 +63,7 @@ def _climb(session: Session, jobs: Mapping[int, Job]) -> Iterator[Ladder]:
         sent = session.attempt(requests, concurrency, seconds=limits.seconds, timed_as=load_name(name, concurrency))
         if sent.fault and sent.fault.kind == "error":
             raise Interrupted(sent.fault)
-        try:
-            readings = session.watch.since(start)
-        except SetupError:
-            if not sent.fault:
-                raise
-            # A server that takes its GPU down with it has still failed at this concurrency.
-            readings = session.watch.taken_since(start) or session.watch.readings[-1:]
+        readings = pressure_probe.readings_since(session, start, sent)
         fatal = sent.fault if sent.fault and (sent.fault.kind != "request" or not sent.traffic.failed) else None
         planned = count if fatal or not limits.seconds else len(sent.traffic.replies)
         peak, free = max(reading.used for reading in readings), min(reading.free for reading in readings)

@@ -51,6 +51,7 @@ def _headline(results: Sequence[Result]) -> str:
 
 def _suggest(results: Sequence[Result]) -> Iterator[str]:
     if results[0].verdict == "pass" and (peak := number(results[0], "peak_bytes")):
+        peak = max(peak, number(results[0], "pressure_peak_bytes") or 0)
         ceiling, old = math.ceil(peak * (1 + ROOM) / 2**20), number(results[0], "max_peak_bytes")
         if old is None or ceiling * 2**20 < old:
             yield f'max_peak = "{ceiling} MiB"'

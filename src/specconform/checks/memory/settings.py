@@ -2,7 +2,7 @@
 
 from specconform._matrix.checks import CheckSettings
 from specconform._matrix.matrix import Case
-from specconform._matrix.profiles import PerProfile, Sizes
+from specconform._matrix.profiles import PerProfile, Sizes, up_to_capacity
 from specconform._matrix.values import Count, Counts, Name, Seconds, Share, Size
 
 PROMPT_SALT = 3
@@ -14,10 +14,22 @@ LADDER = PerProfile(
     larger_on_cpu=[1, 4, 16],
 )
 ROUNDS_PER_RUNG = PerProfile(quick_on_cpu=1, quick=2, standard=2, thorough=4)
+LONG_PROMPT_TOKENS = PerProfile(quick_on_cpu=256, quick=2**14, standard=2**14, thorough=2**16)
+FILL_TOKENS = PerProfile(quick_on_cpu=2**13, quick=2**17, standard=2**20, thorough=2**22, larger_on_cpu=2**17)
+PRESSURE_REPLY_TOKENS = PerProfile(quick_on_cpu=16, quick=32, standard=48, thorough=64)
+GROWTH_TOKENS = PerProfile(quick_on_cpu=32, quick=128, standard=256, thorough=256)
 
 
 class MemorySettings(CheckSettings):
-    traffic_keys = ("concurrency", "workload", "requests", "seconds", "output_tokens")
+    traffic_keys = (
+        "concurrency",
+        "workload",
+        "requests",
+        "seconds",
+        "output_tokens",
+        "long_prompt_tokens",
+        "max_fill_tokens",
+    )
 
     max_peak: Size | None = None
     max_over_baseline: Size | None = None
@@ -28,7 +40,9 @@ class MemorySettings(CheckSettings):
     requests: Count | None = None
     seconds: Seconds | None = None
     output_tokens: Count | None = None
+    long_prompt_tokens: Count | None = None
+    max_fill_tokens: Count | None = None
 
 
-def ladder_of(case: Case, sizes: Sizes) -> list[int]:
-    return case.settings(MemorySettings).concurrency or sizes.of(LADDER)
+def ladder_of(case: Case, sizes: Sizes, max_sequences: int | None = None) -> list[int]:
+    return case.settings(MemorySettings).concurrency or up_to_capacity(sizes.of(LADDER), max_sequences)

@@ -1,8 +1,10 @@
 """What a request gets does not depend on the requests before it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, pairwise
 
+from specconform._base.wording import plural
 from specconform._evidence.batches import BatchReply, RequestBatch
 from specconform._evidence.run import Arms
 from specconform._evidence.scores import Scores
@@ -12,18 +14,21 @@ from specconform._matrix.codes import with_triggers
 from specconform._matrix.matrix import Case
 from specconform.checks._shared import noise as noises
 from specconform.checks._shared import regrets
-from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline
+from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline, untested
 from specconform.checks._shared.noise import Noise
 from specconform.checks._shared.violations import Violation, attribute, conclude, violation
 from specconform.checks.drafting.judge import collapsed
 from specconform.checks.identity.settings import IdentitySettings
+from specconform.checks.state import changes_judge
 from specconform.checks.state import evidence as kinds
-from specconform.checks.state.evidence import NEW, Replayed, Series
+from specconform.checks.state.evidence import NEW, Changed, Replayed, Series
 
 CODES = (
     *with_triggers("wrong_token", "new_prompt", "cache_hit", "later_turn", "after_request", "after_cancel"),
+    *with_triggers("wrong_token", "block_boundary", "speculated_block", *changes_judge.TRIGGERS.values()),
     "lost_text.early_stop",
     "acceptance_collapse.repeated",
+    *changes_judge.CODES,
     "lost_cache_reuse",
 )
 
@@ -37,6 +42,10 @@ _TRIGGERS = {
     kinds.LATER_TURN: "later_turn",
     kinds.BESIDE_CANCELLED: "after_cancel",
     kinds.AFTER[kinds.CANCELLED]: "after_cancel",
+    kinds.CROSSING: "block_boundary",
+    kinds.RECALL: "speculated_block",
+    kinds.RESUMED: "speculated_block",
+    **{kinds.AFTER_CHANGE[kind]: trigger for kind, trigger in changes_judge.TRIGGERS.items()},
 }
 
 
@@ -45,6 +54,8 @@ def judged(series: Series) -> Iterator[tuple[RequestBatch, BatchReply]]:
     length = series.batches[0].answers[0].asked.max_tokens
     for batch in series.batches:
         yield from ((batch, a) for a in batch.finished if a.asked.max_tokens == length and not a.asked.sampling)
+    for batch in chain(series.blocks.batches if series.blocks else (), *(each.batches for each in series.changes)):
+        yield from ((batch, answer) for answer in batch.finished)
 
 
 def is_independent(arms: Arms[Series, Replayed], case: Case) -> Judgement:
@@ -65,23 +76,44 @@ def is_independent(arms: Arms[Series, Replayed], case: Case) -> Judgement:
     tokens, cached, due = sum(len(answer.tokens) for answer in answers), _reused(ours), _reused(theirs)
     metrics: Metrics = {"requests": len(answers), "tokens": tokens, "cached_tokens": cached}
     metrics |= {"baseline_cached_tokens": due, "tolerance": round(stated, 4) if scores.outputs else None}
+    speculated, changes = _speculated_blocks(ours), [each.kind for each in ours.changes if each.batches or each.fault]
+    metrics |= {"cache_block": ours.cache_block, "speculated_blocks_reused": speculated}
+    metrics |= {"crossings": len(ours.blocks.written_from)} if ours.blocks else {}
+    metrics |= {"state_changes": " ".join(changes)} if changes else {}
     every = regrets.outputs_in(scores)
     outputs = [every[answer.asked.prompt_id, answer.tokens] for answer in answers]
     beyond = {output: flips for output in outputs if (flips := output.wrong_tokens(noise, tolerance))}
     jumps = beyond if regrets.is_a_lone_jump(beyond, scores, noise) else {}
     wrong = _wrong_replies(ours, theirs, scores, own, noise, tolerance, case.k)
+    wrong = _excused_after_changes(wrong, replayed.changes, scores, tolerance)
     wrong = [each for each in wrong if not (jumps and each.code.startswith("wrong_token"))]
     passed = f"{len(answers)} replies do not depend on what came before them; "
     if cached is None or not due:
         passed += "reuse was not tested, since the baseline shows no hits in its prefix cache"
     else:
         passed += f"the prefix cache served {cached:,} tokens, and {due:,} without speculation"
+    if speculated:
+        unit = (
+            plural(speculated, "token")
+            if ours.cache_block == 1
+            else f"{plural(speculated, 'block')} of {ours.cache_block:,} tokens"
+        )
+        passed += f"; it reused {unit} written during speculation"
+    passed += (
+        f"; all is as before after {', '.join(kinds.CHANGES[each.kind] for each in tried)}"
+        if (tried := [each for each in ours.changes if each.batches and not each.fault])
+        else ""
+    )
+    left_out = [*_reuse_left_out(ours, speculated), *changes_judge.left_out(ours, case)]
     ties = [output for output in outputs if output in jumps or output not in beyond]
     unclear = regrets.unreliable_baseline(scores, own) or regrets.over_the_cap(cap, own if own.measured else None, ties)
     violations = [*wrong, *_drafting_depends(ours), *_reuse_lost(ours, theirs)]
+    violations += changes_judge.violations(ours, replayed.changes, case)
     smallest = regrets.smallest_wrong(stated, tokens, noise)
     warnings = [regrets.lone_jump_warning(jumps, tolerance)] if jumps else []
-    return conclude(CODES, violations, drafts, passed, metrics, smallest, unclear=unclear, warnings=warnings)
+    return conclude(
+        CODES, violations, drafts, passed, metrics, smallest, left_out=left_out, unclear=unclear, warnings=warnings
+    )
 
 
 def _wrong_replies(
@@ -117,12 +149,44 @@ def _wrong_replies(
     ]
 
 
+def _excused_after_changes(
+    wrong: list[Violation], theirs: Sequence[Changed], scores: Scores, tolerance: float
+) -> list[Violation]:
+    """The baseline's replies after a route are not scored, so only the first token that differs is known."""
+    garbled = set[object]()
+    for batch in (batch for changed in theirs for batch in changed.batches):
+        answer = batch.answers[0]
+        if right := scores.reference.get(answer.asked.prompt_id):
+            at = regrets.shared_prefix(answer.tokens, right.tokens)
+            for token, position in zip(answer.tokens[at : at + 1], right.positions[at:], strict=False):
+                if noises.regret(noises.position_of(token, position)) > tolerance:
+                    garbled.add((batch.kind, answer.asked.prompt_id))
+    return [replace(each, in_baseline=True) if each.scope in garbled else each for each in wrong]
+
+
+def _speculated_blocks(series: Series) -> int:
+    """Cache hits beyond the prompt of the request before: only its reply can have written those blocks."""
+    block = series.cache_block
+    turns = (
+        pair for pair in pairwise(series.batches) if pair[1].kind == kinds.LATER_TURN and not untested(pair[0].drafts)
+    )
+    hits = ((turn.answers[0].cached or 0) // block - len(last.answers[0].asked.prompt) // block for last, turn in turns)
+    return sum(max(0, each) for each in hits) + (series.blocks.reused(block) if series.blocks else 0)
+
+
+def _reuse_left_out(series: Series, speculated: int) -> Iterator[str]:
+    if series.blocks and not speculated:
+        yield f"blocks written during speculation ({series.blocks.left_out or 'the prefix cache served none'})"
+    if series.replicas > 1:
+        yield f"how much the prefix cache serves (a request may go to any of {series.replicas} replicas)"
+
+
 def _drafting_depends(series: Series) -> Iterator[Violation]:
     """More drafts accepted than at first are harmless: some drafters remember."""
     first: dict[object, int] = {}
     requests = list(judged(series))
     for batch, answer in requests:
-        if batch.drafts is None or len(batch.answers) > 1:
+        if batch.drafts is None or len(batch.answers) > 1 or batch.kind in kinds.AFTER_CHANGE.values():
             continue
         # A later request is no measure: it may be counted together with a stream that was cancelled before it.
         reply, accepted = (answer.asked.prompt, answer.tokens), batch.drafts.accepted
@@ -134,12 +198,15 @@ def _drafting_depends(series: Series) -> Iterator[Violation]:
 
 
 def _reused(series: Series) -> int | None:
-    counts = [answer.cached for _, answer in judged(series) if answer.cached is not None]
+    both_arms = judged(series.model_copy(update={"changes": ()}))
+    counts = [answer.cached for _, answer in both_arms if answer.cached is not None]
     return sum(counts) if counts else None
 
 
 def _reuse_lost(ours: Series, theirs: Series) -> Iterator[Violation]:
     """Judged where a request builds on the one just before it, which leaves nothing to the cache's choices."""
+    if ours.replicas > 1:
+        return
     for before, batch, other in zip(ours.batches, ours.batches[1:], theirs.batches[1:], strict=False):
         last, answer, cached = before.answers[0], batch.answers[0], other.answers[0].cached
         if answer.cached is None or cached is None or last.finish is None or len(batch.answers) > 1:

@@ -6,14 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from specconform._evidence.batches import Sampling, StoredRequest
+from specconform._evidence.scores import Scores
 from specconform._matrix.matrix import REPETITIVE
 from specconform._probing import encoding
 from specconform._probing.job import Job
 from specconform._probing.session import Session
 from specconform.checks._shared import baseline_scoring as reference
 from specconform.checks._shared.batches import BatchSender
+from specconform.checks.state import blocks_probe, changes_probe
 from specconform.checks.state import evidence as kinds
-from specconform.checks.state.evidence import NEW, Replayed, Series
+from specconform.checks.state.changes_judge import leaks
+from specconform.checks.state.evidence import NEW, Changed, Replayed, Series
 from specconform.checks.state.judge import judged
 from specconform.checks.state.settings import LATER_TURNS, LONG_PROMPT_TOKENS, PROMPT_SALT, REPLY_TOKENS, ROUNDS
 from specconform.engines.client import CompletionRequest
@@ -24,9 +27,14 @@ _UNRULY = Sampling(temperature=1.5, frequency_penalty=1.5, presence_penalty=1.5)
 
 def record(session: Session, job: Job) -> Iterator[Series]:
     batches = BatchSender(session)
+    block, replicas = session.client.cache_block(session.settings), session.layout.replicas
     for index in range(job.sizes.of(ROUNDS)):
         _round(batches, job, index)
-        yield Series(batches=batches.done, cache_block=session.client.cache_block(session.settings))
+        yield (series := Series(batches=batches.done, cache_block=block, replicas=replicas))
+    if blocks := blocks_probe.cross(session, job, series.batches[0].answers[0].asked.max_tokens):
+        yield (series := series.model_copy(update={"blocks": blocks}))
+    for changed in changes_probe.change(session, series.repeated_after_changes):
+        yield (series := series.model_copy(update={"changes": (*series.changes, changed)}))
 
 
 def _round(batches: BatchSender, job: Job, index: int) -> None:
@@ -85,7 +93,9 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Series]]) -> Iterator[
     for _, series in earlier:
         if _requests(series) not in replays:
             batches = BatchSender(session)
-            replays[_requests(series)] = Series(batches=tuple(map(batches.repeat, series.batches)))
+            again = tuple(map(batches.repeat, series.batches))
+            blocks = series.blocks and blocks_probe.repeat(session, series.blocks)
+            replays[_requests(series)] = Series(batches=again, blocks=blocks)
     by_case = {job.case.id: replays[_requests(series)] for job, series in earlier}
     yield Replayed(series=by_case)
     both = [*(series for _, series in earlier), *replays.values()]
@@ -97,8 +107,19 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Series]]) -> Iterator[
     shortest = sorted(requests, key=lambda name: len(requests[name].prompt))
     batch = reference.Batch.like(session, shortest[: (len(shortest) + 1) // 2], [(job.case, 2) for job, _ in earlier])
     for scores in reference.compare(session, requests, ((a.asked.prompt_id, a.tokens) for a in answers), batch):
-        yield Replayed(series=by_case, scores=scores)
+        yield (replayed := Replayed(series=by_case, scores=scores))
+    # Last, since a route may leave the baseline unfit to score.
+    suspects = {changed.kind for _, series in earlier for changed in series.changes if _is_suspect(changed, scores)}
+    for changed in changes_probe.change(session, next(iter(replays.values())).repeated_after_changes, suspects):
+        yield (replayed := replayed.model_copy(update={"changes": (*replayed.changes, changed)}))
+
+
+def _is_suspect(changed: Changed, scores: Scores) -> bool:
+    answers = (answer for batch in changed.batches for answer in batch.finished)
+    differs = any(answer.tokens != scores.reference[answer.asked.prompt_id].tokens for answer in answers)
+    return bool(differs or changed.fault or leaks(changed))
 
 
 def _requests(series: Series) -> tuple[StoredRequest, ...]:
-    return tuple(answer.asked for batch in series.batches for answer in batch.answers)
+    batches = *series.batches, *(series.blocks.batches if series.blocks else ())
+    return tuple(answer.asked for batch in batches for answer in batch.answers)
