@@ -38,6 +38,7 @@ class Planner:
     room: int  # for a prompt and its reply
     width: int  # the most requests to send at once
     k: int
+    block: int  # of the KV cache
     reply: int  # tokens of a reply that only has to show its drafts
     growth: int  # the fewest tokens by which a reply grows in a full cache
     longest: int
@@ -110,10 +111,12 @@ class Planner:
         # The first requests decode while the later prompts are read, and must still run when the cache is full.
         steps = self._steps(pool // self.layout.replicas)
         head_start = min((self.k + 1) * steps, _MOST_HEAD_START, self.room - prompt - growth)
-        sizes = (
-            Size(prompt, growth + head_start * (count - index) // count, None if index % 2 else index // 2 % 2)
-            for index in range(count)
-        )
+        # A reply takes memory only when it enters a new block, so the prompts end all over one.
+        spread, sizes = min(self.block, prompt), []
+        for index in range(count):
+            reply = growth + head_start * (count - index) // count
+            length = min(prompt + spread * index // count - spread // 2, self.room - reply)
+            sizes.append(Size(length, reply, None if index % 2 else index // 2 % 2))
         return Planned("preempting", tuple(sizes), count)
 
     def _refusing(self, pool: int) -> Iterator[Planned]:

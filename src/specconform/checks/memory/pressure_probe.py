@@ -68,6 +68,7 @@ def _planner(session: Session, job: Job) -> Planner:
         room=encoding.room(min(session.settings.context, layout.kv_tokens or session.settings.context), 0),
         width=min(highest, layout.max_sequences or highest),
         k=job.case.k,
+        block=session.client.cache_block(session.settings),
         reply=max(size(settings.PRESSURE_REPLY_TOKENS), 2 * job.case.k + 3),
         growth=size(settings.GROWTH_TOKENS),
         longest=limits.long_prompt_tokens or size(settings.LONG_PROMPT_TOKENS),
@@ -77,7 +78,8 @@ def _planner(session: Session, job: Job) -> Planner:
 
 def _requests(session: Session, job: Job, workload: str, planned: Planned, name: str) -> list[CompletionRequest]:
     """Each prompt has other text in front, so that the prefix cache serves none."""
-    filler = encoding.filler_of(session, job.sampler, workload, _FILLER_TOKENS) if workload != REPETITIVE else ()
+    source = job.sampler.first_workload if workload == REPETITIVE else workload
+    filler = encoding.filler_of(session, job.sampler, source, min(_FILLER_TOKENS, session.settings.context // 8))
     # Such an engine would queue requests that run to their limit, and preempt none. Word cycles run on by themselves.
     free_to_stop = session.layout.reserves_fixed_length and planned.kind == "preempting"
 
