@@ -35,7 +35,9 @@ def tokens(load):
     [(727_328, 32_736, 128, 16), (513_498, 8160, 128, 272), (928_828, 8160, 128, 272), (400_000, 262_112, 48, 1600)],
 )
 def test_the_prompts_fit_the_cache_and_the_replies_outgrow_it(pool, room, width, block):
-    (load,) = planned(replace(STANDARD, layout=Layout(kv_tokens=pool), room=room, width=width, block=block), "preempting")
+    (load,) = planned(
+        replace(STANDARD, layout=Layout(kv_tokens=pool), room=room, width=width, block=block), "preempting"
+    )
     prompts, everything = tokens(load)
     assert prompts < pool < everything - max(size.prompt for size in load.sizes)
     assert load.concurrency == len(load.sizes) <= width
@@ -45,7 +47,12 @@ def test_the_prompts_fit_the_cache_and_the_replies_outgrow_it(pool, room, width,
 
 @pytest.mark.parametrize(
     "change",
-    [{"width": 16}, {"most_tokens": 500_000}, {"layout": Layout()}, {"layout": Layout(private_kv=True, preempts=False)}],
+    [
+        {"width": 16},
+        {"most_tokens": 500_000},
+        {"layout": Layout()},
+        {"layout": Layout(private_kv=True, preempts=False)},
+    ],
 )
 def test_a_cache_that_no_bounded_load_can_fill_is_left_out(change):
     *_, last = replace(STANDARD, **change).loads()
@@ -83,7 +90,12 @@ def test_a_chunk_is_what_the_scheduler_may_use():
 
 @pytest.mark.parametrize(
     ("args", "pool"),
-    [(["-c", "4096"], 4096), (["-c", "4096", "-np", "4"], None), (["-c", "4096", "-np", "4", "-kvu"], 4096), (["-c", "4096", "--no-kv-unified"], None)],
+    [
+        (["-c", "4096"], 4096),
+        (["-c", "4096", "-np", "4"], None),
+        (["-c", "4096", "-np", "4", "-kvu"], 4096),
+        (["-c", "4096", "--no-kv-unified"], None),
+    ],
 )
 def test_slots_share_a_cache_only_if_it_is_unified(args, pool):
     assert told("llamacpp", args, max_sequences=4)[0].kv_tokens == pool

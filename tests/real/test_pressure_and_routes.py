@@ -8,7 +8,10 @@ pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 @pytest.mark.parametrize(
     ("model", "changes", "code"),
-    [("sleeping", "sleep", "memory_leak.after_sleep"), ("saving", "reset restore", "acceptance_collapse.after_restore")],
+    [
+        ("sleeping", "sleep", "memory_leak.after_sleep"),
+        ("saving", "reset restore", "acceptance_collapse.after_restore"),
+    ],
 )
 @pytest.mark.parametrize("build", ["9222", "8646"])
 def test_a_route_harms_one_build_and_not_the_other(lab, build, model, changes, code):

@@ -74,7 +74,11 @@ def test_lasting_harm_costs_a_boot_and_fails_no_later_check(lab):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "code"),
-    [("wrong_after_waking", "wrong_token.after_sleep"), ("leaks_on_waking", "memory_leak.after_sleep"), ("dies_asleep", "crash")],
+    [
+        ("wrong_after_waking", "wrong_token.after_sleep"),
+        ("leaks_on_waking", "memory_leak.after_sleep"),
+        ("dies_asleep", "crash"),
+    ],
 )
 def test_what_a_route_does_to_the_baseline_too_only_warns(lab, fault, code):
     run = on_a_gpu(lab, {"good": ""}, env=f'{ENV}, ENGINE_FAULT = "{fault}"')
@@ -92,7 +96,9 @@ def test_no_route_is_sent_to_an_attached_server(lab):
     ports, log = [free_port(), free_port()], lab.folder / "attached.log"
     flags = ["--speculative-config", '{"num_speculative_tokens": 3}'], []
     with log.open("w") as output:
-        commands = ([*SERVER, "--port", str(p), "--max-model-len", "512", *f] for p, f in zip(ports, flags, strict=True))
+        commands = (
+            [*SERVER, "--port", str(p), "--max-model-len", "512", *f] for p, f in zip(ports, flags, strict=True)
+        )
         servers = [subprocess.Popen(command, stdout=output) for command in commands]
     try:
         url, baseline_url = urls = [f"http://127.0.0.1:{port}" for port in ports]
