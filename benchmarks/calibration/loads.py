@@ -14,9 +14,11 @@ from specconform._evidence.run import Recording, Selected
 from specconform._evidence.traffic import Reply, SpecDecodeCounts, Traffic, total
 from specconform._matrix.checks import EVERY_WORKLOAD, CheckSettings
 from specconform._matrix.matrix import Case
+from specconform._probing.workload_sender import joined
 from specconform.checks.acceptance.evidence import Acceptance, AcceptanceSample
-from specconform.checks.acceptance.probe import sample_until_clear
+from specconform.checks.acceptance.probe import sample_until_clear, wave_width
 from specconform.checks.acceptance.settings import AcceptanceSettings
+from specconform.checks.acceptance.units import counts_by_request
 from specconform.checks.cold_start import judge as cold_start_check
 from specconform.checks.cold_start.evidence import ColdStart
 from specconform.checks.cold_start.probe import time_until_clear
@@ -67,22 +69,36 @@ def acceptance(draw: Draw, drop: float = 0, *, rewritten: float = 0, near_floor:
         for sample in evidence_of(boot.arms.speculative).samples
         if (sample.workload, sample.concurrency) == (name, concurrency)
     ]
-    waves = samples[0].waves[: min(len(sample.waves) for sample in samples)]
+    recorded = [_one_by_one(sample.waves) if concurrency == 1 else sample.waves for sample in samples]
+    waves = recorded[0][: min(map(len, recorded))]
     drafts = total(wave.drafts for wave in waves) or SpecDecodeCounts()
     lost = drafts.steps * drop / (1 - drop) / max(drafts.accepted, 1)
     prompts, luck = draw.luck("prompts"), draw.luck("fault")
 
+    by_request = all(map(counts_by_request, waves))
+
+    def drawn(number: int) -> Traffic:
+        wave = prompts.choice(waves)
+        wave = luck.choice(waves) if luck.random() < rewritten else wave
+        return _thinned(changed(wave, replies=_renamed(wave.replies, number * concurrency)), lost, luck)
+
     def send(numbers: range) -> Iterator[Traffic]:
-        for number in numbers:
-            wave = prompts.choice(waves)
-            wave = luck.choice(waves) if luck.random() < rewritten else wave
-            yield _thinned(changed(wave, replies=_renamed(wave.replies, number * concurrency)), lost, luck)
+        while numbers:
+            width = wave_width(draw.real.job, name, numbers.start, by_request=by_request) if concurrency == 1 else 1
+            yield joined([drawn(number) for number in numbers[:width]])
+            numbers = numbers[width:]
 
     sample = sample_until_clear(replace(draw.real.job, case=case), name, concurrency, send)
     arms = draw.recorded.arms
     return judge(
         case, draw.test, replace(arms, speculative=changed(arms.speculative, evidence=Acceptance(samples=(sample,))))
     )
+
+
+def _one_by_one(waves: Sequence[Traffic]) -> Sequence[Traffic]:
+    """The requests whose own counts are known."""
+    own = ((wave, reply) for wave in waves for reply in wave.replies if len(wave.replies) == 1 or reply.drafts)
+    return [wave if len(wave.replies) == 1 else changed(wave, replies=(r,), drafts=r.drafts) for wave, r in own]
 
 
 def _thinned(wave: Traffic, chance: float, luck: random.Random) -> Traffic:

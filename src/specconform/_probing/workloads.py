@@ -109,10 +109,11 @@ def _in_token_ids(request: CompletionRequest, settings: Mapping[str, Any]) -> Co
         "bias": tuple((int(token), bias) for token, bias in settings.get("logit_bias", {}).items()),
     }
     neutral = Sampling(**chosen) == Sampling()
+    chosen |= {"seed": settings.get("seed", _NO_SEED), "needs_seed": "seed" in settings}
     stop = settings.get("stop", ())
     return replace(
         request,
-        sampling=None if neutral else Sampling(**chosen, seed=settings.get("seed", _NO_SEED)),
+        sampling=None if neutral else Sampling(**chosen),
         stop=(stop,) if isinstance(stop, str) else tuple(stop),
         ignore_eos=settings.get("ignore_eos", request.ignore_eos),
     )

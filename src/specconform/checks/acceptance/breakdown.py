@@ -33,9 +33,10 @@ def metrics_of(sample: AcceptanceSample, k: int) -> Metrics:
 
 def _common(units: Sequence[Unit]) -> Metrics:
     whole = merged(units)
+    # Unlike accept length, it counts the steps that had no draft. An engine may count drafts past a reply's end.
+    steps = max(whole.tokens - whole.drafts.accepted, whole.drafts.steps + len(whole.replies))
     found: Metrics = {
-        # Unlike accept length, it counts the steps that had no draft.
-        "tokens_per_step": round(whole.tokens / max(whole.tokens - whole.drafts.accepted, 1), 3),
+        "tokens_per_step": round(whole.tokens / steps, 3),
         "prompt_tokens": round(sum(reply.prompt_tokens for reply in whole.replies) / len(whole.replies)),
     }
     return found | ({"thinking_share": round(share, 3)} if (share := thinking_share(whole.replies)) else {})

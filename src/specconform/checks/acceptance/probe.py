@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from specconform._evidence.run import Fault
 from specconform._evidence.traffic import Traffic
-from specconform._matrix.profiles import BATCH_CONCURRENCY, Sizes
+from specconform._matrix.profiles import BATCH_CONCURRENCY
 from specconform._probing import workloads
 from specconform._probing.job import Job
 from specconform._probing.session import Session
@@ -61,11 +61,13 @@ def sample_until_clear(
         wanted = min(most, round(wanted * LOOK_GROWTH))
 
 
-def batching(sizes: Sizes, *, by_request: bool) -> tuple[int, int]:
-    """At concurrency 1: how many go alone, and how many at once after that. Totals give one value for a whole wave."""
-    if by_request:
-        return _FEWEST_ALONE, sizes.of(BATCH_CONCURRENCY)
-    return sizes.of(SERIAL_REQUESTS)[0], sizes.of(BATCH_CONCURRENCY) // 2
+def wave_width(job: Job, name: str, number: int, *, by_request: bool) -> int:
+    """How many prompts of concurrency 1 go together from this one on. Totals give one value for a whole wave."""
+    alone, width = _FEWEST_ALONE, job.sizes.of(BATCH_CONCURRENCY)
+    if not by_request:
+        alone, width = max(alone, job.sizes.of(SERIAL_REQUESTS)[0] // job.sampler.workload(name).turns), width // 2
+    # Waves end at the same prompts in every run, so that two runs can be paired.
+    return 1 if number < alone else width - number % width
 
 
 @dataclass
@@ -98,9 +100,7 @@ class _Waves:
         (prompt,) = serial.prompts_of(self.job, self.name, 1, range(number, number + 1))
         if self._batches_differ or self.session.client._shape == "adaptive" or prompt.id in self.session.shared:
             return 1
-        alone, width = batching(self.job.sizes, by_request=all(map(counts_by_request, self._alone)))
-        # Waves end at the same prompts in every run, so that two runs can be paired.
-        return 1 if number < alone else width - number % width
+        return wave_width(self.job, self.name, number, by_request=all(map(counts_by_request, self._alone)))
 
     def _batch(self, indices: range) -> Traffic:
         prompts = serial.prompts_of(self.job, self.name, self.concurrency, indices)

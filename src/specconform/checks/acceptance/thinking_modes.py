@@ -27,7 +27,7 @@ def added_to(sample: AcceptanceSample, session: Session, job: Job) -> Acceptance
     deep = name == _HARD_REASONING
     prepared = _carried_on(sample, session, job) if deep else _without_thinking(sample, session, job)
     if prepared is None:
-        what = "replies with thinking off (the chat template has no switch for it)"
+        what = "replies with thinking off (no chat template of these prompts has a switch for it)"
         return sample.model_copy(update={"left_out": (*sample.left_out, what)})
     traffic = _send(session, job, name, prepared, opened=deep) if prepared else None
     return sample.model_copy(update={"deep_thinking" if deep else "thinking_off": traffic})
@@ -43,14 +43,12 @@ def _without_thinking(sample: AcceptanceSample, session: Session, job: Job) -> l
     prepared = workloads.prepare(
         session, job.sampler, name, prompts, limit, overrides={TEMPLATE_KWARGS: thinking.off or {}}
     )
+    chats = [each for each in prepared if each.template_kwargs is not None]
     if thinking.off:
-        return prepared
+        return chats or None
     # The template always opens a block, so the prompt closes it.
-    chats = [each for each in prepared if each.request.openai is None and each.template_kwargs is not None]
-    closed = [
-        replace(each, request=replace(each.request, prompt=each.request.prompt + thinking.skip)) for each in chats
-    ]
-    return closed if closed and thinking.skip else None
+    native = (each for each in chats if each.request.openai is None and thinking.skip)
+    return [replace(e, request=replace(e.request, prompt=e.request.prompt + thinking.skip)) for e in native] or None
 
 
 def _carried_on(sample: AcceptanceSample, session: Session, job: Job) -> list[Prepared]:

@@ -33,9 +33,8 @@ def record(session: Session, job: Job) -> Iterator[Speeds]:
             sample = sample_until_tight(job, name, concurrency, partial(_rounds, session, job, name, concurrency))
             samples.append(sample.model_copy(update={"left_out": tuple(workloads.unsent(job.sampler, name))}))
         yield Speeds(samples=tuple(samples), refused=refused)
-    if (workload := long_prompts.workload_of(job)) and (lengths := long_prompts.lengths_for(session, job)):
-        for ladder in long_prompts.climb(session, job, workload, lengths, long_prompts.ON_SPECULATIVE):
-            yield Speeds(samples=tuple(samples), refused=refused, long_prompts=ladder)
+    for ladder in long_prompts.record(session, job):
+        yield Speeds(samples=tuple(samples), refused=refused, long_prompts=ladder)
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Speeds]]) -> Iterator[Speeds]:
@@ -51,10 +50,8 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Speeds]]) -> Iterator[
             rounds += _rounds(session, job, name, concurrency, range(sent, sent := sent + count), None)
         samples.append(SpeedSample(workload=name, concurrency=concurrency, rounds=tuple(rounds)))
         yield Speeds(samples=tuple(samples))
-    ladders = [speeds.long_prompts for _, speeds in earlier if speeds.long_prompts]
-    if lengths := sorted({length for each in ladders for length in each.by_length}):
-        for ladder in long_prompts.climb(session, job, ladders[0].workload, lengths, long_prompts.ON_BASELINE):
-            yield Speeds(samples=tuple(samples), long_prompts=ladder)
+    for ladder in long_prompts.repeat(session, job, [each.long_prompts for _, each in earlier if each.long_prompts]):
+        yield Speeds(samples=tuple(samples), long_prompts=ladder)
 
 
 def sample_until_tight(
