@@ -52,11 +52,12 @@ def follows_the_schema(arms: Arms[Documents, Documents]) -> Judgement:
     left_out: list[str] = []
     judged: list[Document] = []
     warnings: list[Finding] = []
+    baselines = by_topic(repeated.documents) if repeated else {}
     for topic, documents in by_topic(written.documents).items():
-        if is_in_doubt(documents):
+        if is_in_doubt(documents) or (topic in baselines and not all(map(is_sound, documents))):
             if repeated is None:
                 return no_baseline(arms.baseline)
-            baseline = by_topic(repeated.documents)[topic]
+            baseline = baselines[topic]
             refusal = _refusal(documents, baseline)
             if lack := refusal.summary if refusal else _lack(documents, baseline):
                 left_out.append(f"{topic} ({lack})")
