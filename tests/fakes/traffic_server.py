@@ -97,7 +97,7 @@ async def complete(request):
     body, steps, count = await request.json(), Counter(), 0
     if wire := os.environ.get("WIRE"):
         with Path(wire).open("a") as file:
-            print(json.dumps({"path": request.path, "running": totals["running"]} | body), file=file)
+            print(json.dumps({"path": request.path} | body), file=file)
     is_chat = "messages" in body
     prompt = render(body) if is_chat else encode(body["prompt"]) if isinstance(body["prompt"], str) else body["prompt"]
     if K and body.get("min_p"):
