@@ -19,6 +19,7 @@ PROPERTIES = {
     "acceptance_collapse.repeated": "A repeated request has about as many drafts accepted.",
     "acceptance_collapse.under_load": "Requests in a batch have about as many drafts accepted.",
     "wrong_k": "A draft has k tokens.",
+    "too_few_drafts": "Every step has a draft.",
     "wrong_counters": "The draft counters agree with each other and with the tokens delivered.",
 }
 

@@ -5,7 +5,7 @@ at most 1 in 1,000 (Ville's inequality), however each event depends on those bef
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from statistics import NormalDist
 
 import numpy as np
@@ -34,6 +34,18 @@ def too_seldom(series: Sequence[Sequence[Event]], odds_error: float = LEAST_ODDS
     return too_often([[(1 - chance, not happened) for chance, happened in events] for events in series], odds_error)
 
 
+def leaning(events: Sequence[Event], sign: int, odds_error: float) -> NDArray[np.float64]:
+    """The log e-value of each alternative in which the events come too often (`sign` 1), or too seldom (-1)."""
+    events = events if sign > 0 else [(1 - chance, not happened) for chance, happened in events]
+    return np.asarray(_log_gains(events, np.array([happened for _, happened in events], bool), odds_error).sum(axis=1))
+
+
+def is_rare(leanings: Sequence[NDArray[np.float64]], false_alarms: float) -> bool:
+    """Of series whose odds have errors of their own: each by itself, and all together. Both signs share the alarms."""
+    gains = [*leanings, np.sum(leanings, axis=0)]
+    return bool(leanings) and bool(np.logaddexp.reduce(np.concatenate(gains)) >= _goal(gains, false_alarms))
+
+
 def smallest_excess(series: Sequence[Sequence[Event]], odds_error: float = LEAST_ODDS_ERROR) -> float | None:
     """The smallest share of the first series that, made certain, `too_often` would hardly ever miss."""
     chances = np.array([min(chance, 1) for chance, _ in series[0]])
@@ -47,8 +59,8 @@ def smallest_excess(series: Sequence[Sequence[Event]], odds_error: float = LEAST
     return None
 
 
-def _goal(series: Sequence[Sequence[Event]]) -> float:
-    return math.log(2 * len(series) * len(_SHIFTS) / FALSE_ALARMS)
+def _goal(series: Sized, false_alarms: float = FALSE_ALARMS) -> float:
+    return math.log(2 * len(series) * len(_SHIFTS) / false_alarms)
 
 
 def _log_gains(events: Sequence[Event], happened: NDArray[np.bool_], odds_error: float) -> NDArray[np.float64]:

@@ -14,5 +14,5 @@ CHECK = CheckSpec(
     judge=lambda arms, case, _: judge.drafts_throughout(arms, case),
     never_excused=("no_drafts",),
     probe=probe.record,
-    not_sought_if=dict.fromkeys(("wrong_k", "*.long_prompt"), "[:;] k and long prompts, "),
+    not_sought_if=dict.fromkeys(("wrong_k", "too_few_drafts", "*.long_prompt"), "[:;] k and long prompts, "),
 )

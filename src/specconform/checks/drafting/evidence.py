@@ -7,6 +7,7 @@ from specconform._evidence.traffic import Shape, Stored
 FIRST = "sent first"
 TOGETHER = "under load"
 ONE_STEP = "with room for one step"
+MANY_STEPS = "with room for many steps"
 LONG = "with a long prompt"
 AGAIN = "sent again"
 CACHE_OFF = "with the prompt cache off"

@@ -22,6 +22,7 @@ CODES = (
     *with_triggers("idle_drafter", "new_request", "later_request", "long_prompt", "cache_off", "streamed"),
     *with_triggers("acceptance_collapse", "repeated", "under_load"),
     "wrong_k",
+    "too_few_drafts",
     "wrong_counters",
 )
 _MATCH = 12  # the longest match that prompt lookup asks for by default
@@ -31,6 +32,10 @@ _SHORTEST_REPLY = 6
 _COLLAPSE = 0.5
 _FEWEST_LOST = 5
 _FEWEST_COPIED = 1 / 3
+# The least share of the drafts that are due. Prompt lookup may need a few steps to find its match.
+_FULL, _FULL_BY_LOOKUP = 0.85, 0.7
+_FEWEST_ROUNDS = 6
+_GENERAL = ("new_request", "later_request")
 _TRIGGERS = {FIRST: "new_request", LONG: "long_prompt", kinds.CACHE_OFF: "cache_off", kinds.STREAMED: "streamed"}
 
 
@@ -101,8 +106,13 @@ def drafts_throughout(arms: Arms[Drafting, Any], case: Case) -> Judgement:
         *_gave_up(idle, suitable),
         *_faded(busy),
     ]
-    # A drafter that gives up also drafts too little, alone and under load.
-    sized = [] if idle else [*_too_short([] if by_chance else busy, one_step, case), *_under_load(evidence.batches)]
+    # A drafter that gives up on ordinary requests also drafts too little, alone and under load.
+    sized: list[Violation] = []
+    if not any(_trigger(request) in _GENERAL for request in idle):
+        sized += _too_short([] if by_chance else busy, one_step, case)
+        if not (by_chance or sized or any(each.kind in ("faded", "counters") for each in violations)):
+            sized += _too_few(busy, case)
+        sized += _under_load(evidence.batches)
     warnings = list(_useless_when_long(busy))
     if evidence.shape == "adaptive":
         warnings += [warning(each.code, f"{each.summary}, which the matrix's flags allow") for each in sized]
@@ -141,10 +151,14 @@ def _is_idle(request: _Request, case: Case, shape: Shape, width: float) -> bool:
     return request.drafts.proposed <= _COLLAPSE * expected
 
 
+def _trigger(request: _Request) -> str:
+    return _TRIGGERS.get(request.kind, "later_request")
+
+
 def _gave_up(idle: Sequence[_Request], suitable: Sequence[_Request]) -> Iterator[Violation]:
     """A drafter that is idle on ordinary requests is idle on the others for the same reason."""
-    triggers = [_TRIGGERS.get(request.kind, "later_request") for request in idle]
-    if general := next((each for each in ("new_request", "later_request") if each in triggers), None):
+    triggers = [_trigger(request) for request in idle]
+    if general := next((each for each in _GENERAL if each in triggers), None):
         triggers = [general] * len(idle)
     for trigger in dict.fromkeys(triggers):
         hit = [request for request, own in zip(idle, triggers, strict=True) if own == trigger]
@@ -176,6 +190,31 @@ def _too_short(requests: Sequence[_Request], one_step: _Request, case: Case) -> 
         steps = request.drafts.steps // (2 if request.drafts.steps_estimated else 1)
         if request.drafts.proposed < _fewest_proposed(_reach(request, case), steps):
             yield violation("wrong_k", "k", f"k is {case.k}, but drafts are shorter: {request.counts}", request.answer)
+
+
+def _due(request: _Request, case: Case) -> int:
+    """The fewest tokens that a draft in every step comes to, with one step to spare.
+
+    The limit can shorten the last drafts. But a shortened one that is accepted whole ends the reply, so each but the
+    last two has a rejected token.
+    """
+    reach, rounds = _reach(request, case), request.rounds - 1
+    shortened = min(rounds, request.drafts.proposed - request.drafts.accepted + 2)
+    return _fewest_proposed(reach, shortened) + reach * (rounds - shortened)
+
+
+def _too_few(requests: Sequence[_Request], case: Case) -> Iterator[Violation]:
+    """Each draft may be whole while steps go by without one. Suffix decoding chooses a length for each."""
+    if case.draft.method == "suffix" or not any(request.kind == kinds.MANY_STEPS for request in requests):
+        return
+    telling = [request for request in requests if request.kind != LONG and request.rounds >= _FEWEST_ROUNDS]
+    share = _FULL_BY_LOOKUP if case.is_prompt_lookup else _FULL
+    proposed, due = sum(r.drafts.proposed for r in telling), sum(_due(r, case) for r in telling)
+    if proposed < share * due and due - proposed > case.k:
+        worst = max(telling, key=lambda request: _due(request, case) - request.drafts.proposed)
+        summary = f"the server drafts less than k = {case.k} allows: a reply that took {worst.rounds} steps or more "
+        summary += f"should have at least {_due(worst, case)} tokens drafted, but has {worst.counts}"
+        yield violation("too_few_drafts", "too_few", summary, worst.answer)
 
 
 def _under_load(batches: Sequence[RequestBatch]) -> Iterator[Violation]:

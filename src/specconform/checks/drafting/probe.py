@@ -18,6 +18,7 @@ from specconform.engines.client import CompletionRequest
 
 _FEWEST_TOKENS = 12
 _LONG_REPLY_STEPS = 8
+_MANY_STEPS = 10
 _SHORTEST_RUNG = 128
 _LONG_CYCLE = 192
 
@@ -55,6 +56,7 @@ def _plan(session: Session, job: Job, batches: BatchSender) -> Iterator[tuple[st
     for _ in range(2):
         yield kinds.AGAIN, [cycle]
     yield kinds.CACHE_OFF, [replace(cycle, recompute=True)]
+    yield kinds.MANY_STEPS, [replace(cycle, max_tokens=1 + step * min(_MANY_STEPS, most))]
     longer = 1 + step * min(max(steps, _LONG_REPLY_STEPS), most)
     yield kinds.STREAMED, [replace(cycle, stream=True, max_tokens=longer)]
     for request in _ladder(session, job, cycle):

@@ -1,18 +1,32 @@
 """Sends requests under each sampling setting. The baseline scores their tokens, and repeats those that went wrong."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from specconform._evidence.batches import RequestBatch, Sampling
 from specconform._evidence.scores import Scored
+from specconform._matrix.matrix import REPETITIVE
+from specconform._probing import encoding
 from specconform._probing.job import Job
 from specconform._probing.session import Session
 from specconform.checks._shared import copy_prompts, scoring
 from specconform.checks._shared.batches import BatchSender, request_of
-from specconform.checks.sampling import settings
-from specconform.checks.sampling.evidence import GREEDY, MIXED, Rescored, Sampled
-from specconform.checks.sampling.judge import broken_rules, is_scored, rule_of
+from specconform.checks.sampling import sampled_drafts, settings, table, table_probe
+from specconform.checks.sampling.evidence import (
+    BIAS,
+    COPY_GREEDY,
+    COPY_SAMPLED,
+    GREEDY,
+    MIXED,
+    ORDINARY,
+    Rescored,
+    Sampled,
+)
+from specconform.checks.sampling.judge import broken_rules
+from specconform.checks.sampling.table_rules import distinct_defaults
+from specconform.checks.sampling.tokens import is_scored, rule_of
 from specconform.engines.client import CompletionRequest
 
 _CERTAIN = 100  # the largest bias that the OpenAI protocol allows
@@ -22,23 +36,63 @@ _PENALTIES = ((1, 2.0, 3), (4, 2.0, 0), (2, 1.5, 1), (1, 1.0, 3), (3, 2.0, 1), (
 _PENALIZED_PROMPT = 16
 # One sample may miss what another showed, and the baseline is not to be cleared by chance.
 _BASELINE_ROUNDS = 3
+# What model cards recommend. Most requests have no seed, and an engine may have another sampler for those.
+_AS_RECOMMENDED = Sampling(temperature=0.7, top_p=0.8, top_k=20, unset=("seed",))
+_COPIED_TOKENS = 8
 
 
 def record(session: Session, job: Job) -> Iterator[Sampled]:
     batches, seeds = BatchSender(session, tolerant=True), itertools.count(job.sampler.seed % 2**20 * 2**10)
     count, length = job.sizes.of(settings.PROMPTS), job.sizes.of(settings.REPLY_TOKENS)
     cycles = copy_prompts.unsure_cycles(session, job, settings.PROMPT_SALT, count, length)
+    rows, unsent = BatchSender(session, tolerant=True), dict[str, str]()
+
+    def so_far() -> Sampled:
+        penalizes_prompt = session.client.penalizes_prompt
+        return Sampled(batches=batches.done, penalizes_prompt=penalizes_prompt, table=rows.done, unsent=unsent)
+
     batches.send(GREEDY, [replace(cycles[0], max_tokens=job.case.k + 4)])
     mixed, concurrency = [], job.sizes.of(settings.CONCURRENCY)
     for requests in _settings(job, cycles, batches):
-        batch = batches.send(rule_of(requests[0].sampling), _seeded(requests, seeds), concurrency)
-        mixed += [] if batch.rejection else requests[-1:]
-        yield Sampled(batches=batches.done, penalizes_prompt=session.client.penalizes_prompt)
+        kind = rule_of(requests[0].sampling)
+        # An engine may take other kernels for a request that runs alone.
+        parts = (part for part in (requests[:1], requests[1:]) if part)
+        served = all(
+            not batches.send(kind, _seeded(part, seeds), min(concurrency, len(part))).rejection for part in parts
+        )
+        mixed += requests[-1:] if served else []
+        yield so_far()
     if mixed:
         # An engine has to spread each request's own settings over all the rows of its draft.
         shorter = [replace(each, max_tokens=min(each.max_tokens, max(6, length // 2))) for each in mixed]
         batches.send(MIXED, _seeded(shorter, seeds), len(mixed))
-        yield Sampled(batches=batches.done, penalizes_prompt=session.client.penalizes_prompt)
+        yield so_far()
+    if any(rule_of(each.sampling) == ORDINARY for each in mixed):
+        _copy(batches, job, seeds)
+        yield so_far()
+    material = table_probe.material_of(session, job, cycles, batches.done[0].answers[0].tokens)
+    for row in table.ROWS:
+        if reason := table_probe.send(rows, row, material, concurrency):
+            unsent[row.kind] = reason
+        yield so_far()
+
+
+def _copy(batches: BatchSender, job: Job, seeds: Iterator[int]) -> None:
+    """Whole cycles, which a model copies at a low temperature as it does greedily, so that as much is accepted."""
+    count = max(2, job.sizes.of(settings.PROMPTS))
+    prompts = job.sampler.numbered(settings.PROMPT_SALT, REPETITIVE, range(count, 2 * count))
+    steps = math.ceil(_COPIED_TOKENS / (job.case.k + 1))
+    copies = encoding.requests(batches.session, prompts, 1 + steps * (job.case.k + 1))
+    for requests, concurrency in (copies[: count // 2], 1), (copies, count):
+        start = len(batches.done)
+        for _ in range(sampled_drafts.ROUNDS):
+            for heat in sampled_drafts.TEMPERATURES:
+                sampled = (replace(each, sampling=Sampling(temperature=heat)) for each in requests)
+                batches.send(COPY_SAMPLED, _seeded(sampled, seeds), concurrency)
+            # These come last, or a drafter that fades with each request would seem to die of sampling.
+            batches.send(COPY_GREEDY, requests, concurrency)
+            if not any(each.is_suspect for each in sampled_drafts.tallies(batches.done[start:])):
+                break
 
 
 def _settings(job: Job, cycles: list[CompletionRequest], batches: BatchSender) -> Iterator[list[CompletionRequest]]:
@@ -57,8 +111,9 @@ def _settings(job: Job, cycles: list[CompletionRequest], batches: BatchSender) -
         for few in sorted({2, job.case.k + 1})
         if (allowed := greedy[:few] or cycle.prompt[-1:])
     ]
-    biased, penalizes_prompt = batches.done[-1], batches.session.client.penalizes_prompt
-    heeds_bias = not biased.rejection and not broken_rules(Sampled(batches=(biased,), penalizes_prompt=False), ())
+    biased = Sampled(batches=tuple(each for each in batches.done if each.kind == BIAS), penalizes_prompt=False)
+    heeds_bias = not any(each.rejection for each in biased.batches) and not broken_rules(biased, ())
+    penalizes_prompt = batches.session.client.penalizes_prompt
     yield [
         _penalized(each, period, penalty, lead * heeds_bias, penalizes_prompt)
         for each in cycles[:2]
@@ -72,6 +127,10 @@ def _settings(job: Job, cycles: list[CompletionRequest], batches: BatchSender) -
     # After two random words a model is unsure, so that a few tokens tell sampling from greedy decoding.
     openings = [replace(each, prompt_id=f"{each.prompt_id}/opening", prompt=each.prompt[:3]) for each in cycles]
     yield [replace(each, sampling=Sampling(temperature=1)) for each in (*openings * 3, *cycles[1:])]
+    unsure = *(openings * 2)[: max(2, len(cycles))], *cycles[1:3]
+    heats = job.sizes.of(settings.TEMPERATURES)
+    ordinary = [replace(each, sampling=Sampling(temperature=heat)) for heat in heats for each in unsure]
+    yield [*ordinary, *(replace(each, sampling=_AS_RECOMMENDED) for each in cycles)]
 
 
 def _penalized(
@@ -96,8 +155,9 @@ def _seeded(requests: Iterable[CompletionRequest], seeds: Iterator[int]) -> list
 def rescore(session: Session, earlier: Sequence[tuple[Job, Sampled]]) -> Iterator[Rescored]:
     scored: dict[tuple[str, tuple[int, ...]], Scored] = {}
 
-    def score(batches: Iterable[RequestBatch]) -> tuple[Scored, ...]:
-        for answer in (answer for batch in batches for answer in batch.finished if is_scored(answer)):
+    def score(batches: Iterable[RequestBatch], of_table: Iterable[RequestBatch]) -> tuple[Scored, ...]:
+        answers = (answer for batch in batches for answer in batch.finished if is_scored(answer))
+        for answer in *answers, *distinct_defaults(of_table):
             name, tokens = key = answer.asked.prompt_id, answer.tokens
             if key not in scored:
                 session.progress.detail = f"scoring output {len(scored) + 1}"
@@ -106,7 +166,10 @@ def rescore(session: Session, earlier: Sequence[tuple[Job, Sampled]]) -> Iterato
                 scored[key] = Scored(prompt_id=name, tokens=tokens, positions=positions)
         return tuple(scored.values())
 
-    ours = score(batch for _, sampled in earlier for batch in sampled.batches)
+    ours = score(
+        (batch for _, sampled in earlier for batch in sampled.batches),
+        (batch for _, sampled in earlier for batch in sampled.table),
+    )
     yield Rescored(scored=ours)
     batches, seeds = BatchSender(session, tolerant=True), itertools.count(2**30)
     again = {rule: sampled for _, sampled in earlier for rule in broken_rules(sampled, ours)}
@@ -115,4 +178,5 @@ def rescore(session: Session, earlier: Sequence[tuple[Job, Sampled]]) -> Iterato
             requests = [request_of(answer.asked) for answer in batch.answers]
             rounds = _BASELINE_ROUNDS if requests[0].sampling and requests[0].sampling.temperature else 1
             batches.send(rule, _seeded(requests * rounds, seeds), batch.traffic.concurrency)
-    yield Rescored(scored=score(batches.done), batches=batches.done)
+    rows = table_probe.repeat(session, earlier)
+    yield Rescored(scored=score(batches.done, rows), batches=batches.done, table=rows)
