@@ -77,7 +77,7 @@ def resampled(asked: StoredRequest, **fields: Any) -> StoredRequest:
 
 def neighbour(material: Material) -> StoredRequest:
     """A setting has to reach its own request's rows of a batch, and no others."""
-    return _changed(material.cycles[0], prompt_id=NEIGHBOUR, max_tokens=_SAMPLED_TOKENS, sampling=_VARIED)
+    return _changed(material.cycles[0], prompt_id=NEIGHBOUR, max_tokens=material.k + 1, sampling=_VARIED)
 
 
 def _repetition_penalties(material: Material) -> Iterator[StoredRequest]:
@@ -137,7 +137,9 @@ def _openings(
 ) -> Callable[[Material], Iterator[StoredRequest]]:
     def requests(material: Material) -> Iterator[StoredRequest]:
         opening = _changed(material.opening, max_tokens=_SAMPLED_TOKENS, stream=stream)
-        return (resampled(opening, seed=number + 1, **settings) for number in range(per_pair * material.pairs))
+        # The defaults' tokens are compared too, so that they need more samples.
+        pairs = material.pairs if "temperature" in settings.get("unset", ()) else material.pairs // 2
+        return (resampled(opening, seed=number + 1, **settings) for number in range(per_pair * pairs))
 
     return requests
 

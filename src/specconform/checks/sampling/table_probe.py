@@ -76,7 +76,9 @@ def _repeat_greedy(batches: BatchSender, row: Row, sent: Sequence[RequestBatch],
     requests = list(dict.fromkeys(a.asked for b in sent for a in b.answers if a.asked.prompt_id != table.NEIGHBOUR))
     if (batch := _send(batches, row.kind, requests, concurrency)).rejection:
         return
-    _send(batches, WITHOUT, [row.without(each) for each in requests[-_CONTROLS:]], concurrency)
+    controls = (row.without(answer.asked) for each in sent for answer in own_answers([each])[-_CONTROLS:])
+    if "unset" not in row.fields and (plain := list(dict.fromkeys(controls))):
+        _send(batches, WITHOUT, plain, concurrency)
     baseline = replies_of([batch])
     parted = (each for answer in own_answers(sent) for each in alike.partings(answer, baseline[answer.asked]))
     if nudged := list(dict.fromkeys(asked for each in parted for _, asked in each.nudges())):
