@@ -11,7 +11,7 @@ import pytest
 
 PROPERTIES = {
     "wrong_token.sampled": "At a temperature under 1, tokens that the baseline would hardly draw are as rare.",
-    "wrong_distribution.defaults": "A request with no settings is sampled as the baseline samples it.",
+    "wrong_distribution.defaults": "A request that leaves its settings unset is sampled as the baseline samples it.",
     "wrong_distribution.too_greedy": "Sampled tokens do not favour the most likely token.",
     "wrong_distribution.too_flat": "Sampled tokens do not favour unlikely tokens.",
     "ignored_setting.ban": "A token with a logit_bias of -100 never appears.",
@@ -30,7 +30,7 @@ PROPERTIES = {
     "repeated_sample.no_seed": "Requests with no seed give different texts, where the baseline's do.",
     "repeated_sample.other_seed": "Different seeds give different texts, where the baseline's do.",
     "repeated_sample.n": "The choices of one request differ, where the baseline's do.",
-    "repeated_sample.defaults": "Requests with no settings give different texts, where the baseline's do.",
+    "repeated_sample.defaults": "Requests with unset settings give different texts, where the baseline's do.",
     "acceptance_collapse.sampled": "Drafts are still accepted on sampled requests.",
 }
 

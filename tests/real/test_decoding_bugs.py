@@ -18,6 +18,7 @@ LOOP_LOGPROBS = [-0.482, -0.073, -0.392, -0.147, -0.021, -0.035, -0.049]
 DRAFTS = {
     "ngram": 'method = "ngram"\nk = 4',
     "draft": 'method = "draft"\nmodel = "$MODEL"\nquant = "q8_0"\nk = 4',
+    "three": 'method = "draft"\nmodel = "$MODEL"\nquant = "q8_0"\nk = 3',
     "cramped": 'method = "draft"\nmodel = "$MODEL"\nquant = "q8_0"\nk = 4\nargs = ["-cd", "64"]',
     "coarse": 'method = "draft"\nmodel = "$MODEL"\nquant = "q4_0"\nk = 16',
 }
@@ -84,6 +85,11 @@ def test_drafts_need_no_prompt_cache_from_7126(serve, build, drafts):
     assert any(counts(serve(build, "draft")(LOOP, 7, cache_prompt=False))) == drafts
 
 
+@pytest.mark.parametrize(("build", "drafted"), [(7126, 24), pytest.param(7423, 30, marks=pytest.mark.slow)])
+def test_every_step_has_a_draft_in_7423(serve, build, drafted):
+    assert counts(serve(build, "three")(f"{LOOP} green", 41)) == (drafted, drafted)
+
+
 @pytest.mark.parametrize(
     "build", [pytest.param(6441, marks=pytest.mark.slow), pytest.param(7423, marks=pytest.mark.slow), 8646]
 )
@@ -116,7 +122,7 @@ def test_the_suite_finds_false_logprobs(lab, matrix_of):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("draft", "bad", "good", "cause"),
-    [("ngram", 7880, (8224, 9222), "sent again"), ("draft", 6441, (7126,), "(with the prompt cache off)")],
+    [("ngram", 7880, (8224, 9222), "sent again"), ("draft", 6441, (7423,), "(with the prompt cache off)")],
 )
 def test_the_suite_finds_a_drafter_that_gives_up(lab, matrix_of, draft, bad, good, cause):
     failed, *passed = (
@@ -125,6 +131,16 @@ def test_the_suite_finds_a_drafter_that_gives_up(lab, matrix_of, draft, bad, goo
     )
     assert (failed["verdict"], cause in failed["summary"]) == ("fail", True)
     assert {result["verdict"] for result in passed} == {"pass"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("build", "found"),
+    [(6441, ["idle_drafter.cache_off", "too_few_drafts"]), (7126, ["too_few_drafts"]), (7423, []), (9222, [])],
+)
+def test_the_suite_finds_too_few_drafts(lab, matrix_of, build, found):
+    result = lab.run("-k", "drafting", matrix=matrix_of(build, "three")).result("three", "drafting")
+    assert (result["verdict"], codes(result)) == ("fail" if found else "pass", found)
 
 
 @pytest.mark.slow

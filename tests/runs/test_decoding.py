@@ -26,6 +26,7 @@ FAULTS = {
     "collapses_under_load": ("drafting", "acceptance_collapse.under_load"),
     "k_too_small": ("drafting", "wrong_k"),
     "k_too_large": ("drafting", "wrong_counters"),
+    "skips_every_other_step": ("drafting", "too_few_drafts"),
     "zero_logprobs": ("logprobs", "invalid_logprob"),
     "nan_logprobs": ("logprobs", "invalid_logprob"),
     "sharp_logprobs": ("logprobs", "wrong_logprob.generated"),
@@ -62,7 +63,7 @@ HARMLESS = {
     "good": "",
     "lookup": "",
     "quirks": "counts_past_the_limit finer_cache remembers",
-    "cautious": "plain_when_sampled plain_with_logprobs refuses_min_p",
+    "cautious": "plain_with_top_k plain_with_logprobs refuses_min_p",
 }
 
 
@@ -146,7 +147,7 @@ def test_a_look_up_is_judged_on_a_model_that_keeps_to_no_cycle(run):
 
 def test_what_an_engine_declines_to_speculate_on_is_said(run):
     assert "turns speculation off for requests that ask" in run.result("cautious", "logprobs")["summary"]
-    assert "drafted nothing with top-p, top-k, temperature" in run.result("cautious", "sampling")["summary"]
+    assert "drafted nothing with top-k" in run.result("cautious", "sampling")["summary"]
     assert run.warnings("cautious") == ["refused.min_p"]
     assert run.result("refuses_logprobs", "logprobs")["verdict"] == "unsupported"
 

@@ -67,13 +67,13 @@ def record(session: Session, job: Job) -> Iterator[Sampled]:
         shorter = [replace(each, max_tokens=min(each.max_tokens, max(6, length // 2))) for each in mixed]
         batches.send(MIXED, _seeded(shorter, seeds), len(mixed))
         yield so_far()
-    if any(rule_of(each.sampling) == ORDINARY for each in mixed):
-        _copy(batches, job, seeds)
-        yield so_far()
     material = table_probe.material_of(session, job, cycles, batches.done[0].answers[0].tokens)
     for row in table.ROWS:
         if reason := table_probe.send(rows, row, material, concurrency):
             unsent[row.kind] = reason
+        yield so_far()
+    if any(rule_of(each.sampling) == ORDINARY for each in mixed):
+        _copy(batches, job, seeds)
         yield so_far()
 
 

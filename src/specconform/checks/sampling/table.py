@@ -8,7 +8,7 @@ from specconform._evidence.batches import Sampling, StoredRequest, ThinkingBudge
 
 THINKING_START, THINKING_END = "<think>", "</think>"
 NEIGHBOUR = "neighbour"  # the prompt id of the request that shares each batch, with other settings
-_CHOSEN = ("top_k", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty", "seed")
+_CHOSEN = ("top_k", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty")
 # Each is the period of a cycle and a penalty, of at most 2 for some engines. A mild one lets a run of drafts begin.
 _PENALTIES = ((3, 1.3), (2, 2.0), (8, 2.0), (1, 2.0), (4, 1.5), (8, 1.15))
 _PENALIZED_PROMPT = 20
@@ -153,7 +153,7 @@ def _varied(setting: str, title: str, fields: tuple[str, ...], per_pair: int = 2
     return Row(f"sampled_{setting}", f"repeated_sample.{setting}", title, "two texts", fields, requests)
 
 
-DEFAULTS = _varied("defaults", "sampling with no settings", ("unset",), unset=("temperature", *_CHOSEN))
+DEFAULTS = _varied("defaults", "sampling with the defaults", ("unset",), unset=("temperature", *_CHOSEN))
 ROWS = (
     _greedy("repetition_penalty", "the repetition penalty", "repetition_penalty", _repetition_penalties),
     _greedy("banned_phrase", "a banned phrase", "banned_phrases", _banned_phrases),

@@ -72,7 +72,7 @@ def _rejected(row: Row, batch: RequestBatch, judged: Judged) -> str | None:
         code, summary = f"refused.{row.setting}", f"the server refuses {row.title}: {batch.rejection.message}"
         judged.warnings.setdefault(code, warning(code, summary))
         return "refused"
-    # A request with no settings has none that could be refused.
+    # A request that leaves its settings unset is an ordinary one.
     failed = {"kind": row.title, "rejection": batch.rejection.model_copy(update={"kind": "request"})}
     judged.violations += failed_requests([batch.model_copy(update=failed)])
     return "its requests failed"
@@ -144,7 +144,9 @@ def _other_defaults(sampled: Sampled, rescored: Rescored, noise: Noise | None) -
     ours, theirs = regrets(sampled.table), regrets(rescored.table)
     if not randomness.is_shifted(list(ours.values()), list(theirs.values()), noise):
         return []
-    summary = f"requests with no settings are sampled differently: their tokens are {fmean(ours.values()):.2f} nats "
-    summary += f"behind the model's first choice on average, and {fmean(theirs.values()):.2f} without speculation"
+    summary = (
+        f"requests that leave their settings unset are sampled differently: their tokens are {fmean(ours.values()):.2f}"
+        f" nats behind the model's first choice on average, and {fmean(theirs.values()):.2f} without speculation"
+    )
     example = max(ours, key=ours.__getitem__)
     return [violation("wrong_distribution.defaults", "defaults", summary, example, count=len(ours), of=len(ours))]
