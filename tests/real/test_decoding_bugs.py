@@ -74,6 +74,13 @@ def test_logprobs_are_right_only_without_speculation(serve):
     assert false[1:6] == [0] * 5
 
 
+def test_a_penalty_a_seed_and_a_low_temperature_hold_with_speculation(serve):
+    complete = serve(9222, "ngram")
+    assert complete(LOOP, 8, repeat_penalty=3)["content"] == "\nThe colors are not identical, but"
+    assert len({complete("Once", 6, temperature=1, seed=7)["content"] for _ in range(2)}) == 1
+    assert counts(complete(LOOP, 11, temperature=0.3, seed=1)) == (8, 8)
+
+
 @pytest.mark.parametrize(("build", "drafted"), [(7880, [8, 4, 3]), (8224, [8, 8, 8]), (9222, [8, 8, 8])])
 def test_a_repeated_request_is_drafted_alike_from_8224(serve, build, drafted):
     complete = serve(build, "ngram")

@@ -7,10 +7,12 @@ from typing import Any, Literal
 from specconform._evidence.batches import Sampling, StoredRequest, ThinkingBudget
 
 THINKING_START, THINKING_END = "<think>", "</think>"
+# Its next token is new, and the one after that a repeat. So a penalty first bites on a drafted token.
+NUMBERED_LIST = "".join(f"{number}. The cat sat in a hat, too.\n" for number in (1, 2, 3))
 NEIGHBOUR = "neighbour"  # the prompt id of the request that shares each batch, with other settings
 _CHOSEN = ("top_k", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty")
 # Each is the period of a cycle and a penalty, of at most 2 for some engines. A mild one lets a run of drafts begin.
-_PENALTIES = ((3, 1.3), (2, 2.0), (8, 2.0), (1, 2.0), (4, 1.5), (8, 1.15))
+_PENALTIES = ((3, 1.3), (2, 2.0), (8, 2.0), (1, 2.0), (4, 1.5))
 _PENALIZED_PROMPT = 20
 _OPENING = 3
 _SAMPLED_TOKENS = 6
@@ -30,6 +32,7 @@ class Material:
     words: Sequence[str]  # the text of each of its tokens
     thought: StoredRequest  # a cycle that follows THINKING_START
     thought_tokens: int
+    numbered_list: tuple[int, ...]
     penalties: int  # how many to try
     pairs: int
 
@@ -83,13 +86,15 @@ def neighbour(material: Material) -> StoredRequest:
 def _repetition_penalties(material: Material) -> Iterator[StoredRequest]:
     """Some engines count only the reply's tokens, so it is longer than a turn of its cycle."""
     for cycle in material.cycles[:2]:
-        for period, penalty in reversed(_PENALTIES[: material.penalties]):
+        for period, penalty in reversed(_PENALTIES[: material.penalties - 1]):
             yield StoredRequest(
                 prompt_id=f"{cycle.prompt_id}/repeating-{period}",
                 prompt=cycle.prompt[:1] + (cycle.prompt[-period:] * _PENALIZED_PROMPT)[-_PENALIZED_PROMPT:],
                 max_tokens=period + material.k + 2,
                 sampling=Sampling(repetition_penalty=penalty),
             )
+    listed = StoredRequest(prompt_id="numbered-list", prompt=material.numbered_list, max_tokens=2 * material.k + 3)
+    yield resampled(listed, repetition_penalty=2)
 
 
 def _banned_phrases(material: Material) -> Iterator[StoredRequest]:

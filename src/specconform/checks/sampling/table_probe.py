@@ -31,6 +31,7 @@ def material_of(session: Session, job: Job, cycles: Sequence[CompletionRequest],
         words=[client.decode([token]) for token in greedy[: job.case.k + 2]],
         thought=StoredRequest(prompt_id=f"{cycles[0].prompt_id}/thought", prompt=start + thought, max_tokens=0),
         thought_tokens=len(thought),
+        numbered_list=tuple(client.encode_text(table.NUMBERED_LIST)),
         penalties=job.sizes.of(settings.PENALTY_SETTINGS),
         pairs=job.sizes.of(settings.PAIRS),
     )
