@@ -72,7 +72,7 @@ def sampling(draw: Draw, greedy_share: float = 0) -> Judged:
         added.append(changed(scored, tokens=tokens))
         return changed(answer, tokens=tokens)
 
-    kinds = settings.TOP_K, settings.TEMPERATURE
+    kinds = settings.TOP_K, settings.TEMPERATURE, settings.ORDINARY
     ours = _redrawn(arms.speculative, luck, greedier, lambda kind: kind in kinds)
     theirs = changed(arms.baseline, evidence=changed(rescored, scored=(*added, *rescored.scored)))
     return judge(draw.real.case, draw.test, replace(arms, speculative=ours, baseline=theirs))
