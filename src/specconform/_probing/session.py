@@ -44,13 +44,6 @@ class Sent:
     cached: int | None  # prompt tokens that the prefix cache served, by the server's own counter
     interference: Interference
 
-    @property
-    def with_tokens(self) -> Traffic:
-        """For streams that all succeeded, whose tokens are otherwise not kept."""
-        pairs = zip(self.traffic.replies, self.completions, strict=True)
-        replies = tuple(reply.model_copy(update={"tokens": completion.tokens}) for reply, completion in pairs)
-        return self.traffic.model_copy(update={"replies": replies})
-
 
 @dataclass(frozen=True)
 class _Failure:
