@@ -1,8 +1,9 @@
 import pytest
-from evidence import arms, recorded, reply, server, traffic, warned
+from evidence import arms, found, recorded, reply, server, traffic, warned
 
 from specconform._evidence.run import Fault
-from specconform.checks.memory.evidence import Ladder, Rung
+from specconform._evidence.traffic import SpecDecodeCounts
+from specconform.checks.memory.evidence import Control, Ladder, Load, Pressure, Rung
 from specconform.checks.memory.judge import stays_under_ceiling
 from specconform.checks.memory.settings import MemorySettings
 
@@ -86,3 +87,54 @@ def test_lost_capacity_preemptions_and_queueing_warn():
 def test_a_pass_states_the_rarest_failure_that_its_top_rung_would_show():
     judgement = stays_under_ceiling(arms(OURS, THEIRS), MemorySettings())
     assert judgement.detection_limit == "1 in 28 requests failing at concurrency 128"
+
+
+def long_pair(accepted, alike=("a", "b"), alone=36, **fields):
+    """Two long prompts at once, on an engine that counts drafts by reply."""
+    counts = [SpecDecodeCounts(steps=12, proposed=36, accepted=each) for each in (*accepted, alone)]
+    replies = [reply(name, count=48, prompt_tokens=16_000, drafts=own) for name, own in zip("ab", counts, strict=False)]
+    control = Control(traffic=traffic([reply(count=48)], drafts=counts[-1]), alike=alike)
+    load = Load(kind="together", traffic=traffic(replies, 2), peak=73 * GIB, controls=(control,))
+    return OURS.model_copy(update={"pressure": Pressure(loads=(load,), **fields)})
+
+
+@pytest.mark.parametrize(
+    ("pressed", "findings", "warnings", "gaps"),
+    [
+        (long_pair([0, 0]), {"acceptance_collapse.long_prompts_together": 2}, [], 0),
+        (long_pair([36, 0]), {"acceptance_collapse.long_prompts_together": 1}, [], 0),
+        (long_pair([30, 20]), {}, [], 0),
+        (long_pair([0, 0], alike=()), {}, [], 1),
+        (long_pair([0, 0], alone=1), {}, [], 1),
+        (long_pair([0, 0], adaptive=True), {}, ["acceptance_collapse.long_prompts_together"], 0),
+    ],
+)
+def test_long_prompts_in_company_are_held_to_the_same_reply_alone(pressed, findings, warnings, gaps):
+    judgement = stays_under_ceiling(arms(pressed, THEIRS), MemorySettings())
+    assert (found(judgement), warned(judgement), len(judgement.left_out)) == (findings, warnings, gaps)
+    assert judgement.verdict == ("fail" if findings else "pass")
+
+
+def test_the_ceiling_holds_under_pressure_too():
+    judgement = stays_under_ceiling(arms(long_pair([36, 36]), THEIRS), MemorySettings(max_peak="72 GiB"))
+    assert (found(judgement), judgement.metrics["peak_bytes"]) == ({"over_ceiling.peak": 1}, 72 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        ("request", None, "fail"),
+        ("error", None, "fail"),
+        ("crash", "request", "fail"),
+        ("request", "request", "pass"),
+        ("stall", "crash", "pass"),
+    ],
+)
+def test_a_failure_with_a_full_cache_is_red_unless_the_baseline_fares_as_badly(ours, theirs, verdict):
+    def overfull(ladder, kind):
+        sent = traffic([reply(error="no room" if kind else None)] * 4, 4)
+        load = Load(kind="overfull", traffic=sent, peak=GIB, fault=kind and Fault(kind=kind, message="no room"))
+        return ladder.model_copy(update={"pressure": Pressure(loads=(load,))})
+
+    judgement = stays_under_ceiling(arms(overfull(OURS, ours), overfull(THEIRS, theirs)), MemorySettings())
+    assert (judgement.verdict, len(judgement.findings)) == (verdict, 1)

@@ -39,6 +39,7 @@ class Load(Stored):
 class Pressure(Stored):
     loads: tuple[Load, ...] = ()
     left_out: tuple[str, ...] = ()
+    adaptive: bool = False  # the flags let the server draft less under load
 
 
 class Ladder(Stored):

@@ -24,24 +24,19 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> J
     ladder, fault = arms.speculative.evidence, arms.speculative.fault
     if ladder is None or not ladder.rungs or (not arms.speculative.finished and not ladder.rungs[-1].tainted):
         return cut_short(arms.speculative)
-    climbed, pressed = (
-        _judge_ladder(arms, ladder, fault, limits),
-        pressure_judge.under_pressure(ladder, arms.baseline.evidence, limits),
-    )
+    climbed = _judge_ladder(arms, ladder, fault, limits)
+    pressed = pressure_judge.under_pressure(ladder, arms.baseline.evidence, limits)
     known = {finding.code for finding in climbed.findings}
     violations = [each for each in pressed.violations if each.code not in known]
-    found, left_out = decide(CODES, violations, "", {}, "", None), tuple(pressed.left_out)
+    found = decide(CODES, violations, "", {}, "", None)
+    findings = *climbed.findings, *found.findings
     judgement = replace(
         climbed,
         metrics=climbed.metrics | pressed.metrics,
-        findings=tuple(
-            sorted(
-                (*climbed.findings, *found.findings),
-                key=lambda each: (not each.is_red, codes.place_among(CODES, each.code)),
-            )
-        ),
+        findings=tuple(sorted(findings, key=lambda each: (not each.is_red, codes.place_among(CODES, each.code)))),
         details="\n\n".join(filter(None, [climbed.details, found.details])),
-        left_out=left_out,
+        warnings=(*climbed.warnings, *pressed.warnings),
+        left_out=tuple(pressed.left_out),
     )
     if found.verdict != "fail":
         return replace(judgement, summary=climbed.summary + pressed.survived * (climbed.verdict == "pass"))

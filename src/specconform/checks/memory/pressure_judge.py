@@ -1,12 +1,12 @@
 """Under pressure the server stays up, serves every request, and has as many drafts accepted as without it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from specconform._base.wording import size
-from specconform._evidence.verdict import Metrics
+from specconform._evidence.verdict import Finding, Metrics
 from specconform._matrix.codes import FAULT_CODES, with_triggers
-from specconform.checks._shared.judgement import log_of
+from specconform.checks._shared.judgement import log_of, warning
 from specconform.checks._shared.violations import Violation, attribute
 from specconform.checks.drafting.judge import collapsed
 from specconform.checks.memory.evidence import Ladder, Load, LoadKind
@@ -35,6 +35,7 @@ class UnderPressure:
     metrics: Metrics
     left_out: list[str]
     survived: str  # for the summary of a pass
+    warnings: Sequence[Finding] = ()
 
 
 def under_pressure(ours: Ladder, theirs: Ladder | None, limits: MemorySettings) -> UnderPressure:
@@ -47,7 +48,13 @@ def under_pressure(ours: Ladder, theirs: Ladder | None, limits: MemorySettings) 
         replace(each, in_baseline=each.in_baseline or each.scope in lethal)
         for each in attribute(_failures(loads), _failures(baselines))
     ]
-    violations = [*failures, *(each for load in loads for each in (*_over_ceiling(load, limits), *_collapse(load)))]
+    violations = [*failures, *(each for load in loads for each in _over_ceiling(load, limits))]
+    warnings: list[Finding] = []
+    for load in loads:
+        if ours.pressure.adaptive and load.traffic.concurrency > 1:
+            warnings += (warning(each.code, f"{each.summary}, which the flags allow") for each in _collapse(load))
+        else:
+            violations += _collapse(load)
     counted = [load.traffic.preemptions for load in loads if load.traffic.preemptions is not None]
     metrics: Metrics = {
         "pressure_loads": " ".join(dict.fromkeys(load.kind for load in loads)),
@@ -55,11 +62,13 @@ def under_pressure(ours: Ladder, theirs: Ladder | None, limits: MemorySettings) 
         "pressure_tokens": max(map(_in_flight, loads), default=None),
         "pressure_preemptions": sum(counted) if counted else None,
     }
-    survived = [f"two prompts of {_longest(load):,} tokens at once" for load in loads if load.kind == "together"]
+    served = [load for load in loads if not load.fault]
+    survived = [f"two prompts of {_longest(load):,} tokens at once" for load in served if load.kind == "together"]
     survived += [f"{sum(counted):,} preemptions"] if sum(counted) else []
-    survived += ["a full KV cache" for load in loads if load.kind == "nearly_full"]
+    survived += ["a full KV cache" for load in served if load.kind == "nearly_full"]
     left_out = [*ours.pressure.left_out, *dict.fromkeys(each for load in loads for each in _unjudged(load))]
-    return UnderPressure(violations, metrics, left_out, f"; it came through {' and '.join(survived)}" * bool(survived))
+    passed = f"; it came through {' and '.join(survived)}" * bool(survived)
+    return UnderPressure(violations, metrics, left_out, passed, list({each.code: each for each in warnings}.values()))
 
 
 def _longest(load: Load) -> int:

@@ -64,10 +64,11 @@ class Planner:
         for chunk in self.layout.prefill_chunks:
             if chunk + self.k + 1 + self.reply > self.room:
                 yield f"{what} of {chunk:,} tokens (the context is too short)"
-            elif chunk > self.longest:
+                return
+            if chunk > self.longest:
                 yield f"{what} of {chunk:,} tokens (checks.memory.long_prompt_tokens is {self.longest:,})"
-            else:
-                yield from (Planned("chunk_edge", (Size(chunk + past, self.reply),), 1) for past in (0, 1, self.k + 1))
+                return
+            yield from (Planned("chunk_edge", (Size(chunk + past, self.reply),), 1) for past in (0, 1, self.k + 1))
 
     def _in_company(self) -> Iterator[Planned | str]:
         what = "long prompts beside other requests"

@@ -33,7 +33,7 @@ def apply(session: Session, job: Job, workload: str, kinds: Collection[LoadKind]
     # A drafter that pressure has put out of action would fail a later control too.
     last = wanted[-1] if kinds is None and wanted and wanted[-1].kind == "afterwards" else None
     before = session.send(_requests(session, job, workload, last, "before")) if last else None
-    yield Pressure(left_out=left_out)
+    yield (pressure := Pressure(left_out=left_out, adaptive=session.client._shape == "adaptive"))
     for number, planned in enumerate(wanted):
         requests, start = _requests(session, job, workload, planned, str(number)), time.perf_counter()
         sent = session.attempt(requests, planned.concurrency)
@@ -45,7 +45,7 @@ def apply(session: Session, job: Job, workload: str, kinds: Collection[LoadKind]
             earlier = before if planned is last else None
             load = load.model_copy(update={"controls": _controls(session, job, planned, requests, sent, earlier)})
         loads.append(load)
-        yield Pressure(loads=tuple(loads), left_out=left_out)
+        yield pressure.model_copy(update={"loads": tuple(loads)})
         if load.fatal:
             return
 
