@@ -48,7 +48,7 @@ def by_position(pace):
 async def generate(prompt, limit, paced, steps):
     """Yields the tokens of each chunk, and counts `steps` by the tokens that they accepted."""
     due, luck = time.monotonic(), random.Random(zlib.crc32(repr(prompt[:64] + prompt[-64:]).encode()))
-    first, done = luck.randrange(VOCABULARY), 0
+    first, done = prompt[-1] + 37, 0
     server.update(running=1, started=1, crowded=server["running"] >= 64)
     now = scenes.Moment(MODEL, METHOD, K, prompt, limit, server["started"] - 1, server["running"], server["crowded"])
     shares, draw = by_position(SCENE(now)), luck.random()
@@ -88,6 +88,8 @@ def vllm_message(body, tokens, done, steps):
     if "logprobs" in body:
         choice["logprobs"] = {"top_logprobs": [{f"token_id:{t}": -0.1, f"token_id:{t + 1}": -3} for t in tokens]}
         choice["logprobs"]["token_logprobs"] = [-0.1] * len(tokens)
+    if "prompt_logprobs" in body:
+        choice["prompt_logprobs"] = [{t: {"logprob": -0.1}, t + 1: {"logprob": -3}} for t in body["prompt"]]
     return {"choices": [choice], "usage": {"completion_tokens": done}}
 
 
@@ -103,6 +105,9 @@ def sglang_message(body, tokens, done, steps):
     if "return_logprob" in body:
         meta["output_token_logprobs"] = [[-0.1, token] for token in tokens]
         meta["output_top_logprobs"] = [[[-0.1, token], [-3, token + 1]] for token in tokens]
+    if "logprob_start_len" in body:
+        meta["input_token_logprobs"] = [[-0.1, token] for token in body["input_ids"]]
+        meta["input_top_logprobs"] = [[[-0.1, token], [-3, token + 1]] for token in body["input_ids"]]
     return {"text": "", "output_ids": tokens, "meta_info": meta}
 
 
