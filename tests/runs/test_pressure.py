@@ -1,5 +1,7 @@
 """`memory` under pressure, on a server whose KV cache holds 1,200 tokens."""
 
+import json
+
 import pytest
 from harness import Lab, codes
 from paged import faults, paged_matrix
@@ -46,6 +48,10 @@ def test_a_crash_that_the_baseline_has_too_warns_and_is_not_new_to_a_run_without
     bounded = lab.run(matrix=matrix("[checks.memory]\nmax_fill_tokens = 1000"), out="bounded")
     (gap,) = bounded.result("good", "memory")["left_out"]
     assert "max_fill_tokens" in gap
+    stored = bounded.folder / "servers/toy-m-good-k3/memory.json"
+    recording = json.loads(stored.read_text())
+    del recording["evidence"]["pressure"]  # as release 0.1.0 recorded it
+    stored.write_text(json.dumps(recording))
     assert lab.run("--against", "bounded", matrix=matrix(), out="later").status == 0
 
 
