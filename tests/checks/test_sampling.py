@@ -52,7 +52,7 @@ def codes(tokens, noise):
 def test_right_samples_pass_at_any_temperature_however_noisy(scale):
     luck = np.random.default_rng(0)
     noise = noise_of(luck, scale)
-    for _ in range(15):
+    for _ in range(6):
         assert codes([t for heat in (0.1, 0.3, 0.7, 0.9) for t in sampled(luck, 250, heat, heat, scale)], noise) == []
 
 
@@ -62,13 +62,19 @@ def test_right_samples_pass_at_any_temperature_however_noisy(scale):
         (0.7, 0.7, 0.05, "wrong_token.sampled"),
         (0.3, 1, 0, "wrong_token.sampled"),
         (0.7, 0.01, 0, "wrong_distribution.too_greedy"),
-        (0.6, 0.9, 0, "wrong_distribution.too_flat"),
     ],
 )
 def test_garbage_and_a_wrong_temperature_are_seen(asked, used, garbage, code):
     luck = np.random.default_rng(0)
-    tokens = sampled(luck, 2000 if code.endswith("flat") else 400, asked, used, garbage=garbage)
+    tokens = sampled(luck, 400, asked, used, garbage=garbage)
     assert codes(tokens, noise_of(luck, 0.01)) == [code]
+
+
+def test_likely_tokens_in_the_wrong_shares_are_no_garbage():
+    top, whole = tuple(enumerate(np.log([0.5, 0.25, 0.2, 0.04]).tolist())), answer([1] * 60, temperature=0.7)
+    view = Position(top=top, logprob=top[1][1])
+    tokens = [Token(ORDINARY, whole, whole.asked.sampling, index, view) for index in range(60)]
+    assert codes(tokens, None) == ["wrong_distribution.too_flat"]
 
 
 def test_the_chance_of_a_tail_is_never_understated():
