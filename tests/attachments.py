@@ -9,8 +9,9 @@ TEMPLATE_WITH_TOOLS = """\
 You may call these tools: {% for tool in tools %}{{ tool.function | tojson }}{% endfor %}<|im_end|>
 {% endif %}
 {%- for message in messages %}<|im_start|>{{ message.role }}
-{{ message.content or '' }}
-{%- for call in message.tool_calls or [] %}<tool_call>
+{% if message.content is string %}{{ message.content }}
+{%- else %}{% for part in message.content or [] %}{{ part.text }}{% endfor %}{% endif %}
+{%- for call in (message.tool_calls or [])[:1] %}<tool_call>
 {"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
 </tool_call>
 {%- endfor %}<|im_end|>

@@ -1,9 +1,10 @@
 import random
 
 import pytest
-from evidence import DRAFTED, arms, found, warned
+from evidence import DRAFTED, arms, found, recorded, warned
 
 from specconform._evidence.chat import ChatReply, ChatRequest, ToolCall
+from specconform._evidence.run import CpuUse, Interference
 from specconform._evidence.traffic import SpecDecodeCounts
 from specconform.checks.soak.evidence import Round, Soak, ToolChat
 from specconform.checks.soak.judge import stays_level
@@ -68,6 +69,13 @@ def test_growth_that_the_baseline_has_too_warns_and_hides_nothing():
 )
 def test_too_little_evidence_passes_nothing(weak):
     assert judge(soak(**weak)).verdict == "inconclusive"
+
+
+def test_busy_cores_hide_a_fall_in_speed_but_no_leak():
+    busy = {"from second 0": Interference(cpu=CpuUse(seconds=10, cores=2, foreign=10, waited=8))}
+    slower, leaking = soak(speed=lambda age: 1 - age * 0.7), soak(memory=lambda age: age)
+    assert [judge(recorded(each, interference=busy)).verdict for each in (slower, leaking)] == ["inconclusive", "fail"]
+    assert judge(recorded(leaking, foreign_pids=("77",))).verdict == "inconclusive"
 
 
 def with_chats(*incomplete, sent=2000):

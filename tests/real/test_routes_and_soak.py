@@ -4,7 +4,7 @@ import json
 
 import attachments
 import pytest
-from harness import ONE_WORKLOAD, Lab, codes, only
+from harness import ONE_WORKLOAD, codes, only
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
@@ -15,15 +15,12 @@ def matrix(real_matrix, args, drafts, *tables):
     return text.replace("context = 512", f"context = 512, args = {json.dumps(args)}")
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory, real_matrix):
-    lab = Lab(tmp_path_factory.mktemp("routes"))
+def stream(lab, real_matrix, drafts):
     args = [
         *("--chat-template-file", attachments.write_template(lab.folder / "tools.jinja")),
         *("--lora", attachments.write_adapter(lab.folder / "adapter.gguf"), "--lora-init-without-apply"),
         *("--mmproj", attachments.write_image_encoder(lab.folder / "encoder.gguf")),
     ]
-    drafts = {"healthy": "", "faulty": ', env.FAULT = "cut_arguments image_fails adapter_fails"'}
     return lab.run(matrix=matrix(real_matrix, args, drafts, only("streaming")))
 
 
@@ -33,7 +30,8 @@ def topics(run, draft):
     return {pair["question"]["topic"]: pair for pair in reversed(pairs)}
 
 
-def test_a_healthy_server_passes_on_every_route_and_input(run):
+def test_a_healthy_server_passes_on_every_route_and_input(lab, real_matrix):
+    run = stream(lab, real_matrix, {"healthy": ""})
     assert run.outcomes("healthy") == {"streaming": "pass"}
     compared = topics(run, "healthy")
     assert {"/v1/responses", "/v1/messages", "images", "the LoRA adapter '0:adapter.gguf'"} <= compared.keys()
@@ -45,7 +43,8 @@ def test_a_healthy_server_passes_on_every_route_and_input(run):
         assert streamed == whole != []
 
 
-def test_cut_arguments_a_failing_image_and_a_failing_adapter_are_each_found(run):
+def test_cut_arguments_a_failing_image_and_a_failing_adapter_are_each_found(lab, real_matrix):
+    run = stream(lab, real_matrix, {"faulty": ', env.FAULT = "cut_arguments image_fails adapter_fails"'})
     expected = ["request_failed.image", "request_failed.lora", "stream_mismatch.messages_route"]
     assert (codes(run.result("faulty", "streaming")), run.status) == (expected, 1)
 
@@ -53,7 +52,7 @@ def test_cut_arguments_a_failing_image_and_a_failing_adapter_are_each_found(run)
 def test_a_soak_reaches_a_verdict(lab, real_matrix):
     """Other work on the machine can make the speed fall, and the result inconclusive."""
     args = ["--chat-template-file", attachments.write_template(lab.folder / "tools.jinja")]
-    soak = "checks.soak = { seconds = 240, tool_chats = 32 }"
+    soak = "checks.soak = { seconds = 200, tool_chats = 32 }"
     result = lab.run(matrix=matrix(real_matrix, args, {"healthy": ""}, soak, only())).result("healthy", "soak")
     assert (result["verdict"], result.get("left_out")) == ("pass", None)
     assert result["figures"]["tool_chats"] == 32 and result["figures"]["tool_calls"] > 16

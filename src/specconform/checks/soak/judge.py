@@ -10,7 +10,7 @@ import numpy as np
 from specconform._evidence.run import Arms
 from specconform._evidence.traffic import SpecDecodeCounts, total
 from specconform._evidence.verdict import Metrics
-from specconform.checks._shared.contention import disturbed_timings
+from specconform.checks._shared.contention import CONTENTION, disturbed_timings
 from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline, unproven
 from specconform.checks._shared.statistics import DETECTION, detectable_rate
 from specconform.checks._shared.violations import Violation, conclude
@@ -79,7 +79,7 @@ def stays_level(arms: Arms[Soak, Soak]) -> Judgement:
     unclear: str | None
     if not (ours := trends(soak)):
         unclear = f"{len(soak.rounds)} rounds are too few to show a trend, which takes {_FEWEST_ROUNDS}; raise seconds"
-    elif has_trend_to_explain(soak) and (shared := disturbed_timings(arms.speculative, arms.baseline)):
+    elif shared := _disturbed(arms, {trend.name for trend in ours if trend.exceeds}):
         unclear, metrics = shared.summary, metrics | shared.metrics
     else:
         names = "acceptance_drop", "speed_drop", "bytes_per_request"
@@ -104,6 +104,13 @@ def stays_level(arms: Arms[Soak, Soak]) -> Judgement:
     return conclude(
         CODES, found, drafts, passed, metrics, smallest, left_out=left_out, unclear=unclear, warnings=warnings
     )
+
+
+def _disturbed(arms: Arms[Soak, Soak], exceeding: set[str]) -> Judgement | None:
+    """Any other work can slow a server, but only work on its GPU shows as its memory."""
+    shared = disturbed_timings(arms.speculative, arms.baseline)
+    on_the_gpu = shared is not None and shared.metrics[CONTENTION] in ("gpu", "gpu_error")
+    return shared if "speed" in exceeding or ("memory" in exceeding and on_the_gpu) else None
 
 
 def _wear(ours: Sequence[Trend], theirs: Sequence[Trend]) -> tuple[list[Violation], str | None]:
