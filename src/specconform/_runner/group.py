@@ -50,7 +50,7 @@ class Group:
                 pending = steps.on_baseline(work)
                 self._launcher._shares_kernels = all(step.shares_kernels for step in pending if step.cold)
                 self._run_once(self._baseline(server_id, jobs[0].case), pending)
-            self._schedule.after(self._jobs[0].case.group)
+            self._schedule.store_expected(self._jobs[0].case.group)
             for job in self._jobs if self._launcher.starts_servers else ():
                 if again := list(steps.on_second_boot(self._matrix, self._folder, job, self._context.approved)):
                     self._context.progress(f"{job.case.id}: it was slow; a second boot will show whether it always is")
@@ -75,6 +75,7 @@ class Group:
 
     def close(self) -> None:
         self._closed = True
+        self._schedule.end(self._jobs[0].case.group)
         with contextlib.closing(self._prefetch):
             self._held.close()
 

@@ -11,9 +11,11 @@ from specconform._probing.stand_in import model
 _WORD = " word"
 
 
-def reply(body: Mapping[str, Any], vocabulary: model.Vocabulary, *, thinking: bool) -> ChatReply:
+def reply(body: Mapping[str, Any], vocabulary: model.Vocabulary, *, thinking: bool, calls_tools: bool) -> ChatReply:
     earlier = [message for message in body.get("messages", ()) if message["role"] == "assistant"]
     calls = [call["function"] for message in earlier for call in message.get("tool_calls") or ()]
+    if calls and not calls_tools:
+        return ChatReply(content=_WORD, finish="stop", count=2)
     content = "" if calls or not earlier else model.text_of(earlier[0])
     if schema := body.get("response_format", {}).get("json_schema", {}).get("schema"):
         content = json.dumps(_instance(schema))

@@ -32,6 +32,7 @@ class Traits:
     kv_tokens: int | None = None
     cache_block: int = 1
     thinks: bool = False
+    calls_tools: bool = False
     layout: Layout | None = None  # by default, as its flags say
 
 
@@ -133,7 +134,9 @@ class Server:
 
     def _chat(self, body: Mapping[str, Any]) -> tuple[_Served, ChatReply]:
         prompt = self.prompt_of(body)
-        reply = chats.reply(body, self.vocabulary, thinking=prompt[-1:] == [model.THINK])
+        reply = chats.reply(
+            body, self.vocabulary, thinking=prompt[-1:] == [model.THINK], calls_tools=self.traits.calls_tools
+        )
         reply = reply.model_copy(update={"prompt_tokens": len(prompt), "drafts": self._drafts(reply.count or 0)})
         return _Served(len(prompt), len(prompt) - self._cached(prompt, ()), reply.count or 0), reply
 

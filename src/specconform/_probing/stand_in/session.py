@@ -23,6 +23,8 @@ from specconform.engines.engine import Engine
 from specconform.launchers.launcher import Instance
 from specconform.launchers.log import Log
 
+_IMAGE = "data:image/png;base64"
+
 
 class _Control(ControlClient):
     def __init__(self) -> None:
@@ -83,6 +85,8 @@ class _Chat(Chat):
     def ask_together(
         self, questions: Sequence[ChatRequest], *, stream: bool = False, concurrency: int | None = None
     ) -> list[ChatReply]:
+        if any(_IMAGE in str(question.body.get("messages")) for question in questions):
+            return [ChatReply(error="the stand-in serves only text", refused=True)] * len(questions)
         return self._server.chat([question.body for question in questions], concurrency or len(questions))
 
 

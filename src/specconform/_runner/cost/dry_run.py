@@ -41,16 +41,16 @@ _ANY_PROMPTS = "bundled-chat"
 
 def guessed_traits(matrix: Matrix, case: Case, like: LikeRun | None) -> Traits:
     adapter = plan.speculative(matrix, case)
-    deployment = adapter.deployment
-    thinks = any(re.search("reasoning.(parser|format)", word) for word in deployment.args)
-    guessed = Traits(adapter.context() or _UNKNOWN_CONTEXT, deployment.max_sequences, thinks=thinks)
+    arguments, context = " ".join(adapter.deployment.args), adapter.context() or _UNKNOWN_CONTEXT
+    thinks, calls = (bool(re.search(flag, arguments)) for flag in ("reasoning.(parser|format)", "tool.call.parser"))
+    guessed = Traits(context, adapter.deployment.max_sequences, thinks=thinks, calls_tools=calls or thinks)
     return like.traits(case, guessed) if like else guessed
 
 
-def traits_of(session: Session) -> Traits:
+def shown_traits(session: Session, guessed: Traits) -> Traits:
     settings, thinks = session.settings, session.thinking.thinks
-    block = session.client.cache_block(settings)
-    return Traits(settings.context, settings.max_sequences, settings.kv_tokens, block, thinks, session.layout)
+    limits = settings.context, settings.max_sequences, settings.kv_tokens, session.client.cache_block(settings)
+    return Traits(*limits, thinks, guessed.calls_tools or thinks, session.layout)
 
 
 class _OfflineSampler(PromptSampler):
@@ -86,13 +86,15 @@ class DryRuns:
 
     matrix: Matrix
     _known: dict[object, list[ByCheck]] = field(default_factory=dict)
+    _signatures: dict[str, str] = field(default_factory=dict)  # by case
 
     def __post_init__(self) -> None:
         self._sampler, self._vocabulary = _OfflineSampler(self.matrix, lambda _: None), Vocabulary()
 
     def of(self, jobs: Sequence[Job], traits: Traits, pace: Pace, share: float = 1) -> GroupWork:
         """`pace` matters only to the probes that end by the clock. `share` is that of `Sizes`."""
-        signatures = {job.case.id: self._signature(job) for job in jobs}
+        self._signatures |= {job.case.id: self._signature(job) for job in jobs if job.case.id not in self._signatures}
+        signatures = {job.case.id: self._signatures[job.case.id] for job in jobs}
         distinct = {signatures[job.case.id]: job for job in sorted(jobs, key=lambda job: job.case.k)}
         if (key := (*((name, job.case.k) for name, job in distinct.items()), traits, share)) not in self._known:
             self._known[key] = list(self._run(list(distinct.values()), traits, pace, share))

@@ -15,14 +15,14 @@ from specconform._probing.session import Session
 from specconform._probing.stand_in.server import Traits
 from specconform._runner import plan
 from specconform._runner.context import RunContext
-from specconform._runner.cost.dry_run import BASELINE, DryRuns, guessed_traits, traits_of
+from specconform._runner.cost.dry_run import BASELINE, DryRuns, guessed_traits, shown_traits
 from specconform._runner.cost.speeds import USUAL_PACE, LikeRun, Speed, Timings
 from specconform._runner.options import Options
 from specconform.checks._shared.spec import all_checks
 
-_WORTH_AN_ESTIMATE = 20  # seconds into a run; an estimate takes a few, for which the server is idle
+_WORTH_IT = 20  # seconds into a run; an estimate takes a few, for which the server is idle
 _AMPLE = 3  # times the time that a usual server would take
-_AIM = 0.97  # of the budget
+_AIM, _LATE = 0.97, 1.1  # of the budget
 _SECONDS_PER_BOOT = 1.5  # to stop a server and judge its evidence
 # No server is faster than this, so a budget that is too small for it is too small for any.
 _FASTEST = Speed(Pace(wave=1e-3, prefill=0, step=2e-4, token=0))
@@ -53,7 +53,8 @@ class _Expected:
 @dataclass
 class _Group:
     jobs: Sequence[Job]
-    traits: Traits | None = None  # once a server has shown them
+    traits: Traits | None = None
+    shown: bool = False  # by a server; until then they are a guess
 
 
 class Schedule:
@@ -70,7 +71,7 @@ class Schedule:
         self._current: _Group | None = None
         self._latest: tuple[Speed, Speed] | None = None  # for servers that have shown no speed yet
         self._ended: set[str] = set()
-        self._overrun_said = False
+        self._estimating, self._overrun_said = True, False
 
     @cached_property
     def _dry_runs(self) -> DryRuns:
@@ -108,43 +109,49 @@ class Schedule:
 
     def before(self, case: Case, server_id: str, step: Step, session: Session) -> None:
         """Chooses the size of the step's samples, and updates the time left. `case` is any of the server's group."""
-        budget, check = self._options.budget, step.name.partition(".")[0]
-        self._current = group = self._groups[case.group]
-        self._ended.discard(case.group)
-        free = server_id == case.id and step.name in self._jobs[case.id].checks
-        if free:
-            settled = self._settled_share(case, check)
-            self._keep_share(case, check, 1 if settled is None else settled)
-            free = settled is None
-        if not (budget or self._options.like or self._progress.seconds > _WORTH_AN_ESTIMATE):
-            return
-        group.traits = group.traits or traits_of(session)
-        if (speeds := self._speeds(case)) is None:
-            if budget and free and budget < _AMPLE * self._due(lambda _: (self._usual, self._usual)).most:
-                self._keep_share(case, check, 0)  # nothing is known yet of how long anything takes
-            return
-        self._latest = speeds
-        least, most = self._due(self._speeds)
-        share = 1.0
-        if budget:
-            left = _AIM * budget - self._progress.seconds
-            share = round(min(max((left - least) / max(most - least, 1e-9), 0), 1), 2)
-            if free:
-                self._keep_share(case, check, share)
-            if self._progress.seconds + least > budget / _AIM and not self._overrun_said:
-                self._overrun_said = True
-                needed = duration(self._progress.seconds + least)
-                self._progress(f"the budget is too small: no check is dropped, so the run will take about {needed}")
-        self._progress.expect(least + share * (most - least))
+        self._current, share = self._groups[case.group], 1.0
+        if self._estimating and (self._options.budget or self._options.like or self._progress.seconds > _WORTH_IT):
+            try:
+                share = self._estimate(case, self._current, session)
+            except Exception as error:  # whatever it is, it must not cost the evidence
+                self._estimating = False
+                self._progress(f"the time left cannot be estimated, so no more samples are cut ({error!r})")
+        if server_id == case.id and step.name in self._jobs[case.id].checks:
+            settled = self._settled_share(case, step.name)
+            self._keep_share(case, step.name, share if settled is None else settled)
 
-    def after(self, group: str) -> None:
-        """Stores what was expected of each server, so that this run can correct the estimate of a later one."""
-        self._ended.add(group)
-        if (own := self._groups[group]).traits:
-            for server, _, expected in self._expected(own):
-                planned = {name: each.at(1) for name, each in expected.items()}
-                if server.seconds:
-                    self._folder.update_server(server.id, planned=planned)
+    def _estimate(self, case: Case, group: _Group, session: Session) -> float:
+        """Returns the share of their samples that the remaining checks can have."""
+        budget = self._options.budget
+        if not group.shown:
+            group.traits, group.shown = shown_traits(session, self._traits(group)), True
+        if (speeds := self._speeds(case)) is None:  # nothing is known yet of how long anything takes
+            return float(not budget or budget > _AMPLE * self._due(lambda _: (self._usual, self._usual)).most)
+        self._latest, share = speeds, 1.0
+        least, most = self._due(self._speeds)
+        if budget:
+            spare = _AIM * budget - self._progress.seconds - least
+            share = round(min(max(spare / max(most - least, 1e-9), 0), 1), 2)
+            if (needed := self._progress.seconds + least) > _LATE * budget and not self._overrun_said:
+                self._overrun_said = True
+                self._progress(f"the budget is too small: no check is dropped, so this takes about {duration(needed)}")
+        self._progress.expect(least + share * (most - least))
+        return share
+
+    def store_expected(self, name: str) -> None:
+        """With what was expected of each server, this run can correct the estimate of a later one."""
+        for server, _, expected in (
+            self._expected(self._groups[name]) if self._groups[name].shown and self._estimating else ()
+        ):
+            if server.seconds:
+                self._folder.update_server(server.id, planned={check: each.at(1) for check, each in expected.items()})
+
+    def end(self, name: str) -> None:
+        self._ended.add(name)
+
+    def _traits(self, group: _Group) -> Traits:
+        group.traits = group.traits or guessed_traits(self._matrix, group.jobs[0].case, self._like)
+        return group.traits
 
     def _keep_share(self, case: Case, check: str, share: float) -> None:
         if (shares := self._folder.server(case.id).shares).get(check, 1) != share:
@@ -161,7 +168,7 @@ class Schedule:
     def _expected(self, group: _Group) -> Iterator[tuple[ServerRecord, Case, dict[str, _Expected]]]:
         """For each server, by check."""
         first = group.jobs[0].case
-        traits = group.traits or guessed_traits(self._matrix, first, self._like)
+        traits = self._traits(group)
         pace = (self._latest[0] if self._latest else self._usual).pace
         records = {job.case.id: self._folder.server(job.case.id) for job in group.jobs}
         cut = self._options.budget or any(record.shares for record in records.values())

@@ -153,7 +153,12 @@ class LikeRun:
         recordings = (self.folder.recording(server.id, name, Stored) for name in server.seconds)
         thinks = any(each.exercised.thinking for each in recordings if each and each.exercised)
         limit = guessed.max_sequences or (server.settings and server.settings.max_sequences)
-        return replace(guessed, thinks=guessed.thinks or thinks, max_sequences=limit or None)
+        return replace(
+            guessed,
+            thinks=guessed.thinks or thinks,
+            calls_tools=guessed.calls_tools or thinks,
+            max_sequences=limit or None,
+        )
 
 
 def _timed_in(stored: Any, cached: Sequence[int | None] = ()) -> Iterator[_Timed]:
