@@ -2,7 +2,7 @@
 
 from specconform._matrix.checks import CheckSettings
 from specconform._matrix.matrix import Case
-from specconform._matrix.profiles import PerProfile, Sizes, up_to_capacity
+from specconform._matrix.profiles import PerProfile, Samples, Sizes, up_to_capacity
 from specconform._matrix.values import Count, Counts, Name, Seconds, Share, Size
 
 PROMPT_SALT = 3
@@ -13,7 +13,7 @@ LADDER = PerProfile(
     thorough=[1, 8, 32, 64, 128, 256],
     larger_on_cpu=[1, 4, 16],
 )
-ROUNDS_PER_RUNG = PerProfile(quick_on_cpu=1, quick=2, standard=2, thorough=4)
+ROUNDS_PER_RUNG = Samples(quick_on_cpu=1, quick=2, standard=2, thorough=4)
 LONG_PROMPT_TOKENS = PerProfile(quick_on_cpu=256, quick=2**14, standard=2**14, thorough=2**16)
 FILL_TOKENS = PerProfile(quick_on_cpu=2**13, quick=2**17, standard=2**20, thorough=2**22, larger_on_cpu=2**17)
 PRESSURE_REPLY_TOKENS = PerProfile(quick_on_cpu=16, quick=32, standard=48, thorough=64)
