@@ -18,7 +18,8 @@ _MARKERS = {END: "<|end|>", THINK: "<think>", THOUGHT: "</think>"}
 _PIECE = re.compile(r"<\|end\|>|</?think>| ?[A-Za-z]{1,9}|\s+|.", re.DOTALL)
 _FIRST_PIECE, _FIRST_MADE_UP, _MADE_UP = 300, 100_000, 20_011
 _NEAR_TIE_EVERY = 150  # made-up tokens; there the speculative server takes the runner-up
-_SURE, _UNSURE, _NEAR_TIE = (-0.02, -5.0, -6.0, -7.0), (-0.5, -1.5, -2.5, -3.5), (-0.9, -0.91, -2.5, -3.5)
+_CHANCES = (0.99, 0.006, 0.003, 0.001), (0.64, 0.24, 0.09, 0.03), (0.442, 0.438, 0.09, 0.03)
+_SURE, _UNSURE, _NEAR_TIE = (tuple(map(math.log, each)) for each in _CHANCES)
 _UNLISTED = -25.0
 _MATCHED = 3
 
