@@ -75,12 +75,15 @@ class Context:
     def thinking(self) -> bool:
         return self._mark[0] == THINK
 
+    @property
+    def since_mark(self) -> int:
+        return len(self.tokens) - self._mark[1]
+
     def certain(self) -> int | None:
         """The next token, if it is not made up."""
-        since = len(self.tokens) - self._mark[1]
         if self.thinking:
-            return THOUGHT if since > THINKING_TOKENS else None
-        ends = self._mark[0] == THOUGHT and since > ANSWER_TOKENS
+            return THOUGHT if self.since_mark > THINKING_TOKENS else None
+        ends = self._mark[0] == THOUGHT and self.since_mark > ANSWER_TOKENS
         return END if ends else self._followers.get(tuple(self.tokens[-3:]))
 
     def luck(self, purpose: int) -> float:
@@ -105,12 +108,21 @@ def pick(context: Context, way: int, body: Body, written: Counter[int], rng: ran
     """The next token under the request's sampling settings."""
     temperature = body.get("temperature", 1)
     logits = dict(context.logits(way, 20 if temperature else 4))
+    if (budget := body.get("thinking_token_budget")) is not None and context.thinking and context.since_mark > budget:
+        return THOUGHT
+    if (penalty := body.get("repetition_penalty", 1)) != 1:
+        seen = set(context.tokens)  # real logits lie well above zero
+        logits = {token: (logit + 15) / penalty - 15 if token in seen else logit for token, logit in logits.items()}
     for token, bias in (body.get("logit_bias") or {}).items():
         logits[int(token)] = logits.get(int(token), -25) + bias
     for token in logits.keys() & written.keys():
         logits[token] -= body.get("frequency_penalty", 0) * written[token] + body.get("presence_penalty", 0)
     ending = [END, *(body.get("stop_token_ids") or ())] if written.total() < body.get("min_tokens", 0) else []
-    banned = [*ending, *(word[0] for word in map(tokenize, body.get("bad_words") or ()) if len(word) == 1)]
+    phrases = (tokenize(space + each.lstrip()) for each in body.get("bad_words") or () for space in ("", " "))
+    banned = [
+        *ending,
+        *(last for *start, last in phrases if context.tokens[len(context.tokens) - len(start) :] == start),
+    ]
     if allowed := body.get("allowed_token_ids"):
         logits = {token: logits.get(token, -25) for token in allowed}
     ranked = sorted((entry for entry in logits.items() if entry[0] not in banned), key=lambda entry: -entry[1])

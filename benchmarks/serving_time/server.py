@@ -41,6 +41,7 @@ class Server:
         self._k, self._tally = k, tally
         self._running = self._hits = 0
         self._prefilled = self._prefilling_until = 0.0
+        self._unseeded = itertools.count(2**40)
         self._blocks: set[int] = set()
         self._steps = Counter[int]()  # by the tokens that they accepted
 
@@ -127,7 +128,7 @@ class Server:
     async def _generate(self, body: Body, reply: Reply, index: int) -> AsyncIterator[None]:
         """Yields after each step."""
         context, written, given = Context(reply.prompt), Counter[int](), model.answer(body)
-        rng = random.Random(f"{body.get('seed') or self._tally['requests']} {index}")
+        rng = random.Random(f"{body.get('seed', next(self._unseeded))} {index}")
         self._running += 1
         try:
             await self._prefill(body, reply.prompt)

@@ -94,14 +94,16 @@ def _open_thought(tokens: "array[int]") -> int | None:
     return len(tokens) - latest.index(THINK) if marker == THINK else None
 
 
-def write(request: CompletionRequest, limit: int, *, speculative: bool) -> Iterator[tuple[int, Top]]:
-    """Each token, with its logprobs if they are asked for."""
+def write(
+    request: CompletionRequest, limit: int, luck: random.Random, *, speculative: bool
+) -> Iterator[tuple[int, Top]]:
+    """Each token, with its logprobs if they are asked for. `luck` stands in for a seed that is left out."""
     context, written, sampling = Context(request.prompt), Counter[int](), request.sampling
-    rng = random.Random(sampling.seed) if sampling else None
+    rng = random.Random(sampling.seed) if sampling and "seed" not in sampling.unset else luck
     for _ in range(limit):
         tokens, logprobs = context.ranked()
         token = tokens[speculative and logprobs is _NEAR_TIE]
-        if sampling and rng:
+        if sampling:
             token = _sampled(dict(zip(tokens, logprobs, strict=True)), sampling, written, rng)
             written[token] += 1
         yield token, dict(zip(tokens, logprobs, strict=True)) if request.logprobs else {}

@@ -3,6 +3,7 @@
 import heapq
 import json
 import math
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -59,6 +60,7 @@ class Server:
         self.asked: list[CompletionRequest] = []  # a request's body holds only its place here
         self.answered: dict[int, Completion] = {}
         self._k, self._pace, self._now = k, pace, 0.0
+        self._luck = random.Random(0)
         self._cache: dict[tuple[int, ...], list[np.ndarray[Any, Any]]] = {}
 
     def send(
@@ -144,7 +146,7 @@ class Server:
         limit = min(request.max_tokens, self.traits.context - len(request.prompt))
         limit = min(limit, request.hang_up_after * (self._k + 1)) if request.hang_up_after else limit
         tokens, tops, text = list[int](), [], ""
-        for token, top in model.write(request, limit, speculative=self._k > 0):
+        for token, top in model.write(request, limit, self._luck, speculative=self._k > 0):
             tokens.append(token)
             tops += [top] if top else []
             if request.stop and any(stop in self.vocabulary.decode(tokens) for stop in request.stop):
@@ -154,7 +156,8 @@ class Server:
         scored: Sequence[int] = tokens
         if request.score_last:
             tops, scored = list(model.scores(request.prompt, request.score_last)), request.prompt[-request.score_last :]
-        cached = self._cached(request.prompt, tokens)
+        cached, others = self._cached(request.prompt, tokens), request.sampling.choices - 1 if request.sampling else 0
+        again = (model.write(request, limit, self._luck, speculative=self._k > 0) for _ in range(others))
         ended = cut is not None or len(tokens) < limit or (tokens[-1:] == [model.END] and not request.ignore_eos)
         return Completion(
             tokens=tuple(tokens),
@@ -166,7 +169,7 @@ class Server:
             tops=tuple(tops),
             logprobs=tuple(map(dict.get, tops, scored)),
             cached=0 if request.recompute or request.score_last else cached,
-            other_choices=(tuple(tokens),) * (request.sampling.choices - 1 if request.sampling else 0),
+            other_choices=tuple(tuple(token for token, _ in each) for each in again),
         )
 
     def _drafts(self, count: int) -> SpecDecodeCounts:
