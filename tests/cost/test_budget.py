@@ -31,7 +31,7 @@ def test_a_budgeted_run_judges_every_check_and_serves_as_any_other(lab):
     assert cut.outcomes() == {"identity": "pass", "acceptance": "pass"}
     assert cut.server("toy-m-good-k3")["shares"].keys() == {"identity", "acceptance"}
     assert prompts(cut) < prompts(whole)
-    assert cut.result("good", "identity")["detection_limit"] != whole.result("good", "identity")["detection_limit"]
+    assert len({run.result("good", "identity")["figures"]["smallest_fault"] for run in (cut, whole)}) == 2
 
     resumed = lab.run("--resume=cut", "-k", "", "--against=whole", out="cut")
     assert (resumed.status, resumed.outcomes().keys()) == (0, {*CHECKS, "regression"})

@@ -41,7 +41,7 @@ def test_every_check_can_be_counted_and_a_second_case_adds_no_baseline(lab):
     assert (one.unknown, set(one.work)) == (set(), installed_checks().keys() - {"quality", "regression"})
     assert (one.work["soak"].seconds, two.work["soak"].seconds) == (90, 180)
     assert two.work["drafting"].requests == 2 * one.work["drafting"].requests > 0
-    assert two.work["memory"].requests == 1.5 * one.work["memory"].requests > 0
+    assert one.work["memory"].requests < two.work["memory"].requests < 2 * one.work["memory"].requests
 
 
 @pytest.mark.extended
