@@ -137,6 +137,13 @@ def test_report_is_one_file_that_opens_offline(built):
     assert (visit.requests, visit.errors) == ([], [])
 
 
+def test_the_groups_of_a_large_report_can_be_folded(built, tmp_path):
+    (folded := tmp_path / "folded.html").write_text(html._with_app_changed(built.report.read_text(), [html._FOLDED]))
+    with open_html(folded) as visit:
+        visit.page.get_by_test_id("tree-section-title").first.wait_for()
+        assert visit.page.get_by_test_id("tree-leaf").count() == 0
+
+
 def test_model_output_stays_text(built):
     with open_html(built.report) as visit:
         page = visit.page
