@@ -56,7 +56,7 @@ def _beyond_reach(results: list[Result], settings: ServerSettings | None) -> Ite
         lacking.append(f"prompts over {reach.longest_prompt:,} tokens (the context is {settings.context:,})")
     if reach.highest_concurrency < (settings.max_sequences or 0):
         lacking.append(f"concurrency over {reach.highest_concurrency} (the server takes {settings.max_sequences})")
-    lacking += ["preemption"] * (reach.preemptions == 0) + ["sampling"] * (not reach.sampling)
+    lacking += ["preemption"] * (reach.preemptions == 0) + ["sampled requests"] * (not reach.sampling)
     if lacking := lacking + ["thinking"] * (not reach.thinking):
         yield f"traffic with {', '.join(lacking)}"
 
