@@ -27,7 +27,7 @@ class Result:
 
 
 @pytest.fixture
-def init(tmp_path, monkeypatch, capsys):
+def init(tmp_path, monkeypatch, capsys, uncounted):
     """Runs init in an empty folder, after writing the files. Unless told otherwise, it and plan must succeed."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))

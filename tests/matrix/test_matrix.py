@@ -203,6 +203,7 @@ def test_a_slip_is_named_with_its_file_place_and_cause(load, tmp_path, added, me
     assert message in str(refused.value)
 
 
+@pytest.mark.usefixtures("uncounted")
 def test_a_floor_that_one_k_cannot_reach_is_pointed_out(load, tmp_path, capsys):
     load(LEAST + "[checks.acceptance]\nmin_length = { sharegpt = 2.5, reasoning = 1.8 }")
     assert main(["plan", "--matrix", str(tmp_path / "specconform.toml")]) == 0
@@ -221,7 +222,9 @@ def test_a_floor_that_one_k_cannot_reach_is_pointed_out(load, tmp_path, capsys):
         ("vllm-memory-ceiling", "2 cases, 3 boots"),
     ],
 )
-def test_every_bundled_matrix_plans_with_nothing_installed(name, count, capsys, monkeypatch, tmp_path):
+def test_every_bundled_matrix_plans_with_nothing_installed(name, count, capsys, monkeypatch, tmp_path, request):
+    if name not in ("cpu", "vllm-mtp"):
+        request.getfixturevalue("uncounted")
     monkeypatch.setenv("SPECCONFORM_CACHE", str(tmp_path))
     assert main(["plan", "--matrix", str(ROOT / "fixtures" / f"{name}.toml")]) == 0
     assert capsys.readouterr().out.splitlines()[-1] == count
@@ -251,6 +254,7 @@ def test_every_bundled_matrix_plans_with_nothing_installed(name, count, capsys, 
     ],
 )
 @pytest.mark.parametrize("quoted", [True, False])
+@pytest.mark.usefixtures("uncounted")
 def test_init_writes_a_matrix_that_plans_the_same_server(typed, planned, quoted, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_TOKEN", "hf_from_environment")

@@ -1,6 +1,9 @@
 """`specconform plan`: what a run would boot, and what it would cost."""
 
+import contextlib
 import json
+import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from specconform._runner.options import Options, load_matrix
 from specconform.checks._shared.spec import all_checks
 from specconform.engines.engine import Engine
 
+_CACHE = "SPECCONFORM_CACHE"
 _MOST_JOBS = 256  # in one job matrix of GitHub Actions
 
 
@@ -56,8 +60,21 @@ def describe(matrix_file: str | None, like_run: str | None = None) -> str:
     return inert("\n".join(lines))
 
 
+@contextlib.contextmanager
+def _temporary_cache() -> Iterator[None]:
+    """A plan leaves nothing behind."""
+    before = os.environ.get(_CACHE)
+    with tempfile.TemporaryDirectory() as os.environ[_CACHE]:
+        try:
+            yield
+        finally:
+            del os.environ[_CACHE]
+            os.environ.update({} if before is None else {_CACHE: before})
+
+
 def _cost(matrix: Matrix, like: LikeRun | None) -> Iterator[str]:
-    cost = forecast.of_matrix(matrix, like)
+    with _temporary_cache():
+        cost = forecast.of_matrix(matrix, like)
     width = max(map(len, ["check", *cost.work]))
 
     def row(name: str, work: Work | None, seconds: float) -> str:

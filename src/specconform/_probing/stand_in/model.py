@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from specconform._evidence.batches import Sampling
 from specconform.engines.client import CompletionRequest, Top
 
@@ -77,6 +79,14 @@ class Context:
             return (self._tokens[self._source], word, word + 1, word + 2), _SURE
         return (word, word + 1, word + 2, word + 3), _UNSURE if place % _NEAR_TIE_EVERY else _NEAR_TIE
 
+    def made_up(self, count: int, *, speculative: bool) -> list[int] | None:
+        """The next tokens at once, as `ranked` would give them, unless one is copied or ends the thinking."""
+        start, thinking = len(self._tokens), self._thought_since
+        if self._source is not None if thinking is None else start + count - thinking > THINKING_TOKENS:
+            return None
+        places = np.arange(start, start + count)
+        return list((_FIRST_MADE_UP + places * 4 % _MADE_UP + speculative * (places % _NEAR_TIE_EVERY == 0)).tolist())
+
     def add(self, token: int) -> None:
         copied = self._source is not None and self._tokens[self._source] == token
         self._tokens.append(token)
@@ -95,21 +105,28 @@ def _open_thought(tokens: "array[int]") -> int | None:
 
 
 def write(
-    request: CompletionRequest, limit: int, luck: random.Random, *, speculative: bool
-) -> Iterator[tuple[int, Top]]:
-    """Each token, with its logprobs if they are asked for. `luck` stands in for a seed that is left out."""
-    context, written, sampling = Context(request.prompt), Counter[int](), request.sampling
+    request: CompletionRequest, limit: int, luck: random.Random, vocabulary: Vocabulary, *, speculative: bool
+) -> tuple[list[int], list[Top]]:
+    """The tokens, and their logprobs if they are asked for. `luck` stands in for a seed that is left out."""
+    context, counts, sampling = Context(request.prompt), Counter[int](), request.sampling
     rng = random.Random(sampling.seed) if sampling and "seed" not in sampling.unset else luck
-    for _ in range(limit):
+    written, tops, plain = list[int](), list[Top](), not (request.logprobs or request.stop or sampling)
+    while len(written) < limit:
+        if plain and (rest := context.made_up(limit - len(written), speculative=speculative)):
+            return written + rest, tops
         tokens, logprobs = context.ranked()
         token = tokens[speculative and logprobs is _NEAR_TIE]
         if sampling:
-            token = _sampled(dict(zip(tokens, logprobs, strict=True)), sampling, written, rng)
-            written[token] += 1
-        yield token, dict(zip(tokens, logprobs, strict=True)) if request.logprobs else {}
+            token = _sampled(dict(zip(tokens, logprobs, strict=True)), sampling, counts, rng)
+            counts[token] += 1
+        written.append(token)
+        tops += [dict(zip(tokens, logprobs, strict=True))] if request.logprobs else []
         if (token == END and not request.ignore_eos) or (sampling and token in sampling.stop_tokens):
-            return
+            break
+        if request.stop and any(stop in vocabulary.decode(written) for stop in request.stop):
+            break
         context.add(token)
+    return written, tops
 
 
 def scores(prompt: Sequence[int], count: int) -> Iterator[Top]:

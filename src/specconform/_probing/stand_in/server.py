@@ -6,6 +6,7 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from specconform.engines.internals import Layout
 TOKENS_ROUTE = "/stand-in"
 _CACHE_KEY_TOKENS = 8
 _CACHED_PER_KEY = 4
+_SPELLED = 1024  # tokens of a reply; no probe reads further
 
 
 @dataclass(frozen=True)
@@ -145,19 +147,14 @@ class Server:
     def _complete(self, request: CompletionRequest) -> Completion:
         limit = min(request.max_tokens, self.traits.context - len(request.prompt))
         limit = min(limit, request.hang_up_after * (self._k + 1)) if request.hang_up_after else limit
-        tokens, tops, text = list[int](), [], ""
-        for token, top in model.write(request, limit, self._luck, speculative=self._k > 0):
-            tokens.append(token)
-            tops += [top] if top else []
-            if request.stop and any(stop in self.vocabulary.decode(tokens) for stop in request.stop):
-                break
-        text = self.vocabulary.decode([token for token in tokens if token != model.END])
+        write = partial(model.write, request, limit, self._luck, self.vocabulary, speculative=self._k > 0)
+        tokens, tops = write()
+        text = self.vocabulary.decode([token for token in tokens[:_SPELLED] if token != model.END])
         cut = min((text.index(stop) for stop in request.stop if stop in text), default=None)
         scored: Sequence[int] = tokens
         if request.score_last:
             tops, scored = list(model.scores(request.prompt, request.score_last)), request.prompt[-request.score_last :]
         cached, others = self._cached(request.prompt, tokens), request.sampling.choices - 1 if request.sampling else 0
-        again = (model.write(request, limit, self._luck, speculative=self._k > 0) for _ in range(others))
         ended = cut is not None or len(tokens) < limit or (tokens[-1:] == [model.END] and not request.ignore_eos)
         return Completion(
             tokens=tuple(tokens),
@@ -169,7 +166,7 @@ class Server:
             tops=tuple(tops),
             logprobs=tuple(map(dict.get, tops, scored)),
             cached=0 if request.recompute or request.score_last else cached,
-            other_choices=tuple(tuple(token for token, _ in each) for each in again),
+            other_choices=tuple(tuple(write()[0]) for _ in range(others)),
         )
 
     def _drafts(self, count: int) -> SpecDecodeCounts:
