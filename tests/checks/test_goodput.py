@@ -6,19 +6,20 @@ import random
 import statistics
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from evidence import DRAFTED, arms, case, found, recorded, reply, traffic, warned
 from harness import toy_matrix
 
 from specconform._base.errors import InputError
-from specconform._evidence.run import Fault, Interference
+from specconform._evidence.run import Fault, Interference, Selected
 from specconform._evidence.traffic import SpecDecodeCounts
 from specconform._matrix.matrix import Matrix
 from specconform._matrix.profiles import Sizes
 from specconform._matrix.schema import Workload
 from specconform._runner import selection, validation
-from specconform.checks.goodput import attainment, judge, search
+from specconform.checks.goodput import attainment, compare, judge, search
 from specconform.checks.goodput.evidence import RateSample, Sweep, Sweeps, rate_name
 from specconform.checks.goodput.settings import Slo
 
@@ -203,3 +204,22 @@ def test_the_pause_between_the_turns_of_conversations_is_not_counted():
     later = [each.model_copy(update={"started": each.started + 100}) for each in first.replies]
     sample = RateSample(rate=4, traffic=traffic([*first.replies, *later]), waves=2)
     assert attainment.Attainment.of(sample, SLO).goodput == 4
+
+
+def test_a_case_that_a_budget_cut_is_held_against_the_baselines_sweep_of_that_size():
+    def cut(sweeps):
+        return sweeps.sweeps[0].model_copy(update={"share": 0.5})
+
+    theirs = Sweeps(sweeps=(*baseline(40, [4]).sweeps, cut(baseline(20, [4]))))
+    assert judged(Sweeps(sweeps=(cut(swept(10, [4])),)), theirs).metrics["baseline_goodput"] == 4
+
+
+def test_a_drop_since_the_approved_run_is_measured_on_the_rates_that_both_sent():
+    def run(sweeps):
+        both = {"goodput": arms(sweeps)}
+        return SimpleNamespace(case=case(LIMITS, checks_on=["goodput"]), arms=both, sets_the_pace_for=lambda _: True)
+
+    test, approved = Selected(case="c", check="goodput", workload="chat"), run(swept(10, [4, 12]))
+    (slower,) = compare.measures(test, approved, run(swept(25, [4, 12])))
+    (fewer_rates,) = compare.measures(test, approved, run(swept(10, [4])))
+    assert (slower.gates, slower.sure, slower.loss > slower.least_drop, fewer_rates.loss) == (True, True, True, 0)

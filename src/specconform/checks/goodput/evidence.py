@@ -18,6 +18,7 @@ class Sweep(Stored):
     first_rates: tuple[float, ...]  # from which the search for the highest rate set out
     given: bool  # the matrix has those rates, so the verdict rests on them alone
     samples: tuple[RateSample, ...]
+    share: float = 1  # of the samples, as a budget left it; the baseline has a sweep for each
     warm_up_drafts: SpecDecodeCounts | None = None  # some engines count no drafts in a stream of chat messages
     left_out: tuple[str, ...] = ()
 
@@ -33,8 +34,8 @@ class Sweep(Stored):
 class Sweeps(Stored):
     sweeps: tuple[Sweep, ...]
 
-    def of(self, workload: str) -> Sweep | None:
-        return next((sweep for sweep in self.sweeps if sweep.workload == workload), None)
+    def of(self, workload: str, share: float | None = None) -> Sweep | None:
+        return next((each for each in self.sweeps if each.workload == workload and share in (None, each.share)), None)
 
 
 def rate_name(workload: str, rate: float) -> str:

@@ -41,9 +41,13 @@ class Arm:
     judged: list[Attainment]  # the matrix's own rates, if it has any
 
     @classmethod
-    def of(cls, recording: Recording[Sweeps] | None, name: str, slo: Slo, top: float = math.inf) -> "Arm | None":
-        if not recording or not recording.evidence or not (sweep := recording.evidence.of(name)):
+    def of(cls, recording: Recording[Sweeps] | None, name: str, slo: Slo, beside: "Arm | None" = None) -> "Arm | None":
+        share = beside.sweep.share if beside else None
+        if not recording or not recording.evidence or not (sweep := recording.evidence.of(name, share)):
             return None
+        # If the other's search ended without finding a limit, this one gets no credit for rates beyond it.
+        held, lost = bracket(beside.tried if beside else ())
+        top = held if held and not lost else math.inf
         tried = [Attainment.of(sample, slo) for sample in sweep.samples]
         judged = [each for each in tried if (each.rate in sweep.first_rates if sweep.given else each.rate <= top)]
         return cls(recording, sweep, tried, judged) if judged else None
@@ -89,20 +93,21 @@ def _judge(arms: Arms[Sweeps, Sweeps], boot: Recording[Sweeps], case: Case, name
     slo = slo_of(case, name)
     if (ours := Arm.of(boot, name, slo)) is None:
         return shared.cut_short(boot)
-    # If our search ended without finding a limit, the baseline gets no credit for rates that we were never sent.
-    held, lost = bracket(ours.tried)
-    theirs = Arm.of(arms.baseline, name, slo, held if held and not lost else math.inf)
+    theirs = Arm.of(arms.baseline, name, slo, beside=ours)
     floor = for_workload(case.settings(GoodputSettings).min_ratio, name) or 1.0
     figures: Metrics = {"min_ratio": floor, **metrics.of_limits(slo), **metrics.of_arm(ours.judged, ours.tried)}
     if theirs:
         figures |= {f"baseline_{key}": value for key, value in metrics.of_arm(theirs.judged, theirs.tried).items()}
     judgement = _lost_requests(ours, theirs) or _compare(ours, theirs, arms, case, slo, floor)
     figures = judgement.metrics | figures | shared.draft_metrics(ours.sweep.drafts)
-    unsure = [found.summary for arm in (ours, theirs) if arm and (found := arm.disturbed(arm.tried, slo))]
+    unsure = any(arm and arm.disturbed(arm.tried, slo) for arm in (ours, theirs))
     if unsure:
         figures = {key: value for key, value in figures.items() if "highest_rate" not in key}
     notes = (*ours.sweep.left_out, *(note for each in ours.judged for note in each.sample.traffic.left_out))
-    left_out = (*dict.fromkeys(notes), *(f"the highest rate that each arm holds ({why})" for why in unsure[:1]))
+    left_out = (
+        *dict.fromkeys(notes),
+        *["the highest rate (its timings were disturbed, or the client lagged)"] * unsure,
+    )
     warnings = () if CONTENTION in figures else tuple(_caveats(ours, theirs, slo, judgement))
     return replace(judgement, metrics=figures, warnings=warnings, left_out=left_out)
 

@@ -3,10 +3,11 @@
 import math
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from specconform._evidence.folder import SECOND_BOOT
-from specconform._evidence.run import Arms, Fault
+from specconform._evidence.run import Arms, Fault, Recording
 from specconform._evidence.traffic import Traffic
 from specconform._matrix.profiles import BATCH_CONCURRENCY, OUTPUT_TOKENS
 from specconform._probing import workloads
@@ -15,6 +16,7 @@ from specconform._probing.job import Job, Step
 from specconform._probing.session import Session
 from specconform._probing.workload_sender import MADE_UP, WorkloadSender, continued, joined
 from specconform._prompts import Prompt
+from specconform.checks._shared.contention import disturbed_timings
 from specconform.checks._shared.spec import Tests
 from specconform.checks.goodput import search
 from specconform.checks.goodput.evidence import RateSample, Sweep, Sweeps, rate_name
@@ -33,7 +35,7 @@ def record(session: Session, job: Job) -> Iterator[Sweeps]:
     for name, _ in job.loads("goodput"):
         sender = _Sender(session, job, name)
         first_rates = tuple(job.sampler.workload(name).rate or [sender.likely_rate()])
-        search.sweep(sender.send, first_rates, slo_of(job.case, name), job.sizes)
+        search.sweep(sender.send, first_rates, slo_of(job.case, name), job.sizes, sender.was_disturbed)
         sweeps.append(sender.sweep(first_rates))
         yield Sweeps(sweeps=tuple(sweeps))
 
@@ -41,11 +43,12 @@ def record(session: Session, job: Job) -> Iterator[Sweeps]:
 def repeat(session: Session, earlier: Sequence[tuple[Job, Sweeps]]) -> Iterator[Sweeps]:
     """Each case's search is run from that case's first rates, and under its limits. No rate is sent twice."""
     sweeps: list[Sweep] = []
-    for name in dict.fromkeys(sweep.workload for _, each in earlier for sweep in each.sweeps):
-        models = [(job, sweep) for job, each in earlier if (sweep := each.of(name))]
-        sender = _Sender(session, models[0][0], name)
+    for name, share in dict.fromkeys((sweep.workload, sweep.share) for _, each in earlier for sweep in each.sweeps):
+        models = [(job, sweep) for job, each in earlier if (sweep := each.of(name, share))]
+        first = models[0][0]
+        sender = _Sender(session, replace(first, sizes=replace(first.sizes, share=share)), name)
         for job, model in models:
-            search.sweep(sender.send, model.first_rates, slo_of(job.case, name), job.sizes)
+            search.sweep(sender.send, model.first_rates, slo_of(job.case, name), job.sizes, sender.was_disturbed)
         sweeps.append(sender.sweep(models[0][1].first_rates))
         yield Sweeps(sweeps=tuple(sweeps))
 
@@ -80,9 +83,15 @@ class _Sender:
             first_rates=first_rates,
             given=bool(self._workload.rate),
             samples=tuple(sample for _, sample in sorted(self._sent.items())),
+            share=self._job.sizes.share,
             warm_up_drafts=self._warm_up.drafts,
             left_out=tuple(workloads.unsent(self._job.sampler, self._name)),
         )
+
+    def was_disturbed(self) -> bool:
+        """If so, the highest rate will not be reported, and further rates would only take time."""
+        so_far = Recording[Sweeps](interference=self._session.interference)
+        return any(disturbed_timings(so_far, load=rate_name(self._name, rate)) for rate in self._sent)
 
     def send(self, rate: float) -> RateSample:
         if rate not in self._sent:
@@ -117,7 +126,7 @@ class _Sender:
         return RateSample(rate=rate, traffic=traffic, waves=turns, fault=next(iter(faults), None))
 
     def _prompts(self, rate: float, count: int) -> list[Prompt]:
-        first = zlib.crc32(f"{rate:g}".encode()) % _PLACES * _PLACE_STRIDE
+        first = zlib.crc32(f"{rate:g} {self._job.sizes.share:g}".encode()) % _PLACES * _PLACE_STRIDE
         return self._job.sampler.numbered(PROMPT_SALT, self._name, range(first, first + count), media=True)
 
     def _prepared(self, prompts: Sequence[Prompt], turn: int) -> list[workloads.Prepared]:

@@ -37,11 +37,17 @@ def request_count(workload: Workload, sizes: Sizes, rate: float) -> int:
     return min(max(_FEWEST_REQUESTS, round(rate * seconds / min(workload.turns, 2))), most)
 
 
-def sweep(send: Callable[[float], RateSample], first_rates: Sequence[float], slo: Slo, sizes: Sizes) -> None:
+def sweep(
+    send: Callable[[float], RateSample],
+    first_rates: Sequence[float],
+    slo: Slo,
+    sizes: Sizes,
+    in_vain: Callable[[], bool] = lambda: False,
+) -> None:
     """Two servers that start from the same rates are sent the same ones, until one holds a rate and one does not."""
     attained = [Attainment.of(send(rate), slo) for rate in first_rates]
     reach = 2 ** sizes.of(MOST_DOUBLINGS)
-    while True:
+    while not in_vain():
         match bracket(attained):
             case float(held), None if held < reach * max(first_rates):
                 rate = 2 * held
