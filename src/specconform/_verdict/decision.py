@@ -100,7 +100,7 @@ def decide(results: Sequence[Result], cases: Sequence[str]) -> Decision:
             where = plural(len({result.case for result in blocking}), "case")
             checks = dict.fromkeys(result.check for result in worst_first(blocking) if not result.follows)
             following = dict.fromkeys(result.check for result in blocking if result.check not in checks)
-            also = f"; the wrong tokens also fail {', '.join(following)}" if following else ""
+            also = f"; the same cause also fails {', '.join(following)}" if following else ""
             return verdict, f"{', '.join(checks)} {wording} in {where}{also}"  # type: ignore[return-value]
     # A user's own tests and checks can block a deploy, but do not show that the server speculated.
     proving = {name for name, check in all_checks().items() if check.shows_speculation}
