@@ -52,7 +52,8 @@ def test_the_counts_are_those_of_a_run(lab, capsys):
     planned = rows(capsys.readouterr().out)
     for check in ("memory", "drafting"):
         files = (json.loads(path.read_text())["evidence"] for path in run.folder.glob(f"servers/*/{check}.json"))
-        loads = [each["traffic"] for file in files for each in file.get("rungs") or file["trials"]]
+        parts = (file.get("trials") or [*file["rungs"], *file.get("pressure", {}).get("loads", ())] for file in files)
+        loads = [each["traffic"] for part in parts for each in part]
         replies = [reply for load in loads for reply in load["replies"]]
         sent = [len(replies), sum(reply["count"] for reply in replies)]
         assert [planned[check][0], planned[check][2]] == pytest.approx(sent, rel=0.15)

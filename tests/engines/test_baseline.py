@@ -21,6 +21,15 @@ def test_the_baseline_has_nothing_of_the_draft_but_the_limits_that_it_imposed(tm
     assert ("BOTH" in baseline.environment(), "DRAFT" in baseline.environment()) == (True, False)
 
 
+def test_a_flag_that_needs_speculation_does_not_reach_the_baseline(tmp_path):
+    flag = "--per-request-spec-decode-metrics"
+    (tmp_path / "m.toml").write_text(MATRIX.replace("sglang", "vllm").replace('"--shared"', f'"{flag}", "summary"'))
+    matrix = Matrix.load(tmp_path / "m.toml")
+    (case,) = matrix.cases.values()
+    arms = plan.speculative(matrix, case), plan.baseline(matrix, case, None)
+    assert [{flag, "summary"} & set(arm.flags("h", "p")) for arm in arms] == [{flag, "summary"}, set()]
+
+
 def test_what_still_differs_is_shown():
     ours = ServerSettings(version="1", context=64, kv_tokens=1, other={"async_scheduling": "disabled"})
     theirs = ServerSettings(

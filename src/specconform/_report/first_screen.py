@@ -21,7 +21,7 @@ _MEANINGS = {
 }
 _ANSWERS = {"yes": "pass", "not measured": "unknown"}  # any other is a warning
 _LINES_FOR_FINDINGS, _CHARACTERS_A_LINE = 24, 100  # on a screen of 1400 x 900
-_MOST_PAYOFFS, _MOST_GAPS = 3, 7
+_MOST_PAYOFFS, _MOST_GAPS, _GAPS_BESIDE_MANY_FINDINGS = 3, 7, 4
 _LONGEST_TEXT = 900
 
 
@@ -30,11 +30,13 @@ def render(run: FinishedRun, pages: Mapping[Selected, str]) -> str:
     lead = brief.of(run)
     several = len({result.case for result in run.verdict.results}) > 1
     blocking = causes.merged(lead.blocking, _kind)
+    density = _density(blocking, lead)
+    most_gaps = _MOST_GAPS if density == "roomy" else _GAPS_BESIDE_MANY_FINDINGS
     sections = [
         _header(run, lead),
-        _section("blocking", "What blocks", _causes(blocking, pages, several), density=_density(blocking, lead)),
+        _section("blocking", "What blocks", _causes(blocking, pages, several), density=density),
         _section("speed", "Does speculation pay?", [_payoff(each, several) for each in lead.payoffs], _MOST_PAYOFFS),
-        _section("gaps", "Not covered", [f"<li>{_clipped(gap)}</li>" for gap in lead.not_covered], _MOST_GAPS),
+        _section("gaps", "Not covered", [f"<li>{_clipped(gap)}</li>" for gap in lead.not_covered], most_gaps),
     ]
     rest = [
         _section("warnings", "Warnings and known issues", _causes(lead.warnings, pages, several), density="running"),

@@ -42,7 +42,7 @@ _DEEP_SLEEP: tuple[tuple[str, dict[str, Any]], ...] = (
     ("/reset_prefix_cache", {}),
 )
 _FIRST_WITH_DSPARK = (0, 25)
-_FIRST_COUNTING_BY_REQUEST = (0, 29)
+_COUNTS_BY_REQUEST = "--per-request-spec-decode-metrics"  # vLLM refuses it without speculation
 _TOP_LOGPROBS = 20
 # The scored token is always listed too, and each entry is sent for the whole prompt.
 _TOP_PROMPT_LOGPROBS = 4
@@ -340,24 +340,14 @@ class VllmEngine(Engine):
                 ("--max-num-seqs", deployment.max_sequences),
                 ("--tensor-parallel-size -tp", deployment.tensor_parallel if deployment.tensor_parallel > 1 else None),
                 ("--gpu-memory-utilization", deployment.memory_share),
-                ("--per-request-spec-decode-metrics", "summary" if self._counts_by_request() else None),
             ]
         )
         if deployment.speculation:
             options += [_SPECULATIVE[0], json.dumps(self._speculative_config(deployment.speculation))]
         # This older entry point ignores a positional model, and serves its default one.
         by_flag = _API_SERVER in (command := deployment.engine.command or []) and command[-1] != "--model"
-        return [*["--model"] * by_flag, str(deployment.model.source), *options, *self.args_without(*_SPECULATIVE)]
-
-    def _counts_by_request(self) -> bool:
-        """The flag ends a baseline or an older release at boot, and only the makers' own tags tell the release."""
-        version, image = self.image_version(), self.deployment.engine.image or ""
-        known = (
-            "vllm/vllm-openai" in image
-            and version
-            and _FIRST_COUNTING_BY_REQUEST <= version[:2] <= self.tested_versions[1]
-        )
-        return bool(known and self.deployment.speculation)
+        args = self.args_without(*_SPECULATIVE, *[_COUNTS_BY_REQUEST] * (not deployment.speculation))
+        return [*["--model"] * by_flag, str(deployment.model.source), *options, *args]
 
     def _speculative_config(self, speculation: Speculation) -> dict[str, Any]:
         """Ours, with the keys of a --speculative-config in the draft's `args` added."""
