@@ -20,7 +20,7 @@ _MEANINGS = {
     "error": "Do not deploy yet: the run broke.",
 }
 _ANSWERS = {"yes": "pass", "not measured": "unknown"}  # any other is a warning
-_LINES_FOR_FINDINGS, _CHARACTERS_A_LINE = 24, 100  # on a screen of 1400 x 900
+_LINES_FOR_FINDINGS, _LINES_FOR_GAPS, _CHARACTERS_A_LINE = 24, 6, 100  # on a screen of 1400 x 900
 _MOST_PAYOFFS, _MOST_GAPS, _GAPS_BESIDE_MANY_FINDINGS = 3, 7, 4
 _LONGEST_TEXT = 900
 
@@ -52,11 +52,16 @@ def _kind(cause: Cause) -> object:
     return (cause.status, cause.results[0].check, cause.codes, cause.history) if cause.codes else cause.line
 
 
+def _lines(text: str) -> int:
+    return min(2, math.ceil(len(text) / _CHARACTERS_A_LINE))
+
+
 def _density(blocking: Sequence[Cause], lead: Brief) -> str:
     """The most generous layout in which every finding fits: with its upstream report, in two lines, or in one."""
     room = _LINES_FOR_FINDINGS - 2 * (min(len(lead.payoffs), _MOST_PAYOFFS) - 1)
     told = list(causes.with_each_upstream_once(blocking))
-    lines = sum(min(2, math.ceil(len(text) / _CHARACTERS_A_LINE)) for c in told for text in (c.sentence, c.upstream))
+    lines = sum(_lines(text) for cause in told for text in (cause.sentence, cause.upstream))
+    lines += max(0, sum(map(_lines, lead.not_covered[:_MOST_GAPS])) - _LINES_FOR_GAPS) if told else 0
     return "roomy" if 1.4 * len(told) + lines <= room else "running" if 2.2 * len(told) <= room else "dense"
 
 
