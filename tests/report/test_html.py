@@ -137,6 +137,11 @@ def test_report_is_one_file_that_opens_offline(built):
     assert (visit.requests, visit.errors) == ([], [])
 
 
+def test_the_data_is_declared_before_allures_script_can_ask_for_it(built):
+    page = built.report.read_text()
+    assert page.index("window.allureReportData =") < page.index("data:text/javascript;base64,")
+
+
 def test_the_groups_of_a_large_report_can_be_folded(built, tmp_path):
     (folded := tmp_path / "folded.html").write_text(html._with_app_changed(built.report.read_text(), [html._FOLDED]))
     with open_html(folded) as visit:

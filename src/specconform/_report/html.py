@@ -39,6 +39,8 @@ _STAY_AT_THE_TOP = """<script>{
     if (target.dataset?.treeScrollContainer) { target.scrollTop = 0; done.abort(); }
   }, until);
 }</script>"""
+# Allure defines this only after its script. If that starts first, it asks the network for the data and shows nothing.
+_DATA_FIRST = "<script>window.allureReportData = {};</script>"
 _APP_SCRIPT = re.compile(r"(?<=data:text/javascript;base64,)[\w+/=]+")
 _STATUS_NAMES = (
     b'"broken":"broken","skipped":"skipped","unknown":"unknown"',
@@ -76,7 +78,7 @@ def build_html(
             scratch = Path(folder).absolute()
             staged = Staged(results, scratch, run) if run else None
             page, entry = _generate(results, staged, scratch, title, _for_trends(entries[:position]), progress)
-        page = _keep_offline(page.replace(_APP, _STAY_AT_THE_TOP + _APP, 1))
+        page = _keep_offline(page.replace(_APP, _DATA_FIRST + _STAY_AT_THE_TOP + _APP, 1))
         if run and staged:
             changes = [_STATUS_NAMES, *([_FOLDED] if len(staged.pages) > _MOST_TESTS_UNFOLDED else [])]
             page = _with_app_changed(page, changes).replace(_APP, first_screen.render(run, staged.pages) + _APP, 1)
