@@ -2,4 +2,7 @@ import sys
 
 from specconform._cli import main
 
-sys.exit(main())
+status = main()
+# Under -m, Python ends by SIGINT if the last exec() was interrupted, as while a dataclass was being built.
+exec("")
+sys.exit(status)

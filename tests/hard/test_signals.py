@@ -2,10 +2,11 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 from filelock import FileLock
-from harness import read_until, toy_matrix, wait_for
+from harness import SPECCONFORM, read_until, toy_matrix, wait_for
 
 STUBBORN = """
 import pathlib, signal, sys, time
@@ -54,6 +55,12 @@ def test_during_a_boot_and_again_while_the_server_ignores_it(lab):
     run = interrupt(lab, process, signal.SIGTERM)
     assert run.verdict["summary"] == "the run was interrupted"
     assert not lab.leftovers()
+
+
+def test_an_interrupt_inside_an_exec_that_was_handled_keeps_the_exit_status(tmp_path):
+    handling = "def main():\n try: exec('raise KeyboardInterrupt')\n except KeyboardInterrupt: return 2\n"
+    (tmp_path / "sitecustomize.py").write_text(f"import specconform._cli as cli\n{handling}cli.main = main\n")
+    assert subprocess.run(SPECCONFORM, env=os.environ | {"PYTHONPATH": str(tmp_path)}).returncode == 2
 
 
 def test_with_workers(lab):

@@ -12,7 +12,7 @@ SOURCE = ROOT / "src" / "specconform"
 HOMONYMS = {
     "engines": {"logprobs"},
     "_client": {"identity"},
-    "_prompts": {"identity"},
+    "_prompts": {"identity", "logprobs"},
     "_recipes": {"memory"},
     "launchers": {"memory", "state"},
 }

@@ -119,7 +119,7 @@ def all_checks_on(tmp_path_factory):
     return Lab(tmp_path_factory.mktemp("all-checks")).run(matrix=matrix(cases))
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*FAULTS, "loses_the_tail"])
 def test_one_cause_turns_one_check_red_or_is_named_by_the_others(all_checks_on, name):
     check = FAULTS[name][0] if name in FAULTS else "identity"

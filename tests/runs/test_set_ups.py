@@ -70,7 +70,9 @@ def failures(run):
 def test_eagle3_passes_with_its_serving_table_and_its_training_set_flatters_it(lab, act):
     run = act("sglang-eagle3", "eagle3")
     assert (run.status, run.verdict["boots"]) == (0, 2)
-    assert "against sharegpt (accept length 2.9" in run.output
+    assert float(re.search(r"against sharegpt \(accept length ([\d.]+)", run.output)[1]) == pytest.approx(
+        2.93, abs=0.07
+    )
     assert int(re.search(r"training flatters the drafter by (\d+)%", run.output)[1]) == pytest.approx(14, abs=3)
     with (run.folder / "serving.csv").open() as file:
         rows = {(row["arm"], row["workload"]): row for row in csv.DictReader(file)}

@@ -33,7 +33,7 @@ def test_pytest_on_the_suites_boots_each_case_once_and_the_baseline_last(lab):
 def test_a_selection_runs_only_its_probes_and_needs_no_baseline_for_acceptance(lab):
     run = lab.run("-k", "acceptance", matrix=toy_matrix(), out=None)
     assert (run.status, run.verdict["boots"], run.verdict["selection"]["partial"]) == (0, 1, True)
-    assert [path.name for path in run.folder.glob("servers/*/*.json") if path.stem != "server"] == ["acceptance.json"]
+    assert sorted(path.stem for path in run.folder.glob("servers/*/*.json")) == ["acceptance", "replies", "server"]
 
 
 def test_collecting_boots_nothing_and_writes_nothing(lab):

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from specconform._client.control import ControlError
 from specconform._client.exchange import HttpRequest
 from specconform._evidence.run import Exercised
 from specconform._probing.thinking import Thinking
@@ -42,7 +41,7 @@ class Tally:
 
     def with_thinking(self, client: EngineClient, thinking: Callable[[], Thinking]) -> Exercised:
         """Asks the server, which must be alive."""
-        with contextlib.suppress(ControlError):
+        with contextlib.suppress(Exception):  # a tokenizer that answers oddly has failed the probe already
             if thinking().thinks:
                 tail = tuple(client.encode_chat([{"role": "user", "content": "Hello"}], ())[-_TAIL:])
                 return self._so_far + Exercised(thinking=self._default_chats or tail in self._tails)
