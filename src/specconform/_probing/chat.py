@@ -125,7 +125,7 @@ class Chat:
             await self._receive(question, stream, messages)
             if translator := TRANSLATORS.get(question.route):
                 return translator.reply(messages, question.body["max_tokens"], streamed=stream)
-            return _joined(messages, client.openai_drafts(messages))
+            return joined(messages, client.openai_drafts(messages))
         except events.BadReply as error:
             return ChatReply(error=str(error), refused=error.status in _REFUSALS_INSIDE)
         except _HttpError as error:
@@ -209,7 +209,7 @@ def chatting(session: Session) -> Iterator[Chat]:
             runner.run(client.close())
 
 
-def _joined(messages: Sequence[dict[str, Any]], drafts: SpecDecodeCounts | None) -> ChatReply:
+def joined(messages: Sequence[dict[str, Any]], drafts: SpecDecodeCounts | None) -> ChatReply:
     choices = [choice for message in messages for choice in message.get("choices") or ()]
     parts = [choice.get("message") or choice.get("delta") or {"content": choice.get("text")} for choice in choices]
     calls: dict[int, list[dict[str, Any]]] = defaultdict(list)

@@ -10,7 +10,7 @@ from specconform._client.curl import curl
 from specconform._client.exchange import Exchange, HttpRequest
 from specconform._evidence.chat import ChatReply, ChatRequest
 from specconform._evidence.scores import ChatExchange, ChatToken
-from specconform._probing.chat import _joined as joined
+from specconform._probing.chat import joined
 from specconform._probing.job import Job
 from specconform._probing.session import Session
 from specconform.checks._shared.noise import NEVER_NOISE

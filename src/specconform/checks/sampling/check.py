@@ -34,5 +34,5 @@ CHECK = CheckSpec(
     workloads=repetitive_only,
     not_sought_if=_REFUSED | _LEFT_OUT,
     noise_from=IDENTITY.name,
-    explained_by=dict.fromkeys(("wrong_token.alone", "wrong_token.batched"), _JUDGED_BY_LOGITS),
+    explained_by=dict.fromkeys(with_triggers("wrong_token", "alone", "batched", "sampled"), _JUDGED_BY_LOGITS),
 )
