@@ -71,6 +71,7 @@ def test_a_healthy_server_is_tested_on_every_route_and_input(run):
     assert topics == {"completions", "chat", "tool calls", "images", *routes, *adapters}
     result = run.result("good", "streaming")
     assert (result.get("left_out"), result["figures"]["equal"]) == (None, result["figures"]["requests"])
+    assert result["exercised"]["routes"] == ["/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"]
 
 
 def test_what_neither_arm_serves_is_left_out_and_named(run):

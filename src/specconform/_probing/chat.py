@@ -45,8 +45,7 @@ class Chat:
         self._activity = Activity()
 
     def command(self, question: ChatRequest, *, stream: bool = False) -> str:
-        path, body, options = self._parts(question, stream)
-        return curl(HttpRequest(path, body | options, stream))
+        return curl(self._request(question, stream))
 
     def ask(self, question: ChatRequest, *, stream: bool = False) -> ChatReply:
         return self.ask_together([question], stream=stream)[0]
@@ -65,6 +64,8 @@ class Chat:
             answers, stall = self._runner.run(self._watch(questions, stream, width))
         seconds, suspended = clock.now() - start, clock.suspended() - suspended
         session.served += len(questions)
+        served = (question for question, answer in zip(questions, answers, strict=True) if not answer.refused)
+        session.tally.note_requests([self._request(question, stream) for question in served], width)
         failed = [question for question, answer in zip(questions, answers, strict=True) if answer.error]
         broken = [answer.error for answer in answers if answer.error and not answer.refused]
         if fault := (session.health.hung(stall) if stall else session.health.death(wait=bool(broken))):
@@ -81,6 +82,10 @@ class Chat:
             session.deadlines.note_steps(width, seconds * width, steps, longest)
         shares = [drafts, *[SpecDecodeCounts()] * (len(answers) - 1)]
         return [answer.model_copy(update={"drafts": share}) for answer, share in zip(answers, shares, strict=True)]
+
+    def _request(self, question: ChatRequest, stream: bool) -> HttpRequest:
+        path, body, options = self._parts(question, stream)
+        return HttpRequest(path, body | options, stream)
 
     def _parts(self, question: ChatRequest, stream: bool) -> tuple[str, dict[str, Any], dict[str, Any]]:
         client, body = self._session.client, {"model": self._model} | _GREEDY | question.body
