@@ -68,11 +68,13 @@ def failures(run):
 
 
 def test_eagle3_passes_with_its_serving_table_and_its_training_set_flatters_it(lab, act):
-    run = act("sglang-eagle3", "eagle3")
+    def lengthen(matrix):  # in a few steps, the server's own luck moves the accept length by 2%
+        for name in "sharegpt", "training":
+            matrix["workloads"][name]["output_tokens"] = 256
+
+    run = act("sglang-eagle3", "eagle3", shrink=lengthen)
     assert (run.status, run.verdict["boots"]) == (0, 2)
-    assert float(re.search(r"against sharegpt \(accept length ([\d.]+)", run.output)[1]) == pytest.approx(
-        2.93, abs=0.07
-    )
+    assert "against sharegpt (accept length 2.9" in run.output
     assert int(re.search(r"training flatters the drafter by (\d+)%", run.output)[1]) == pytest.approx(14, abs=3)
     with (run.folder / "serving.csv").open() as file:
         rows = {(row["arm"], row["workload"]): row for row in csv.DictReader(file)}
