@@ -21,6 +21,7 @@ def approved(tmp_path_factory):
     return run.folder
 
 
+@pytest.mark.extended
 def test_a_drop_above_every_floor_and_a_lost_case_are_red_until_accepted(lab, approved):
     drafts = {"a": "env.TOY_ACCEPT = 0.6", "new": ""}
     run = lab.run(f"--against={approved}", "-n", "2", matrix=toy_matrix(drafts=drafts, checks=CHECKS))

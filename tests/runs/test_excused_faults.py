@@ -1,5 +1,6 @@
 """A known issue for a failed request or a crash does not blind the check that met it."""
 
+import pytest
 from harness import SPECCONFORM, codes, fault, toy_matrix
 
 
@@ -7,6 +8,7 @@ def matrix(faults, *tables):
     return toy_matrix(*tables, checks=("identity",), drafts={"bad": fault(faults)})
 
 
+@pytest.mark.extended
 def test_the_other_outputs_are_still_judged_when_one_request_fails(lab):
     first = lab.run(matrix=matrix("fails_on_one_token"))
     assert [(f["code"], f["count"], f["of"]) for f in first.result("bad", "identity")["findings"]] == [

@@ -15,6 +15,7 @@ def matrix(drafts, ttft_ms=5000):
     return toy_matrix(*tables, drafts=drafts, command=TOY, workloads="", checks=["goodput"])
 
 
+@pytest.mark.extended
 def test_a_draft_that_misses_the_limits_is_red_after_a_second_boot(lab):
     run = lab.run(matrix=matrix({"good": "", "slow": "env = { TOY_STEP = 0.15, TOY_ACCEPT = 0 }"}))
     good, slow = run.result("good", "goodput"), run.result("slow", "goodput")

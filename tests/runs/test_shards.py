@@ -38,6 +38,7 @@ def edit(file, **fields):
     file.write_text(json.dumps(json.loads(file.read_text()) | fields))
 
 
+@pytest.mark.extended
 def test_merged_shards_give_the_results_of_one_run(made, shards):
     assert made.run("plan", "--github", command=SPECCONFORM, out=None).output == '{"shard": ["toy-m", "toy-m2"]}\n'
     whole, merged = made.run(out="whole"), made.run(*map(str, shards), command=MERGE, out="merged")
