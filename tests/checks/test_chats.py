@@ -99,3 +99,10 @@ def test_a_failure_is_red_unless_the_baseline_shares_it_and_some_chats_work():
     some = [*failing[:2], *fine[2:]]
     assert counts(chat_judge.failures(some, some)) == {("chat_failed.error", "both", False)}
     assert (chat_judge.failures(fine, failing), bool(judge(fine, failing).unclear)) == ([], True)
+
+
+def test_chats_that_the_baseline_fails_excuse_no_others():
+    failing, fine = chats(6, error="HTTP 500"), chats(6)
+    theirs = [*failing[:2], *fine[2:]]
+    for ours, red in (failing, 4), ([*fine[:4], *failing[4:]], 2):
+        assert sum(each.count for each in chat_judge.failures(ours, theirs) if each.finding().is_red) == red

@@ -37,7 +37,7 @@ def _failed(chats: Sequence[ChatExchange]) -> Iterator[Violation]:
         code, what = ("chat_failed.refused", "refused") if chat.reply.refused else ("chat_failed.error", "failed")
         count = sum(each.reply.refused == chat.reply.refused for each in failed)
         summary = f"{count} of {len(chats)} chats {what} on /v1/chat/completions: {chat.reply.error}"
-        yield Violation(code, summary, command=chat.command, of=len(chats))
+        yield Violation(code, summary, command=chat.command, of=len(chats), scope=chat.asked.topic)
 
 
 def judge(
