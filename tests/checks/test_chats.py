@@ -106,3 +106,10 @@ def test_chats_that_the_baseline_fails_excuse_no_others():
     theirs = [*failing[:2], *fine[2:]]
     for ours, red in (failing, 4), ([*fine[:4], *failing[4:]], 2):
         assert sum(each.count for each in chat_judge.failures(ours, theirs) if each.finding().is_red) == red
+
+
+@pytest.mark.parametrize(("words", "wrong"), [(57, 0), (25, 1), (120, 1)])
+def test_a_long_chat_at_its_limit_may_differ_by_a_few_tokens_only(words, wrong):
+    written = [*WRITTEN[:5], *[(" word", {})] * 60]
+    theirs = chats(tokens=written, content="word " * 60, finish="length")
+    assert len(judge(chats(content="word " * words, finish="length"), theirs).violations) == wrong

@@ -17,6 +17,7 @@ FAILURES = (EVERY_CHAT_FAILS, "chat_failed.error", "chat_failed.refused")
 WRONG_CHAT = "wrong_text.chat"
 # Two texts can part a little after their tokens do, since there are several ways to spell the same words.
 _TOKENS_BACK = 3
+_TAIL_CHARACTERS = 80
 _MARKER = re.compile(r"<.*>|\[.*\]|.*\ufffd.*")  # a special token or a part of a character, which no text shows
 
 
@@ -95,8 +96,8 @@ def _parting(ours: ChatReply, theirs: ChatReply, *, loses_tails: bool) -> int | 
     one, other = (_spaced(reply).rstrip("\ufffd") for reply in (ours, theirs))
     shared = shared_prefix(one, other)
     # The last few tokens at the limit are for `stopping` to judge.
-    least = 0 if loses_tails else len(other) / 3
-    cut = ours.finish == theirs.finish == "length" and shared == min(len(one), len(other)) >= least
+    few = loses_tails or (shared >= len(other) / 3 and abs(len(one) - len(other)) <= _TAIL_CHARACTERS)
+    cut = ours.finish == theirs.finish == "length" and shared == min(len(one), len(other)) and few
     return None if one == other or cut else len(_letters(other[:shared]))
 
 
