@@ -75,6 +75,7 @@ def test_garbage_that_the_baseline_writes_too_is_the_engines_own():
         ([9], False, 1),
         ([9, 9], True, 0),
         ([9] * 3, True, 1),
+        ([20], True, 1),
     ],
 )
 def test_a_rare_jump_is_noise(regrets, chaotic, red):

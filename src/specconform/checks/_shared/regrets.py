@@ -20,7 +20,7 @@ _IN_ONE_OUTPUT = 0.05, 1e-6
 _IN_ALL_OUTPUTS = 0.25, 5e-4
 _OF_ANY_SIZE = 1, 1e-4
 _SURE = 0.9
-_HIGHEST_JUMP = 12  # nats
+HIGHEST_JUMP = 12  # nats
 _TWO_FOR_ONE = 1.44  # times as many tokens show a fault twice as show it once, 99 times in 100
 
 
@@ -141,7 +141,7 @@ def is_a_lone_jump(wrong: Mapping[Output, Sequence[Flip]], scores: Scores, noise
     if len(places) != 1 or noise is None or not noise.chaotic:
         return False
     (((output, _), flip),) = places.items()
-    if flip.beyond(_HIGHEST_JUMP):
+    if flip.beyond(HIGHEST_JUMP):
         return False
     scored, index = output.scored, flip.index
     views = [flip.position, *scored.rechecks.get(index, ())]

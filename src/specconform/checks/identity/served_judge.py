@@ -11,6 +11,7 @@ from specconform._evidence.verdict import Example
 from specconform.checks._shared import e_value_test
 from specconform.checks._shared.judgement import warning
 from specconform.checks._shared.noise import Noise, regret
+from specconform.checks._shared.regrets import HIGHEST_JUMP
 from specconform.checks._shared.violations import Violation, baseline_excuses
 from specconform.checks.identity.part import Part
 
@@ -160,7 +161,7 @@ def _is_a_rare_jump(wrong: Mapping[ScoredReply, Sequence[int]], noise: Noise) ->
         return False
     regrets = [regret(_at(each, index)) for each, places in wrong.items() for index in places]
     if noise.measured and noise.chaotic:
-        return len(regrets) <= _CHAOTIC_JUMPS
+        return len(regrets) <= _CHAOTIC_JUMPS and max(regrets) <= HIGHEST_JUMP
     return len(regrets) == 1 and regrets[0] < _SURELY_WRONG + noise.wide_tolerance
 
 
