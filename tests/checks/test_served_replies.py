@@ -168,3 +168,9 @@ def test_what_does_not_fit_that_memory_is_decoded():
     session = SimpleNamespace(highest_token=248_319, client=SimpleNamespace(teacher_forcing=True), send=send)
     views = scoring.score(session, CompletionRequest("p", tuple(range(20)), 980), (), tuple(range(20, 1000)))
     assert ([view.top[0][0] for view in views], max(scored_lengths)) == (list(range(20, 1000)), 720)
+
+
+@pytest.mark.parametrize(("regrets", "excused"), [([2], False), ([12] * 9, True)])
+def test_one_jump_in_the_baselines_own_replies_excuses_no_garbage(regrets, excused):
+    controls = [scored("c0", regrets, **KINDS["long_prompt"]), scored("c1", **KINDS["long_prompt"])]
+    assert found(judge(sample("long_prompt"), controls)) == [("wrong_token.long_prompt", 3, excused)]

@@ -29,6 +29,7 @@ _ORDINARY = {
 _LONG_PROMPT = _LONG_REPLY = 1024
 _SURELY_WRONG = 3.0  # nats, for one token by itself
 _CHAOTIC_JUMPS = 2  # that rounding may cause in a sample
+_EXCUSED_BY_A_JUMP = 4  # wrong tokens, by each in the baseline's own replies
 _SAMPLED_ODDS_ERROR = 1.0
 
 
@@ -64,14 +65,22 @@ def judge(scored: Sequence[ScoredReply], controls: Sequence[ScoredReply], noise:
         )
         judgement.warnings.append(warning("lone_wrong_token", summary, count, tokens))
         return judgement
-    # The controls were picked for being like the suspects, so one that is wrong is no rare jump.
     wrong_controls = _wrong_replies(controls, noise)
     for trigger, hit in _by_trigger(list(wrong), scored, tests):
         exposed = sum(tests[trigger](each.reply) for each in scored)
         alike = [each for each in controls if tests[trigger](each.reply)]
-        both = baseline_excuses(len(hit), exposed, sum(each in wrong_controls for each in alike), len(alike))
-        judgement.violations.append(_violation(trigger, {e: wrong[e] for e in hit}, exposed, tolerance, both=both))
+        ours, theirs = {e: wrong[e] for e in hit}, {e: wrong_controls[e] for e in alike if e in wrong_controls}
+        both = baseline_excuses(len(ours), exposed, len(theirs), len(alike)) and not _dwarfs(ours, theirs, noise)
+        judgement.violations.append(_violation(trigger, ours, exposed, tolerance, both=both))
     return judgement
+
+
+def _dwarfs(
+    ours: Mapping[ScoredReply, Sequence[int]], theirs: Mapping[ScoredReply, Sequence[int]], noise: Noise
+) -> bool:
+    """The controls were picked for being like the suspects, so even a rare jump in them excuses a few wrong tokens."""
+    own, other = (sum(map(len, wrong.values())) for wrong in (ours, theirs))
+    return _is_a_rare_jump(theirs, noise) and own > _EXCUSED_BY_A_JUMP * other
 
 
 def _trigger_tests(batch: int) -> dict[str, Callable[[ServedReply], bool]]:
