@@ -174,3 +174,7 @@ def test_what_does_not_fit_that_memory_is_decoded():
 def test_one_jump_in_the_baselines_own_replies_excuses_no_garbage(regrets, excused):
     controls = [scored("c0", regrets, **KINDS["long_prompt"]), scored("c1", **KINDS["long_prompt"])]
     assert found(judge(sample("long_prompt"), controls)) == [("wrong_token.long_prompt", 3, excused)]
+
+
+def test_a_baseline_without_finite_logprobs_shows_nothing_right():
+    assert (bool(judge([*sample(), scored("p", [math.nan] * 64)]).unclear), judge(sample()).unclear) == (True, None)

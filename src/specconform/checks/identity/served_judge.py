@@ -52,6 +52,11 @@ def judge(scored: Sequence[ScoredReply], controls: Sequence[ScoredReply], noise:
             f"also right are {tokens:,} tokens in {len(scored)} replies of other checks, "
             f"with prompts of up to {longest:,} tokens and at concurrency up to {highest}"
         )
+    if broken := [e.reply for e in scored if any(math.isnan(regret(view)) for view in e.scored.positions)]:
+        judgement.unclear = (
+            f"the baseline's logprobs are not finite on {len(broken)} of {len(scored)} replies to other checks, as "
+            f"after a prompt of {len(broken[0].prompt):,} tokens: the model is broken there without speculation too"
+        )
     judgement.left_out = [
         f"{TRIGGERS[trigger]} (no other check sent any)"
         for trigger in TRIGGERS
