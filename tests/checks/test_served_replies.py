@@ -106,9 +106,9 @@ def test_honest_sampling_is_never_red(temperature):
     assert [found(judge([reply(str(n)) for n in range(4)])) for _ in range(10)] == [[]] * 10
 
 
-def answered(name, stall=0.0, count=3, **fields):
+def answered(name, stall=0.0, count=3, text="abc", **fields):
     request = CompletionRequest(name, (1, 2), 3, stream=True, **fields)
-    return request, Completion((1, 2, 3), count, "length", "", ((0, 1), (stall, 2)))
+    return request, Completion((1, 2, 3), count, "length", text, ((0, 1), (stall, 2)))
 
 
 def test_the_sample_is_seeded_bounded_and_prefers_the_stalled_streams_of_a_preempted_load():
@@ -124,8 +124,16 @@ def test_the_sample_is_seeded_bounded_and_prefers_the_stalled_streams_of_a_preem
 def test_replies_that_plain_logprobs_cannot_judge_are_not_kept():
     collected = ReplySample("soak", 0)
     settings = Sampling(temperature=2), Sampling(frequency_penalty=1), Sampling(bias=((1, 5),))
-    collected.offer([answered("p", count=4), *(answered("p", sampling=each) for each in settings)], 1, preempted=False)
+    lacks_an_id = answered("p", count=4, text="a🙂")
+    collected.offer([lacks_an_id, *(answered("p", sampling=each) for each in settings)], 1, preempted=False)
     assert collected.replies == ()
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_stream_that_repeats_or_loses_tokens_is_kept(count):
+    collected = ReplySample("memory", 0)
+    collected.offer([answered("p", count=count)], 8, preempted=True)
+    assert len(collected.replies) == 1
 
 
 def test_every_kind_of_traffic_is_picked_however_rare():

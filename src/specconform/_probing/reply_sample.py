@@ -56,8 +56,8 @@ class ReplySample:
 def _is_scorable(request: CompletionRequest, completion: Completion) -> bool:
     sampling = request.sampling or Sampling()
     settings_fit = sampling.temperature <= 1 and sampling.model_dump(exclude_defaults=True).keys() <= _SCORABLE_SETTINGS
-    # A stream may leave out the id of a token that is part of a character.
-    whole = 1 < len(completion.tokens) == completion.count
+    # A stream may leave out the id of a token that is part of a character. Any other gap is for the baseline to see.
+    whole = len(completion.tokens) > 1 and (len(completion.tokens) >= completion.count or completion.text.isascii())
     return settings_fit and whole and bool(request.prompt) and request.force is None and not request.score_last
 
 
