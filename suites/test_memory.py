@@ -9,6 +9,7 @@ from collections.abc import Callable
 import pytest
 
 PROPERTIES = {
+    "lost_text.under_load": "A reply that must run to its token limit does so, however loaded the server is.",
     "over_ceiling.peak": "Peak memory stays under `max_peak` at every concurrency.",
     "over_ceiling.cost": "Speculation adds no more memory than `max_over_baseline`.",
     "acceptance_collapse.long_prompts_together": "A long prompt has about as many drafts accepted in company as alone.",

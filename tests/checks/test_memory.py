@@ -138,3 +138,12 @@ def test_a_failure_with_a_full_cache_is_red_unless_the_baseline_fares_as_badly(o
 
     judgement = stays_under_ceiling(arms(overfull(OURS, ours), overfull(THEIRS, theirs)), MemorySettings())
     assert (judgement.verdict, len(judgement.findings)) == (verdict, 1)
+
+
+@pytest.mark.parametrize(("theirs", "findings"), [(0, {"lost_text.under_load": 9}), (7, {})])
+def test_replies_that_end_early_are_red_unless_the_baselines_do(theirs, findings):
+    def ending(count):
+        return ladder(rung(1, 60), rung(64, 66).model_copy(update={"ended_early": ("p",) * count}))
+
+    judgement = stays_under_ceiling(arms(ending(9), ending(theirs)), MemorySettings())
+    assert (found(judgement), judgement.concurrency) == (findings, 64 if findings else None)

@@ -63,6 +63,8 @@ def step_on_blocks(request, before, luck):
         decoder.totals["preemptions"] += 1
         if "dies_when_full" in FAULTS:
             os._exit(1)
+        if "ends_when_preempted" in FAULTS:
+            request.limit = len(request.tokens) + 1
     for place, made in enumerate(step(request, before, luck)):
         if len(text := (*request.prompt, *request.tokens[:-1])) % BLOCK == 0:
             blocks.setdefault(text, f"wrong_state_at_{place}" not in FAULTS)

@@ -9,6 +9,7 @@ from paged import faults, paged_matrix
 ENV = "POOL = 1200, TOY_ACCEPT = 1, TOY_STEP = 0.004, COMPANY = 2"
 FAULTS = {
     "dies_when_full": "crash",
+    "ends_when_preempted": "lost_text.under_load",
     "collapses_when_long_together": "acceptance_collapse.long_prompts_together",
     "collapses_past_a_chunk": "acceptance_collapse.chunk_edge",
     "collapses_for_good_when_full": "acceptance_collapse.kv_pressure",

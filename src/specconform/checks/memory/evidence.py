@@ -15,6 +15,7 @@ class Rung(Stored):
     peak: int
     least_free: int
     tainted: bool = False  # the server died or stalled on this rung, so its metrics are partial
+    ended_early: tuple[str, ...] = ()  # the prompt ids of replies that had to run to their limit, and did not
 
 
 class Control(Stored):
@@ -30,6 +31,7 @@ class Load(Stored):
     peak: int
     fault: Fault | None = None
     controls: tuple[Control, ...] | None = None  # None if so many drafts were accepted that none was needed
+    ended_early: tuple[str, ...] = ()  # as on a rung
 
     @property
     def fatal(self) -> bool:
@@ -58,4 +60,4 @@ class Ladder(Stored):
 
     @property
     def failed_loads(self) -> set[LoadKind]:
-        return {load.kind for load in self.loads if load.fault}
+        return {load.kind for load in self.loads if load.fault or load.ended_early}

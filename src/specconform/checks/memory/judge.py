@@ -1,6 +1,6 @@
 """The server survives its highest concurrency, inside the operator's ceiling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from specconform._base.wording import size
@@ -12,12 +12,13 @@ from specconform.checks._shared.contention import contention_metrics
 from specconform.checks._shared.judgement import Judgement, cut_short, draft_metrics, no_baseline, untested, warning
 from specconform.checks._shared.serving import reached
 from specconform.checks._shared.statistics import detectable_rate
-from specconform.checks._shared.violations import decide
+from specconform.checks._shared.violations import Violation, baseline_excuses, decide
 from specconform.checks.memory import pressure_judge
-from specconform.checks.memory.evidence import Ladder, Rung
+from specconform.checks.memory.evidence import Ladder, Load, Rung
 from specconform.checks.memory.settings import MemorySettings
 
-CODES = ("over_ceiling.peak", "over_ceiling.cost", *pressure_judge.CODES)
+_ENDED_EARLY = "lost_text.under_load"
+CODES = (_ENDED_EARLY, "over_ceiling.peak", "over_ceiling.cost", *pressure_judge.CODES)
 
 
 def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> Judgement:
@@ -28,7 +29,8 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> J
     pressed = pressure_judge.under_pressure(ladder, arms.baseline.evidence, limits)
     known = {finding.code for finding in climbed.findings}
     violations = [each for each in pressed.violations if each.code not in known]
-    found = decide(CODES, violations, "", {}, "", None)
+    early = _ending_early(ladder, arms.baseline.evidence)
+    found = decide(CODES, [*violations, *_lost_text(early)], "", {}, "", None)
     findings = *climbed.findings, *found.findings
     judgement = replace(
         climbed,
@@ -43,9 +45,33 @@ def stays_under_ceiling(arms: Arms[Ladder, Ladder], limits: MemorySettings) -> J
     if climbed.verdict == "fail":
         return replace(judgement, summary=f"{climbed.summary}; {found.summary}")
     red = {each.scope for each in violations if not each.in_baseline}
-    concurrency = min(load.traffic.concurrency for load in ladder.loads if load.kind in red)
+    concurrency = min(each.traffic.concurrency for each in (*early, *(own for own in ladder.loads if own.kind in red)))
     unclear = climbed.summary if climbed.verdict != "pass" else None
     return replace(judgement, verdict="fail", summary=found.summary, concurrency=concurrency, unclear=unclear)
+
+
+def _ending_early(ours: Ladder, theirs: Ladder | None) -> list[Rung | Load]:
+    """None if the baseline's replies end early too: some engines stop at certain tokens whatever a request says."""
+
+    def tally(sent: Sequence[Rung | Load]) -> tuple[int, int]:
+        return sum(len(each.ended_early) for each in sent), sum(len(each.traffic.replies) for each in sent)
+
+    rungs, loads = (theirs.rungs, theirs.loads) if theirs else ((), ())
+    unserved = {load.kind for load in loads if load.fault}
+    own: list[Rung | Load] = [*ours.rungs, *(load for load in ours.loads if load.kind not in unserved)]
+    return [] if baseline_excuses(*tally(own), *tally([*rungs, *loads])) else [each for each in own if each.ended_early]
+
+
+def _lost_text(early: Sequence[Rung | Load]) -> Iterator[Violation]:
+    for each in early:
+        replies, count = each.traffic.replies, len(each.ended_early)
+        reply = next(reply for reply in replies if reply.prompt_id in each.ended_early)
+        place = pressure_judge.place(each) if isinstance(each, Load) else f"at concurrency {each.traffic.concurrency}"
+        summary = (
+            f"{place}, {count} of {len(replies)} replies that had to run to their limit ended early, such as "
+            f"{reply.prompt_id} after {reply.count} of {reply.max_tokens} tokens, with finish reason {reply.finish}"
+        )
+        yield Violation(_ENDED_EARLY, summary, count=count, of=sum(len(own.traffic.replies) for own in early))
 
 
 def _judge_ladder(arms: Arms[Ladder, Ladder], ladder: Ladder, fault: Fault | None, limits: MemorySettings) -> Judgement:

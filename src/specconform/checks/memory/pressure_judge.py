@@ -79,7 +79,7 @@ def _in_flight(load: Load) -> int:
     return sum(reply.prompt_tokens + reply.max_tokens for reply in load.traffic.replies)
 
 
-def _place(load: Load) -> str:
+def place(load: Load) -> str:
     return _WORDING[load.kind].format(longest=_longest(load), tokens=_in_flight(load))
 
 
@@ -87,14 +87,14 @@ def _failures(loads: tuple[Load, ...]) -> Iterator[Violation]:
     for load in loads:
         if fault := load.fault:
             sent = sum(len(each.traffic.replies) for each in loads if each.kind == load.kind)
-            code, summary = FAULT_CODES.get(fault.kind, "request_failed"), f"{_place(load)}: {fault.message}"
+            code, summary = FAULT_CODES.get(fault.kind, "request_failed"), f"{place(load)}: {fault.message}"
             count, of = (1, 1) if load.fatal else (max(1, len(load.traffic.failed)), sent)
             yield Violation(code, summary, tuple(log_of(fault).splitlines()), count=count, of=of, scope=load.kind)
 
 
 def _over_ceiling(load: Load, limits: MemorySettings) -> Iterator[Violation]:
     if limits.max_peak is not None and load.peak > limits.max_peak and not load.fatal:
-        summary = f"{_place(load)}, the peak of {size(load.peak)} is over max_peak ({size(limits.max_peak)})"
+        summary = f"{place(load)}, the peak of {size(load.peak)} is over max_peak ({size(limits.max_peak)})"
         yield Violation("over_ceiling.peak", summary, scope=load.kind)
 
 
@@ -118,18 +118,18 @@ def _collapse(load: Load) -> Iterator[Violation]:
     if lost := [pair for pair in pairs if collapsed(*pair)]:
         before, after = map(sum, zip(*lost, strict=True))
         without = {"chunk_edge": "on a prompt inside one chunk", "afterwards": "before"}.get(load.kind, "alone")
-        summary = f"acceptance collapses {_place(load)}: {after:,} drafts accepted, against {before:,} {without}"
+        summary = f"acceptance collapses {place(load)}: {after:,} drafts accepted, against {before:,} {without}"
         code = f"acceptance_collapse.{_TRIGGERS.get(load.kind, 'kv_pressure')}"
         yield Violation(code, summary, count=len(lost), of=len(pairs), scope=load.kind)
 
 
 def _unjudged(load: Load) -> Iterator[str]:
     if load.fatal:
-        yield f"further pressure (the server ended {_place(load)})"
+        yield f"further pressure (the server ended {place(load)})"
     elif load.kind == "preempting" and load.traffic.preemptions is None:
         yield "preemption (the KV cache was overfilled, but the engine does not count preemptions)"
     elif load.kind == "preempting" and not load.traffic.preemptions:
-        yield f"preemption (the engine preempted none {_place(load)})"
+        yield f"preemption (the engine preempted none {place(load)})"
     if load.controls is not None and not collapsed(sum(_due(load).values()), 0):
         what = "with a full KV cache" if load.kind not in _TRIGGERS else "on long prompts"
         yield f"acceptance {what} (few drafts are accepted alone too, or the reply differs)"

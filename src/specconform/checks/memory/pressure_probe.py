@@ -40,7 +40,8 @@ def apply(session: Session, job: Job, workload: str, kinds: Collection[LoadKind]
         if sent.fault and sent.fault.kind == "error" and not (session.health.usable and sent.traffic.failed):
             raise Interrupted(sent.fault)
         peak = max(reading.used for reading in readings_since(session, start, sent))
-        load = Load(kind=planned.kind, traffic=sent.traffic, peak=peak, fault=sent.fault)
+        early = ended_early(requests, sent, job.case.k)
+        load = Load(kind=planned.kind, traffic=sent.traffic, peak=peak, fault=sent.fault, ended_early=early)
         if kinds is None and not sent.fault:
             earlier = before if planned is last else None
             load = load.model_copy(update={"controls": _controls(session, job, planned, requests, sent, earlier)})
@@ -58,6 +59,16 @@ def readings_since(session: Session, start: float, sent: Sent) -> list[MemoryRea
             raise
         # A server that takes its GPU down with it has still failed under this load.
         return session.watch.taken_since(start) or session.watch.readings[-1:]
+
+
+def ended_early(requests: Sequence[CompletionRequest], sent: Sent, k: int) -> tuple[str, ...]:
+    """A last draft that is lost at the limit is for `stopping` to judge. A chat's length in tokens is only a guess."""
+    return tuple(
+        reply.prompt_id
+        for request, reply in zip(requests, sent.traffic.replies, strict=False)
+        if request.openai is None and reply.finish and reply.count + k + 1 < request.max_tokens
+        if reply.finish == "length" or (request.ignore_eos and not request.stop)
+    )
 
 
 def _planner(session: Session, job: Job) -> Planner:

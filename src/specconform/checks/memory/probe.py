@@ -67,7 +67,8 @@ def _climb(session: Session, jobs: Mapping[int, Job]) -> Iterator[Ladder]:
         fatal = sent.fault if sent.fault and (sent.fault.kind != "request" or not sent.traffic.failed) else None
         planned = count if fatal or not limits.seconds else len(sent.traffic.replies)
         peak, free = max(reading.used for reading in readings), min(reading.free for reading in readings)
-        rungs += (Rung(traffic=sent.traffic, planned=planned, peak=peak, least_free=free, tainted=fatal is not None),)
+        rung = Rung(traffic=sent.traffic, planned=planned, peak=peak, least_free=free, tainted=fatal is not None)
+        rungs += (rung.model_copy(update={"ended_early": pressure_probe.ended_early(requests, sent, job.case.k)}),)
         yield Ladder(workload=name, source=session.watch.source, idle=idle, rungs=rungs, timeline=_timeline(session))
         if fatal:
             raise Interrupted(fatal)
