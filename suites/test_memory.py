@@ -15,6 +15,7 @@ PROPERTIES = {
     "acceptance_collapse.long_prompts_together": "A long prompt has about as many drafts accepted in company as alone.",
     "acceptance_collapse.chunk_edge": "A prompt that ends at or just past a prefill chunk has about as many accepted.",
     "acceptance_collapse.kv_pressure": "About as many drafts are accepted while the KV cache is full, and afterwards.",
+    "acceptance_collapse.under_load": "A request has about as many drafts accepted after the loads as before them.",
 }
 
 

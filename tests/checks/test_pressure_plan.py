@@ -55,8 +55,8 @@ def test_the_prompts_fit_the_cache_and_the_replies_outgrow_it(pool, room, width,
     ],
 )
 def test_a_cache_that_no_bounded_load_can_fill_is_left_out(change):
-    *_, last = replace(STANDARD, **change).loads()
-    assert last.startswith(("preemption (", "a full KV cache ("))
+    *_, gap, last = replace(STANDARD, **change).loads()
+    assert (gap.startswith(("preemption (", "a full KV cache (")), last.kind) == (True, "after_load")
 
 
 def test_an_engine_that_refuses_gets_what_just_fits_and_then_more():

@@ -57,6 +57,7 @@ def step_on_blocks(request, before, luck):
         long = [each for each in in_flight.copy().values() if len(each.prompt) > LONG]
         for each in long if len(long) > 1 else ():
             each.accompanied = True
+            marks.add("accompanied")
     if POOL and held() > POOL and not request.preempted:
         request.preempted = True
         marks.add("preempted")
@@ -76,6 +77,7 @@ def draft_under_pressure(request, top, seen):
         "collapses_when_long_together": request.accompanied,
         "collapses_past_a_chunk": len(request.prompt) == CHUNK + 1,
         "collapses_for_good_when_full": "preempted" in marks,
+        "collapses_for_good_when_long_together": "accompanied" in marks,
         "forgets_the_drafter": "reloaded" in marks,
     }
     return None if any(wrong.get(fault) for fault in FAULTS) else draft(request, top, seen)

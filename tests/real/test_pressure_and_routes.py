@@ -42,5 +42,5 @@ def test_a_collapse_under_pressure_of_long_prompts_is_found(lab, real_matrix):
     ladder = "checks.memory = { output_tokens = 8, concurrency = 2 }"
     run = lab.run(matrix=real_matrix(f"{ONE_WORKLOAD}\n{ladder}\n{drafts}{only('memory')}", proxied=True))
     healthy, collapsing = (run.result(name, "memory") for name in names)
-    assert (healthy["verdict"], healthy["figures"]["pressure_loads"]) == ("pass", "together beside_decoding")
+    assert (healthy["verdict"], healthy["figures"]["pressure_loads"]) == ("pass", "together beside_decoding after_load")
     assert codes(collapsing) == ["acceptance_collapse.long_prompts_together"]

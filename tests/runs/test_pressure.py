@@ -19,7 +19,8 @@ FAULTS = {
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("pressure"))
-    return lab.run(matrix=paged_matrix(lab.folder, {"good": ""} | faults(*FAULTS), env=ENV, checks=["memory"]))
+    drafts = {"good": "", "roomy": 'POOL = 0, FAULT = "collapses_for_good_when_long_together"'} | faults(*FAULTS)
+    return lab.run(matrix=paged_matrix(lab.folder, drafts, env=ENV, checks=["memory"]))
 
 
 def test_a_healthy_server_is_driven_into_preemption_and_passes(run):
@@ -36,6 +37,10 @@ def test_a_fault_that_needs_pressure_is_found_though_the_ladder_is_safe(run, nam
     result = run.result(name, "memory")
     assert (result["verdict"], codes(result)[0]) == ("fail", FAULTS[name])
     assert result["figures"]["highest_safe_concurrency"] == 4
+
+
+def test_a_drafter_that_a_load_ends_for_good_is_found_without_a_full_cache(run):
+    assert codes(run.result("roomy", "memory")) == ["acceptance_collapse.under_load"]
 
 
 @pytest.mark.slow

@@ -6,7 +6,11 @@ from specconform._evidence.run import Fault
 from specconform._evidence.traffic import Stored, Traffic
 
 # `nearly_full` and `overfull` take the place of `preempting` on an engine that fails requests when its cache is full.
-LoadKind = Literal["chunk_edge", "together", "beside_decoding", "nearly_full", "overfull", "preempting", "afterwards"]
+# The last load is `afterwards` if the cache was filled, and else `after_load`.
+LoadKind = Literal[
+    "chunk_edge", "together", "beside_decoding", "nearly_full", "overfull", "preempting", "afterwards", "after_load"
+]
+LAST_LOADS: tuple[LoadKind, ...] = ("afterwards", "after_load")
 
 
 class Rung(Stored):

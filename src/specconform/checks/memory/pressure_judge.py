@@ -9,14 +9,15 @@ from specconform._matrix.codes import FAULT_CODES, with_triggers
 from specconform.checks._shared.judgement import log_of, warning
 from specconform.checks._shared.violations import Violation, attribute
 from specconform.checks.drafting.judge import collapsed
-from specconform.checks.memory.evidence import Ladder, Load, LoadKind
+from specconform.checks.memory.evidence import LAST_LOADS, Ladder, Load, LoadKind
 from specconform.checks.memory.settings import MemorySettings
 
-CODES = with_triggers("acceptance_collapse", "long_prompts_together", "chunk_edge", "kv_pressure")
+CODES = with_triggers("acceptance_collapse", "long_prompts_together", "chunk_edge", "kv_pressure", "under_load")
 _TRIGGERS: dict[LoadKind, str] = {
     "chunk_edge": "chunk_edge",
     "together": "long_prompts_together",
     "beside_decoding": "long_prompts_together",
+    "after_load": "under_load",
 }
 _WORDING: dict[LoadKind, str] = {
     "chunk_edge": "on a prompt of {longest:,} tokens, at the edge of a prefill chunk",
@@ -26,6 +27,7 @@ _WORDING: dict[LoadKind, str] = {
     "overfull": "with {tokens:,} tokens in flight, more than the KV cache holds",
     "preempting": "with {tokens:,} tokens in flight, more than the KV cache holds",
     "afterwards": "after the KV cache was full",
+    "after_load": "after the loads",
 }
 
 
@@ -51,7 +53,7 @@ def under_pressure(ours: Ladder, theirs: Ladder | None, limits: MemorySettings) 
     violations = [*failures, *(each for load in loads for each in _over_ceiling(load, limits))]
     warnings: list[Finding] = []
     for load in loads:
-        if ours.pressure.adaptive and load.traffic.concurrency > 1:
+        if ours.pressure.adaptive and (load.traffic.concurrency > 1 or load.kind == "after_load"):
             warnings += (warning(each.code, f"{each.summary}, which the flags allow") for each in _collapse(load))
         else:
             violations += _collapse(load)
@@ -117,7 +119,8 @@ def _collapse(load: Load) -> Iterator[Violation]:
         pairs = [(sum(due.values()), load.traffic.drafts.accepted)] if load.traffic.drafts else []
     if lost := [pair for pair in pairs if collapsed(*pair)]:
         before, after = map(sum, zip(*lost, strict=True))
-        without = {"chunk_edge": "on a prompt inside one chunk", "afterwards": "before"}.get(load.kind, "alone")
+        control = "on a prompt inside one chunk" if load.kind == "chunk_edge" else "alone"
+        without = "before" if load.kind in LAST_LOADS else control
         summary = f"acceptance collapses {place(load)}: {after:,} drafts accepted, against {before:,} {without}"
         code = f"acceptance_collapse.{_TRIGGERS.get(load.kind, 'kv_pressure')}"
         yield Violation(code, summary, count=len(lost), of=len(pairs), scope=load.kind)
@@ -132,4 +135,5 @@ def _unjudged(load: Load) -> Iterator[str]:
         yield f"preemption (the engine preempted none {place(load)})"
     if load.controls is not None and not collapsed(sum(_due(load).values()), 0):
         what = "with a full KV cache" if load.kind not in _TRIGGERS else "on long prompts"
+        what = place(load) if load.kind == "after_load" else what
         yield f"acceptance {what} (few drafts are accepted alone too, or the reply differs)"

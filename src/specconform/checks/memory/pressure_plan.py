@@ -47,7 +47,10 @@ class Planner:
     def loads(self) -> Iterator[Planned | str]:
         yield from self._chunk_edges()
         yield from self._in_company()
-        yield from self._full_cache()
+        yield from (full := list(self._full_cache()))
+        if SHORT_PROMPT + self.reply <= self.room:
+            last: LoadKind = "afterwards" if isinstance(full[0], Planned) else "after_load"
+            yield Planned(last, (Size(SHORT_PROMPT, self.reply),), 1)
 
     @property
     def _pool(self) -> int | None:
@@ -99,7 +102,6 @@ class Planner:
             yield f"{what} (the KV cache holds {pool:,} tokens; checks.memory.max_fill_tokens is {self.most_tokens:,})"
         else:
             yield from [self._preempting(pool)] if self.layout.preempts else self._refusing(pool)
-            yield Planned("afterwards", (Size(SHORT_PROMPT, self.reply),), 1)
 
     def _preempting(self, pool: int) -> Planned:
         """An engine queues a prompt that does not fit, so the prompts all but fill the cache, and the replies grow."""

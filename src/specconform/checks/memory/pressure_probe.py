@@ -12,7 +12,7 @@ from specconform._probing.job import Job
 from specconform._probing.session import Sent, Session
 from specconform._prompts import Prompt
 from specconform.checks.memory import settings
-from specconform.checks.memory.evidence import Control, Load, LoadKind, Pressure
+from specconform.checks.memory.evidence import LAST_LOADS, Control, Load, LoadKind, Pressure
 from specconform.checks.memory.pressure_plan import Planned, Planner, Size
 from specconform.checks.memory.settings import PROMPT_SALT, MemorySettings
 from specconform.engines.client import Completion, CompletionRequest
@@ -24,15 +24,20 @@ _LONGEST_CONTROL = 64
 _LONGEST_PERIOD = 32
 
 
-def apply(session: Session, job: Job, workload: str, kinds: Collection[LoadKind] | None = None) -> Iterator[Pressure]:
+def before_loads(session: Session, job: Job, workload: str) -> Sent | None:
+    """The last load's request. A drafter that a load has put out of action would fail a later control too."""
+    last = [each for each in _planner(session, job).loads() if isinstance(each, Planned) and each.kind in LAST_LOADS]
+    return session.send(_requests(session, job, workload, last[0], "")) if last else None
+
+
+def apply(
+    session: Session, job: Job, workload: str, kinds: Collection[LoadKind] | None, before: Sent | None
+) -> Iterator[Pressure]:
     """With `kinds`, only those loads, and no controls: that is all that a baseline has to show."""
     loads: list[Load] = []
     plans = list(_planner(session, job).loads())
     left_out = tuple(each for each in plans if isinstance(each, str))
     wanted = [each for each in plans if isinstance(each, Planned) and (kinds is None or each.kind in kinds)]
-    # A drafter that pressure has put out of action would fail a later control too.
-    last = wanted[-1] if kinds is None and wanted and wanted[-1].kind == "afterwards" else None
-    before = session.send(_requests(session, job, workload, last, "before")) if last else None
     yield (pressure := Pressure(left_out=left_out, adaptive=session.client._shape == "adaptive"))
     for number, planned in enumerate(wanted):
         requests, start = _requests(session, job, workload, planned, str(number)), time.perf_counter()
@@ -43,7 +48,7 @@ def apply(session: Session, job: Job, workload: str, kinds: Collection[LoadKind]
         early = ended_early(requests, sent, job.case.k)
         load = Load(kind=planned.kind, traffic=sent.traffic, peak=peak, fault=sent.fault, ended_early=early)
         if kinds is None and not sent.fault:
-            earlier = before if planned is last else None
+            earlier = before if planned.kind in LAST_LOADS else None
             load = load.model_copy(update={"controls": _controls(session, job, planned, requests, sent, earlier)})
         loads.append(load)
         yield pressure.model_copy(update={"loads": tuple(loads)})
@@ -93,6 +98,7 @@ def _requests(session: Session, job: Job, workload: str, planned: Planned, name:
     filler = encoding.filler_of(session, job.sampler, source, min(_FILLER_TOKENS, session.settings.context // 8))
     # Such an engine would queue requests that run to their limit, and preempt none. Word cycles run on by themselves.
     free_to_stop = session.layout.reserves_fixed_length and planned.kind == "preempting"
+    repeated = planned.kind in LAST_LOADS  # the same prompt both times, since other text may be harder to draft
 
     def request(index: int, size: Size) -> CompletionRequest:
         if size.cycle is None and not free_to_stop:
@@ -101,9 +107,9 @@ def _requests(session: Session, job: Job, workload: str, planned: Planned, name:
             )
         else:
             prompt = _cycle(job, len(planned.sizes) + index if size.cycle is None else size.cycle)
-        prompt = replace(prompt, id=f"{prompt.id}@{planned.kind}-{name}-{index}")
+        prompt = replace(prompt, id=f"{prompt.id}@{planned.kind}-{'again' if repeated else name}-{index}")
         (made,) = encoding.requests(session, [prompt], size.reply, input_tokens=size.prompt, timed=True, filler=filler)
-        return replace(made, ignore_eos=not free_to_stop)
+        return replace(made, ignore_eos=not free_to_stop, recompute=repeated)
 
     return [request(*each) for each in enumerate(planned.sizes)]
 

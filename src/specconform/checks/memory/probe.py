@@ -8,7 +8,7 @@ from specconform._matrix.profiles import TIMED_TOKENS
 from specconform._probing import workloads
 from specconform._probing.faults import Interrupted
 from specconform._probing.job import Job
-from specconform._probing.session import Session
+from specconform._probing.session import Sent, Session
 from specconform.checks.memory import pressure_probe
 from specconform.checks.memory.evidence import Ladder, LoadKind, Rung
 from specconform.checks.memory.settings import PROMPT_SALT, ROUNDS_PER_RUNG, MemorySettings, ladder_of
@@ -22,9 +22,12 @@ def record(session: Session, job: Job) -> Iterator[Ladder]:
     limit = session.layout.max_sequences
     rungs = ladder_of(job.case, job.sizes, limit)
     capped = {"capped_at": limit if rungs != ladder_of(job.case, job.sizes) else None, "top": max(rungs)}
+    before = None
     for ladder in _climb(session, dict.fromkeys(rungs, job)):
         yield (ladder := ladder.model_copy(update=capped))
-    yield from _press(session, job, ladder, None)
+        if len(ladder.rungs) == 1 and not (ladder.rungs[0].tainted or ladder.rungs[0].traffic.failed):
+            before = pressure_probe.before_loads(session, job, workload_of(job))
+    yield from _press(session, job, ladder, None, before)
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, Ladder]]) -> Iterator[Ladder]:
@@ -32,12 +35,14 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, Ladder]]) -> Iterator[
     for ladder in _climb(session, {rung.traffic.concurrency: job for job, own in earlier for rung in own.rungs}):
         yield ladder
     if failed := [(job, kind) for job, own in earlier for kind in own.failed_loads]:
-        yield from _press(session, failed[0][0], ladder, {kind for _, kind in failed})
+        yield from _press(session, failed[0][0], ladder, {kind for _, kind in failed}, None)
 
 
-def _press(session: Session, job: Job, ladder: Ladder, kinds: set[LoadKind] | None) -> Iterator[Ladder]:
+def _press(
+    session: Session, job: Job, ladder: Ladder, kinds: set[LoadKind] | None, before: Sent | None
+) -> Iterator[Ladder]:
     if not ladder.rungs[-1].traffic.failed:
-        for pressure in pressure_probe.apply(session, job, workload_of(job), kinds):
+        for pressure in pressure_probe.apply(session, job, workload_of(job), kinds, before):
             yield ladder.model_copy(update={"pressure": pressure, "timeline": _timeline(session)})
 
 
