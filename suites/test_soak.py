@@ -11,6 +11,7 @@ import pytest
 PROPERTIES = {
     "missing_tool_call.under_load": "No chat ends before its tool call, if none of the baseline's does.",
     "invalid_json.under_load": "The arguments of each of those calls are JSON.",
+    "empty_tool_call.under_load": "Each of those calls has its arguments.",
     "memory_leak": "Memory does not keep growing.",
     "decay.acceptance": "Acceptance does not fall over time.",
     "decay.speed": "Throughput does not fall over time.",

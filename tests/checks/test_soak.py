@@ -8,6 +8,7 @@ from specconform._evidence.run import CpuUse, Interference
 from specconform._evidence.traffic import SpecDecodeCounts
 from specconform.checks.soak.evidence import Round, Soak, ToolChat
 from specconform.checks.soak.judge import stays_level
+from specconform.checks.soak.tool_chats import is_complete
 
 MIB = 2**20
 
@@ -91,6 +92,7 @@ def with_chats(*incomplete, sent=2000):
 
 
 ENDED = ChatReply(reasoning="I should call it.", finish="stop")
+EMPTY = "empty_tool_call.under_load"
 
 
 @pytest.mark.parametrize(
@@ -99,12 +101,14 @@ ENDED = ChatReply(reasoning="I should call it.", finish="stop")
         (ENDED, "missing_tool_call.under_load"),
         (ChatReply(content="I will save it.\n", finish="stop"), "missing_tool_call.under_load"),
         (ChatReply(tool_calls=(ToolCall(name="f", arguments='{"a'),), finish="tool_calls"), "invalid_json.under_load"),
+        (ChatReply(tool_calls=(ToolCall(name="f", arguments="{}"),), finish="tool_calls"), EMPTY),
         (ChatReply(error="HTTP 500"), "request_failed"),
         (ChatReply(content="It was saved already.", finish="stop"), None),
         (ChatReply(reasoning="Wait.", finish="length"), None),
     ],
 )
 def test_a_lost_call_fails_and_the_models_own_choice_does_not(reply, code):
+    assert not is_complete(reply)
     judgement = judge(with_chats(*[reply] * 5), with_chats())
     assert (judgement.verdict, found(judgement)) == (("fail", {code: 5}) if code else ("pass", {}))
 

@@ -17,7 +17,7 @@ from specconform.checks._shared.violations import Violation, conclude
 from specconform.checks.soak import tool_chats
 from specconform.checks.soak.evidence import Soak
 
-CODES = (tool_chats.LOST, tool_chats.BROKEN, "memory_leak", "decay.acceptance", "decay.speed")
+CODES = (tool_chats.LOST, tool_chats.BROKEN, tool_chats.EMPTY, "memory_leak", "decay.acceptance", "decay.speed")
 _FEWEST_ROUNDS = 12
 _MAX_ACCEPTANCE_DROP = 0.2
 _MAX_SPEED_DROP = 0.3

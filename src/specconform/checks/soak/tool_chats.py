@@ -10,10 +10,11 @@ from specconform.checks._shared.judgement import warning
 from specconform.checks._shared.violations import Violation, attribute, described
 from specconform.checks.soak.evidence import ToolChat
 
-LOST, BROKEN = "missing_tool_call.under_load", "invalid_json.under_load"
+LOST, BROKEN, EMPTY = "missing_tool_call.under_load", "invalid_json.under_load", "empty_tool_call.under_load"
 _SUMMARIES = {
     LOST: "a chat ends before its tool call",
     BROKEN: "the arguments of a tool call are not JSON",
+    EMPTY: "a tool call has no arguments",
     "request_failed": "a tool chat failed",
 }
 
@@ -25,10 +26,16 @@ class Faults:
 
 
 def is_complete(reply: ChatReply) -> bool:
+    return not reply.error and bool(reply.tool_calls) and not _flaw_in_calls(reply)
+
+
+def _flaw_in_calls(reply: ChatReply) -> str | None:
+    """A parser that loses a call's arguments may put `{}` in their place."""
     try:
-        return not reply.error and bool([json.loads(call.arguments) for call in reply.tool_calls])
+        arguments = [json.loads(call.arguments) for call in reply.tool_calls]
     except (ValueError, RecursionError):
-        return False
+        return BROKEN
+    return None if all(arguments) else EMPTY
 
 
 def sent(chats: Sequence[ToolChat]) -> int:
@@ -43,8 +50,8 @@ def faults(chats: Sequence[ToolChat]) -> Iterator[Violation]:
             code = "request_failed"
         elif reply.finish == "length":
             continue
-        elif reply.tool_calls:
-            code = BROKEN
+        elif flaw := _flaw_in_calls(reply):
+            code = flaw
         elif any(text.startswith(reply.content.strip()) for text in preambles):
             code = LOST
         else:
