@@ -124,3 +124,29 @@ def test_lost_calls_are_held_against_the_baselines():
 def test_one_lost_call_only_warns_and_needs_no_baseline():
     judgement = stays_level(arms(with_chats(ENDED), None))
     assert (judgement.verdict, warned(judgement)) == ("pass", ["lone_lost_call"])
+
+
+def by_prompt(reply, counts):
+    chats = (with_chats(*[reply] * count, sent=125).tool_chats[0] for count in counts)
+    asked = (ChatRequest(topic="tool chats", body={"n": number}) for number in range(len(counts)))
+    own = (chat.model_copy(update={"question": question}) for chat, question in zip(chats, asked, strict=True))
+    return Soak(rounds=soak().rounds, tool_chats=tuple(own))
+
+
+@pytest.mark.parametrize(
+    "reply", [ChatReply(content='_call>{"name": "f"}', finish="stop"), ChatReply(reasoning="!!!", finish="length")]
+)
+@pytest.mark.parametrize(
+    ("ours", "theirs", "red"),
+    [
+        ([125] * 16, [0] * 16, 2000),
+        ([2] * 12 + [0] * 4, [0] * 16, 24),
+        ([60] * 16, [3] * 16, 960),
+        ([125] * 3 + [0] * 13, [0] * 16, 0),  # a near-tie decides all the chats of a prompt
+        ([9] * 16, [8] * 16, 0),
+        ([125] * 3 + [1] * 13, [2] * 16, 0),
+    ],
+)
+def test_chats_without_a_call_are_red_if_most_prompts_have_more_than_the_baselines(reply, ours, theirs, red):
+    judgement = judge(by_prompt(reply, ours), by_prompt(reply, theirs))
+    assert (found(judgement), found(judgement, "both")) == ({"missing_tool_call.under_load": red} if red else {}, {})

@@ -63,7 +63,7 @@ def has_trend_to_explain(soak: Soak) -> bool:
 
 
 def needs_baseline(soak: Soak) -> bool:
-    return has_trend_to_explain(soak) or bool(tool_chats.in_doubt(soak.tool_chats))
+    return has_trend_to_explain(soak) or tool_chats.in_doubt(soak.tool_chats)
 
 
 def stays_level(arms: Arms[Soak, Soak]) -> Judgement:
