@@ -223,3 +223,23 @@ def test_a_drop_since_the_approved_run_is_measured_on_the_rates_that_both_sent()
     (slower,) = compare.measures(test, approved, run(swept(25, [4, 12])))
     (fewer_rates,) = compare.measures(test, approved, run(swept(10, [4])))
     assert (slower.gates, slower.sure, slower.loss > slower.least_drop, fewer_rates.loss) == (True, True, True, 0)
+
+
+def edited(sweeps, rates, every, **fields):
+    """With these fields in every so many replies at those rates."""
+
+    def sample(each):
+        own = [one if n % every else one.model_copy(update=fields) for n, one in enumerate(each.traffic.replies)]
+        fault = Fault(kind="request", message="boom", failed=len(own[::every]), sent=len(own))
+        changes = {"traffic": traffic(own, SLOTS, each.traffic.drafts), "fault": fault if "error" in fields else None}
+        return each.model_copy(update=changes) if each.rate in rates else each
+
+    (sweep,) = sweeps.sweeps
+    return Sweeps(sweeps=(sweep.model_copy(update={"samples": tuple(map(sample, sweep.samples))}),))
+
+
+@pytest.mark.parametrize(("rates", "every", "red"), [([4], 11, ["request_failed"]), ([4], 80, []), ([12], 11, [])])
+def test_a_request_that_the_baseline_loses_under_overload_excuses_few_at_a_rate_that_it_holds(rates, every, red):
+    ours = edited(swept(10, [4, 12]), rates, every, error="HTTP 500: boom")
+    theirs = edited(baseline(20, [4, 12]), [12], 1000, error="the connection broke")
+    assert (list(found(judged(ours, theirs))), judged(ours, theirs).verdict) == (red, "fail" if red else "pass")

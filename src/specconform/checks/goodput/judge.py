@@ -15,7 +15,7 @@ from specconform._matrix.matrix import Case
 from specconform.checks._shared import judgement as shared
 from specconform.checks._shared.contention import CONTENTION, after_a_slow_boot, disturbed_timings
 from specconform.checks._shared.judgement import Judgement, failure, warning
-from specconform.checks._shared.statistics import SLOWER_BOOT, Estimate
+from specconform.checks._shared.statistics import SLOWER_BOOT, Estimate, clearly_more
 from specconform.checks.goodput import attainment, metrics
 from specconform.checks.goodput.attainment import Attainment, best, bracket
 from specconform.checks.goodput.evidence import RateSample, Sweep, Sweeps, rate_name
@@ -203,13 +203,29 @@ def _unpaired(ours: Arm, theirs: Arm) -> Judgement | None:
 
 
 def _broken(arm: Arm) -> list[RateSample]:
-    return [s for s in arm.sweep.samples if any(not _SHED.match(reply.error or "") for reply in s.traffic.failed)]
+    return [sample for sample in arm.sweep.samples if _lost(sample)]
+
+
+def _lost(sample: RateSample) -> int:
+    return sum(not _SHED.match(reply.error or "") for reply in sample.traffic.failed)
+
+
+def _loses_more(ours: Arm, theirs: Arm, highest: float) -> bool:
+    def tally(arm: Arm) -> tuple[int, int]:
+        samples = [sample for sample in arm.sweep.samples if sample.rate <= highest]
+        return sum(map(_lost, samples)), sum(len(sample.traffic.replies) for sample in samples)
+
+    return clearly_more(*tally(ours), *tally(theirs))
 
 
 def _lost_requests(ours: Arm, theirs: Arm | None) -> Judgement | None:
     """Red unless the baseline loses requests too, or was never under such a load."""
     highest = theirs.tried[-1].rate if theirs else ours.judged[-1].rate
-    for sample in () if theirs and _broken(theirs) else _broken(ours):
+    if theirs and _broken(theirs):  # what it loses under overload says nothing of the rates that it holds
+        highest = bracket(theirs.tried)[0] or 0
+        if not _loses_more(ours, theirs, highest):
+            return None
+    for sample in _broken(ours):
         if sample.fault and sample.rate <= highest:
             fault, code = sample.fault, FAULT_CODES["request"]
             summary = f"at {sample.rate:g} requests/s, {fault.message}"
