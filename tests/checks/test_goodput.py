@@ -243,3 +243,11 @@ def test_a_request_that_the_baseline_loses_under_overload_excuses_few_at_a_rate_
     ours = edited(swept(10, [4, 12]), rates, every, error="HTTP 500: boom")
     theirs = edited(baseline(20, [4, 12]), [12], 1000, error="the connection broke")
     assert (list(found(judged(ours, theirs))), judged(ours, theirs).verdict) == (red, "fail" if red else "pass")
+
+
+@pytest.mark.parametrize(
+    ("every", "theirs", "verdict"), [(2, 1000, "inconclusive"), (2, 3, "pass"), (40, 1000, "pass")]
+)
+def test_replies_that_are_cut_short_are_no_goodput(every, theirs, verdict):
+    both = edited(swept(10, [4]), [4], every, count=1), edited(baseline(20, [4]), [4], theirs, count=1)
+    assert judged(*both).verdict == verdict

@@ -27,6 +27,7 @@ _TIE_LOW, _TIE_HIGH = 0.9, 0.98
 _SURE_MARGINS = 2  # for each further rate, since each is another chance of a false alarm
 _HARMLESS_LAG_SECONDS = 0.005
 _HARMLESS_LAG_SHARE = 0.1  # of the limit on TTFT
+_FAR_SHORTER, _MANY_SHORTER, _SURE_DEVIATIONS = 4, 0.1, 4  # times, a share of the replies, and in a sign test
 # A server that turns requests away under load is slow, not broken.
 _SHED = re.compile(r"HTTP (429|503):|error (429|503) inside an HTTP 200:")
 
@@ -121,7 +122,7 @@ def _compare(
         return _none_served(ours, theirs, slo)
     if theirs is None:
         return shared.no_baseline(arms.baseline)
-    if unclear := theirs.disturbed(theirs.judged, slo) or _unpaired(ours, theirs):
+    if unclear := theirs.disturbed(theirs.judged, slo) or _unpaired(ours, theirs) or _less_work(ours, theirs):
         return unclear
     drafts = ours.sweep.drafts
     if (reason := shared.untested(drafts)) and not (drafts and case.is_prompt_lookup):
@@ -200,6 +201,26 @@ def _unpaired(ours: Arm, theirs: Arm) -> Judgement | None:
         if own != other:
             return Judgement("inconclusive", "the servers were not sent the same requests; record the run again")
     return None
+
+
+def _less_work(ours: Arm, theirs: Arm) -> Judgement | None:
+    """A reply that is cut short meets any limit. By chance, either arm's reply to a prompt may be the far shorter."""
+    samples = ((each.sample, theirs.sweep.at(each.rate)) for each in ours.judged)
+    pairs = [
+        (one.count, other.count)
+        for own, beside in samples
+        for one, other in zip(own.traffic.replies, beside.traffic.replies if beside else (), strict=False)
+        if one.prompt_id == other.prompt_id and not (one.error or other.error)
+    ]
+    shorter = sum(_FAR_SHORTER * one < other for one, other in pairs)
+    longer = sum(_FAR_SHORTER * other < one for one, other in pairs)
+    if shorter < _MANY_SHORTER * len(pairs) or shorter - longer <= _SURE_DEVIATIONS * math.sqrt(shorter + longer):
+        return None
+    summary = (
+        f"{shorter:,} of {len(pairs):,} replies have under a quarter of the tokens of the baseline's, and {longer:,} "
+        "the other way round, so the servers did not do the same work; look for replies that end early"
+    )
+    return Judgement("inconclusive", summary)
 
 
 def _broken(arm: Arm) -> list[RateSample]:
