@@ -28,10 +28,10 @@ SIZES = Sizes("standard", "gpu")
 TOKENS, SLOTS = 51, 8
 
 
-def served(rate, tpot, drafts=DRAFTED, seed=0, boot=0, error=None):
+def served(rate, tpot, drafts=DRAFTED, seed=0, boot=0, error=None, sizes=SIZES):
     """Eight slots at 20 ms a token can serve at most eight requests a second."""
     free, replies, luck = [0.0] * SLOTS, [], random.Random(f"{seed} {boot}")
-    count = search.request_count(Workload(), SIZES, rate)
+    count = search.request_count(Workload(), sizes, rate)
     for index, due in enumerate(search.arrivals(seed, "chat", rate, count)):
         first = max(heapq.heappop(free) - due, 0) + 0.01
         last = first + (TOKENS - 1) * tpot / 1000 * luck.gauss(1, 0.03)
@@ -251,3 +251,17 @@ def test_a_request_that_the_baseline_loses_under_overload_excuses_few_at_a_rate_
 def test_replies_that_are_cut_short_are_no_goodput(every, theirs, verdict):
     both = edited(swept(10, [4]), [4], every, count=1), edited(baseline(20, [4]), [4], theirs, count=1)
     assert judged(*both).verdict == verdict
+
+
+def test_a_short_load_is_compared_with_the_start_of_a_long_one():
+    def run(tpot, share, rates):
+        sweeps = swept(tpot, rates, sizes=Sizes("standard", "gpu", share))
+        limits = case("goodput.ttft_ms = 1000", checks_on=["goodput"])
+        return SimpleNamespace(case=limits, arms={"goodput": arms(sweeps)}, sets_the_pace_for=lambda _: True)
+
+    def is_drop(old, new):
+        (measure,) = compare.measures(Selected(case="c", check="goodput", workload="chat"), old, new)
+        return (measure.sure or measure.steady) and measure.loss > measure.least_drop
+
+    for rates in [4, 10], None:
+        assert [is_drop(run(20, 0, rates), run(tpot, 1, rates)) for tpot in (20, 60, 90)] == [False, True, True]
