@@ -11,8 +11,8 @@ from specconform._evidence.batches import BatchReply, RequestBatch, Sampling, St
 from specconform._evidence.scores import Position
 from specconform._evidence.traffic import SpecDecodeCounts
 from specconform.checks._shared.noise import Noise, _Comparison
-from specconform.checks.sampling import alike, randomness, sampled_drafts, temperature
-from specconform.checks.sampling.evidence import COPY_GREEDY, COPY_SAMPLED, ORDINARY
+from specconform.checks.sampling import alike, randomness, sampled_drafts, table_rules, temperature
+from specconform.checks.sampling.evidence import COPY_GREEDY, COPY_SAMPLED, NUDGED, ORDINARY, Rescored, Sampled
 from specconform.checks.sampling.tokens import Token
 
 VOCABULARY = 200
@@ -132,3 +132,17 @@ def test_drafts_die_only_where_the_sample_keeps_to_the_greedy_text(tokens, accep
     rounds = [batch(COPY_SAMPLED, answer(tokens, temperature=0.3), accepted), batch(COPY_GREEDY, answer(range(11)), 8)]
     found = list(sampled_drafts.violations(rounds * 3)), sampled_drafts.left_out(rounds * 3)
     assert tuple(map(len, found)) == (dead, left_out)
+
+
+@pytest.mark.parametrize(("nudged", "held"), [(True, 1), (False, 0)])
+def test_a_parting_is_no_near_tie_unless_the_baseline_answered_with_a_bias(nudged, held):
+    def batch(kind, *answers):
+        return RequestBatch(kind=kind, traffic=traffic([reply()]), answers=answers)
+
+    ours, theirs = (answer(tokens, unset=("top_k",)) for tokens in ((5, 6, 7), (5, 8, 9)))
+    (parting,) = alike.partings(ours, theirs)
+    swayed = [answer((5, 6)).model_copy(update={"asked": asked}) for _, asked in parting.nudges() if nudged]
+    sent = Sampled(batches=(), penalizes_prompt=False, table=(batch("defaults", ours),))
+    repeated = Rescored(scored=(), table=(batch("defaults", theirs), batch(NUDGED, *swayed)))
+    judged = table_rules.judge(sent, repeated, None)
+    assert (judged.violations, len(judged.held)) == ([], held)

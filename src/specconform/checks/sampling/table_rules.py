@@ -93,6 +93,9 @@ def _greedy(
         count = len({(way, each.asked) for way, each, *_ in found})
         judged.violations.append(violation(row.code, row.kind, summary, answer, *lines, count=count, of=len(answers)))
         return None
+    parted = (each for answer in answers for each in alike.partings(answer, baseline[answer.asked]))
+    if any(all(asked not in baseline for _, asked in each.nudges()) for each in parted):
+        return "replies differ, and the baseline did not serve the logit_bias that would show a near-tie"
     # With a setting left unset, it is enough that the arms agree.
     if answers and ("unset" in row.fields or any(_has_effect(row, answer, baseline) for answer in answers)):
         return None
