@@ -21,7 +21,7 @@ SERVERS = {
         "ignored_setting.min_tokens repeated_sample.no_seed acceptance_collapse.sampled"
     ),
     "greedy_by_default": "repeated_sample.defaults",
-    "hot_by_default": "wrong_distribution.defaults",
+    "hot_by_default rejects_with_top_p": "wrong_distribution.defaults acceptance_collapse.sampled",
     "garbage_under_one refuses_defaults": "request_failed wrong_token.sampled",
     " ".join(FAULTS): " ".join(FAULTS.values()),
 }

@@ -86,8 +86,8 @@ def _copy(batches: BatchSender, job: Job, seeds: Iterator[int]) -> None:
     for requests, concurrency in (copies[: count // 2], 1), (copies, count):
         start = len(batches.done)
         for _ in range(sampled_drafts.ROUNDS):
-            for heat in sampled_drafts.TEMPERATURES:
-                sampled = (replace(each, sampling=Sampling(temperature=heat)) for each in requests)
+            for sampling in sampled_drafts.SETTINGS:
+                sampled = (replace(each, sampling=sampling) for each in requests)
                 batches.send(COPY_SAMPLED, _seeded(sampled, seeds), concurrency)
             # These come last, or a drafter that fades with each request would seem to die of sampling.
             batches.send(COPY_GREEDY, requests, concurrency)

@@ -3,12 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from specconform._evidence.batches import BatchReply, RequestBatch
+from specconform._evidence.batches import BatchReply, RequestBatch, Sampling
 from specconform.checks._shared.regrets import shared_prefix
 from specconform.checks._shared.violations import Violation, violation
 from specconform.checks.sampling.evidence import COPY_GREEDY, COPY_SAMPLED
 
-TEMPERATURES = (0.3, 0.7)
+# Each has a temperature of its own, by which it is tallied. The last is what clients send: cut-offs, and no seed.
+SETTINGS = (
+    Sampling(temperature=0.3),
+    Sampling(temperature=0.7),
+    Sampling(temperature=0.6, top_p=0.95, top_k=20, unset=("seed",)),
+)
 ROUNDS = 6  # for a suspect
 # A drafter that samples too gets fewer accepted than a greedy one. Only a fall to this share is a collapse.
 _COLLAPSE = 1 / 5
@@ -62,6 +67,8 @@ def violations(batches: Sequence[RequestBatch]) -> Iterator[Violation]:
     if dead := [each for each in found if each.due >= _FEWEST_DUE and each.accepted <= _COLLAPSE * each.due]:
         first = dead[0]
         summary = f"drafts die on sampled requests: at temperature {first.temperature:g}, "
+        cut = (sampling := first.example.asked.sampling) and sampling.top_k
+        summary += "with top-p, top-k and no seed, " if cut else ""
         summary += f"{'alone' if first.alone else 'in a batch'}, {first.proposed} tokens were drafted and "
         summary += f"{first.accepted} accepted, where the same text has {first.due:.0f} accepted at temperature 0"
         counts = {"count": len(dead), "of": len(found)}
