@@ -96,6 +96,14 @@ def test_most_requests_go_without_thinking_and_faults_at_its_end_are_still_found
     assert "invalid_json.after_reasoning" in codes(run.result("losing", "structured"))
 
 
+@pytest.mark.extended
+def test_garbage_is_found_on_a_model_that_always_thinks(lab):
+    options = {"command": WRITER, "engine": "context = 512", "checks": ["streaming"]}
+    env = 'HABITS = "long_thoughts no_responses no_messages"'
+    run = lab.run(matrix=toy_matrix(drafts={"garbled": fault("image_garbled")}, env=env, **options))
+    assert codes(run.result("garbled", "streaming")) == ["wrong_reply.image"]
+
+
 @pytest.mark.parametrize(("every", "chats"), [(12, 32), pytest.param(400, 500, marks=pytest.mark.slow)])
 def test_a_soak_finds_the_rare_chat_that_ends_before_its_call(lab, every, chats):
     drafts = {"good": "", "losing": f'env.LOST_CALL_EVERY = "{every}"'}

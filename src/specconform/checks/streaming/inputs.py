@@ -67,10 +67,14 @@ def _garbled(made: StreamPairs) -> dict[str, list[StreamPair]]:
     found = {}
     for topic, pairs in by_topic([each for each in made.comparisons if each.words]).items():
         answered = [pair for pair in pairs if not pair.non_streaming[-1].error]
-        garbled = [pair for pair in answered if 2 * _repeated(pair.non_streaming[-1], pair.words) < len(pair.words)]
+        garbled = [pair for pair in answered if lacks_words(pair.non_streaming[-1], pair.words)]
         if len(garbled) >= max(FEWEST_GARBLED, _GARBLED_SHARE * len(pairs)):
             found[topic] = garbled
     return found
+
+
+def lacks_words(reply: ChatReply, words: Sequence[str]) -> bool:
+    return 2 * _repeated(reply, words) < len(words)
 
 
 def _repeated(reply: ChatReply, words: Sequence[str]) -> int:

@@ -141,7 +141,9 @@ class _Plan:
         if topic is None:
             return False
         other = topics.trigger(topic.questions[0]) is not None
-        count = 1 if only_first else _WITH_LONG_THINKING if other and topic.always_thinks else None
+        # It takes more than a few replies to show that they are garbled.
+        few = other and topic.always_thinks and not inputs.lacks_words(topic.first, self._words[0])
+        count = 1 if only_first else _WITH_LONG_THINKING if few else None
         for number, question in enumerate(topic.questions[:count]):
             first, words = None if number else topic.first, self._words[number] if other else ()
             self.planned.append(_Planned(question, first, words, topic.always_thinks))
