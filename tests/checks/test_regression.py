@@ -421,3 +421,9 @@ def test_changes_name_the_image_and_flags_but_not_ports_or_folders():
         "image: v1@sha256:a -> v2@sha256:b",
         "flags: removed --seed -1, removed --eager, added --seed 0",
     )
+
+
+def test_changes_name_the_samples_that_a_budget_cut():
+    cut = side(result("state"), record=server().model_copy(update={"shares": {"state": 0.2}}))
+    (change,) = compare(cut, side(result("state"))).changes
+    assert "state" in change

@@ -37,6 +37,7 @@ def _facts(side: CaseInRun) -> dict[str, str | None]:
         "driver": side.hardware.driver,
         "hardware": ", ".join(side.machine),
         "profile": side.matrix.file.profile,
+        "samples": f"cut by --budget in {', '.join(sorted(side.server.shares))}" if side.server.shares else "full",
         "seed": str(side.matrix.file.seed),
     }
 
