@@ -29,6 +29,7 @@ PROPERTIES = {
     "ignored_setting.seed": "One seed gives one text, where the baseline's does.",
     "repeated_sample.no_seed": "Requests with no seed give different texts, where the baseline's do.",
     "repeated_sample.other_seed": "Different seeds give different texts, where the baseline's do.",
+    "repeated_sample.top_p": "Requests with top-p and top-k give different texts, where the baseline's do.",
     "repeated_sample.n": "The choices of one request differ, where the baseline's do.",
     "repeated_sample.defaults": "Requests with unset settings give different texts, where the baseline's do.",
     "acceptance_collapse.sampled": "Drafts are still accepted on sampled requests.",

@@ -25,7 +25,7 @@ def run(tmp_path_factory, real_matrix):
 
 def test_the_healthy_server_passes_every_setting_that_it_has(run):
     result = run.result("none", "sampling")
-    assert (result["verdict"], result["figures"]["compared_settings"], run.warnings("none")) == ("pass", 9, [])
+    assert (result["verdict"], result["figures"]["compared_settings"], run.warnings("none")) == ("pass", 10, [])
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -21,6 +21,7 @@ SERVERS = {
         "ignored_setting.min_tokens repeated_sample.no_seed acceptance_collapse.sampled"
     ),
     "greedy_by_default": "repeated_sample.defaults",
+    "greedy_with_top_p": "repeated_sample.top_p",
     "hot_by_default rejects_with_top_p": "wrong_distribution.defaults acceptance_collapse.sampled",
     "garbage_under_one refuses_defaults": "request_failed wrong_token.sampled",
     " ".join(FAULTS): " ".join(FAULTS.values()),
@@ -49,7 +50,7 @@ def run(tmp_path_factory):
 
 def test_a_healthy_server_is_held_to_every_row(run):
     result = run.result("good", "sampling")
-    assert (result["verdict"], result["figures"]["compared_settings"], run.warnings("good")) == ("pass", 11, [])
+    assert (result["verdict"], result["figures"]["compared_settings"], run.warnings("good")) == ("pass", 12, [])
 
 
 @pytest.mark.parametrize("faults", SERVERS)
@@ -69,7 +70,7 @@ def test_what_the_baseline_cannot_do_either_is_left_out(lab):
     run = lab.run(matrix=matrix(cases, both=both))
     good = run.result("good", "sampling")
     # llama.cpp has neither banned phrases nor a minimum length.
-    assert (good["verdict"], good["figures"]["compared_settings"], run.warnings()) == ("pass", 4, [])
+    assert (good["verdict"], good["figures"]["compared_settings"], run.warnings()) == ("pass", 5, [])
     assert codes(run.result("bad", "sampling")) == ["ignored_setting.defaults"]
 
 

@@ -169,6 +169,8 @@ ROWS = (
     Row("seed", "ignored_setting.seed", "a seed", "one text", ("seed",), _one_seed),
     _varied("no_seed", "sampling with no seed", (), temperature=1, unset=("seed",)),
     _varied("other_seed", "sampling with different seeds", ("seed",), temperature=1, needs_seed=True),
+    # An engine may verify greedily whenever a request has cut-offs, which is what most clients send.
+    _varied("top_p", "sampling with top-p and top-k", (), temperature=1, top_p=0.95, top_k=20, unset=("seed",)),
     _varied("n", "sampling two choices", ("choices",), 1, stream=True, temperature=1, choices=2, unset=("seed",)),
     DEFAULTS,
 )
