@@ -57,6 +57,8 @@ ALSO_RED = {
         "sampling": {"wrong_token.alone", "ignored_setting.ban"},
         "state": {"wrong_token.alone"},
     },
+    # Sampling repeats its prompts, so its requests without a seed get the garbage too.
+    "wrong_on_a_hit": {"sampling": {"wrong_token.sampled"}},
     "collapses_on_a_hit": {"drafting": {"acceptance_collapse.repeated", "acceptance_collapse.under_load"}},
 }
 HARMLESS = {
