@@ -52,7 +52,7 @@ def unjudged(run: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--budget", type=float, default=240)
+    parser.add_argument("--budget", type=float, default=720)
     parser.add_argument("--out", type=Path)
     parser.add_argument("--off", nargs="+", default=[], metavar="CHECK", help="leave these out, for a short trial")
     args = parser.parse_args()
