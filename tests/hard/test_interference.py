@@ -52,6 +52,12 @@ def test_on_a_busy_cpu_the_clocks_only_warn_unless_the_matrix_asks_for_them(lab)
     assert "advice:" not in run.output
 
 
+def test_a_late_load_client_leaves_the_speed_up_open_and_the_counts_judged(lab):
+    matrix = toy_matrix("[checks.speedup]\nmin_ratio = 0.01", command=TOY, checks=("acceptance", "speedup"))
+    run = lab.run(matrix=matrix, env={"FAKE_LAG": "1"})
+    assert run.outcomes() == {"acceptance": "pass", "speedup": "inconclusive"}
+
+
 HELD = """
 import pathlib, sys, time
 def hold(name):
