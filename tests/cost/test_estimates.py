@@ -44,6 +44,13 @@ def test_every_check_can_be_counted_and_a_second_case_adds_no_baseline(lab):
     assert one.work["memory"].requests < two.work["memory"].requests < 2 * one.work["memory"].requests
 
 
+def test_llama_cpps_logprobs_cost_time_and_add_no_tokens(lab):
+    lab.matrix.write_text(toy_matrix(checks=("identity", "memory")))
+    work = forecast.of_matrix(Matrix.load(lab.matrix), None).work
+    assert work["memory"].decoded == work["memory"].output_tokens
+    assert 1.2 < work["identity"].decoded / work["identity"].output_tokens < 1.6
+
+
 @pytest.mark.extended
 def test_the_counts_are_those_of_a_run(lab, capsys):
     checks = ("cold_start", "acceptance", "speedup", "memory", "drafting")

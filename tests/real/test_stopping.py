@@ -10,7 +10,9 @@ from harness import ONE_WORKLOAD, wait_for
 
 from specconform._base import plugins
 from specconform._matrix.schema import EngineSettings
+from specconform.engines.client import CompletionRequest
 from specconform.engines.engine import Deployment, Speculation, Weights
+from specconform.engines.llamacpp.client import LlamaCppClient
 
 pytestmark = pytest.mark.engine
 
@@ -87,6 +89,17 @@ def test_the_value_at_the_context_edge(build, speculative, ids):
     with server(build, speculative=speculative) as post:
         prompt = post("/tokenize", content="a b c d " * 100)["tokens"][:250]
         assert len(complete(post, prompt, 30)["tokens"]) == ids
+
+
+@pytest.mark.parametrize("build", [9222, *map(slow, (6441, 7126, 7423, 7880, 8224, 8646))])
+def test_a_reply_may_start_inside_a_character(build):
+    with server(build, speculative=False) as post:
+        *prompt, last = post("/tokenize", content="それは、そのようならは、そのようなら")["tokens"]
+        asked = LlamaCppClient(None, 0).request(CompletionRequest("p", tuple(prompt), 6, logprobs=True))
+        reply = post(asked.path, **asked.body)
+        plain = complete(post, prompt, 6)
+    assert (reply["tokens"][0], len(reply["tokens"]), reply["content"][0]) == (last, 6, "\ufffd")
+    assert ("error" in plain) == (build >= 8646)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ class Work(Stored):
     waves: float = 0  # requests that have to follow each other
     prefill: float = 0  # prompt tokens that are not in the prefix cache
     steps: float = 0  # tokens that have to follow each other
-    decoded: float = 0  # tokens in all
+    decoded: float = 0  # tokens in all; one with logprobs may count for more
     seconds: float = 0  # of the loads that run by the clock
 
     def __add__(self, other: "Work") -> "Work":

@@ -45,6 +45,7 @@ class _Served:
     prefill: int
     steps: int
     choices: int = 1
+    logprobs: bool = False
 
 
 def makespan(lengths: Sequence[float], concurrency: int) -> float:
@@ -56,12 +57,12 @@ def makespan(lengths: Sequence[float], concurrency: int) -> float:
 
 
 class Server:
-    def __init__(self, traits: Traits, k: int, pace: Pace, vocabulary: model.Vocabulary) -> None:
+    def __init__(self, traits: Traits, k: int, pace: Pace, vocabulary: model.Vocabulary, logprobs_cost: float) -> None:
         self.traits, self.vocabulary = traits, vocabulary
         self.work = Work()
         self.asked: list[CompletionRequest] = []  # a request's body holds only its place here
         self.answered: dict[int, Completion] = {}
-        self._k, self._pace, self._now = k, pace, 0.0
+        self._k, self._pace, self._logprobs_cost, self._now = k, pace, logprobs_cost, 0.0
         self._luck = random.Random(0)
         self._cache: dict[tuple[int, ...], list[np.ndarray[Any, Any]]] = {}
 
@@ -116,7 +117,8 @@ class Server:
         )
         if seconds is None and served:
             steps, prefill = makespan([each.steps for each in served], width), sum(each.prefill for each in served)
-            work += Work(waves=math.ceil(len(served) / width), prefill=prefill, steps=steps, decoded=tokens)
+            decoded = tokens + self._logprobs_cost * sum(each.steps for each in served if each.logprobs)
+            work += Work(waves=math.ceil(len(served) / width), prefill=prefill, steps=steps, decoded=decoded)
         self.work += work + Work(seconds=seconds or 0)
 
     def _exchange(self, request: HttpRequest, message: Any, began: float, first: float, last: float) -> Exchange:
@@ -134,7 +136,7 @@ class Server:
         self.answered[number] = completion = self._complete(asked)
         choices = asked.sampling.choices if asked.sampling else 1
         prefill = len(asked.prompt) - (completion.cached or 0)
-        return _Served(len(asked.prompt), prefill, completion.count, choices), {"number": number}
+        return _Served(len(asked.prompt), prefill, completion.count, choices, asked.logprobs), {"number": number}
 
     def _chat(self, body: Mapping[str, Any]) -> tuple[_Served, ChatReply]:
         prompt = self.prompt_of(body)
@@ -142,7 +144,8 @@ class Server:
             body, self.vocabulary, thinking=prompt[-1:] == [model.THINK], calls_tools=self.traits.calls_tools
         )
         reply = reply.model_copy(update={"prompt_tokens": len(prompt), "drafts": self._drafts(reply.count or 0)})
-        return _Served(len(prompt), len(prompt) - self._cached(prompt, ()), reply.count or 0), reply
+        prefill = len(prompt) - self._cached(prompt, ())
+        return _Served(len(prompt), prefill, reply.count or 0, logprobs=bool(body.get("logprobs"))), reply
 
     def _complete(self, request: CompletionRequest) -> Completion:
         limit = min(request.max_tokens, self.traits.context - len(request.prompt))

@@ -133,7 +133,8 @@ class DryRuns:
         pace: Pace,
     ) -> ByCheck:
         speculation, found = adapter.deployment.speculation, ByCheck()
-        server = Server(traits, speculation.k if speculation else 0, pace, self._vocabulary)
+        k = speculation.k if speculation else 0
+        server = Server(traits, k, pace, self._vocabulary, adapter.client._logprobs_cost)
         with session_with(server, adapter, chat=job.case.model.chat) as session:
             for step in pending:
                 check, server.work = all_checks()[step.name.partition(".")[0]], Work()

@@ -25,6 +25,9 @@ _TOP_LOGPROBS = 20
 _PENALIZED_TOKENS = 256
 # Settings that no flag need show. The prompt cache is in host memory, and fills as requests come.
 _LOGGED = {"config_file": CONFIG_FILE_LINE, "prompt_cache": re.compile(r"prompt cache is enabled, size limit: (.*\S)")}
+# Some builds parse even a plain completion as a chat message, and fail the request if it is not valid UTF-8, as when
+# it goes on from the middle of a character (llama.cpp#27543). A parser that reads nothing leaves the text alone.
+_NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
 
 
 class LlamaCppClient(EngineClient):
@@ -33,6 +36,7 @@ class LlamaCppClient(EngineClient):
     teacher_forcing = False
     penalizes_prompt = True
     shaping_arguments: ClassVar = {"adaptive": r"draft-p-min[ =](?!0(\.0*)?(\s|$))"}
+    _logprobs_cost = 0.6  # it sorts the whole vocabulary on the host
 
     _has_counters = True  # until /metrics shows that this build has none
 
@@ -73,6 +77,7 @@ class LlamaCppClient(EngineClient):
             "frequency_penalty": 0,
             "dry_multiplier": 0,
             "n_probs": _TOP_LOGPROBS if request.logprobs else 0,
+            "chat_parser": _NO_PARSER,
         }
         # Otherwise left to the server: build 6441 drafts nothing with the cache off.
         if request.recompute:
