@@ -1,14 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint test-cpu-engines
+.PHONY: demo test test-docker test-kubernetes test-lowest lint test-cpu-engines
 
 demo: .venv/installed
 	$(BIN)/pytest suites/ --spec-matrix fixtures/cpu.toml $(ARGS)
 
 # Three workers on two cores: most tests spend a part of their time waiting for a server.
 test: .venv/installed
-	$(BIN)/pytest tests -n 3 --dist loadfile -m "not slow and not extended and not kubernetes" $(ARGS)
+	$(BIN)/pytest tests -n 3 --dist loadfile --no-loadscope-reorder -m "not slow and not extended and not kubernetes" $(ARGS)
+
+# The daemon's network has no way out, so what its tests need is fetched first.
+test-docker: .venv/installed
+	$(BIN)/python tests/docker_daemon.py
+	.ci/with-docker $(BIN)/pytest tests -m docker $(ARGS)
+
+test-kubernetes: .venv/installed
+	.ci/with-kubernetes $(BIN)/pytest tests -n 4 -m kubernetes $(ARGS)
 
 # The lowest version of each dependency that pyproject.toml allows. Some of them have no wheel for Python 3.13.
 test-lowest: .venv/installed

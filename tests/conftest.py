@@ -6,6 +6,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Folders of whole runs go first, so that no worker starts a long file as the others end."""
+    slowest = ["real", "runs", "workflows", "public", "report", "hard", "cost"]
+    items.sort(key=lambda item: [*slowest, item.path.parent.name].index(item.path.parent.name))
+
+
 @pytest.fixture
 def lab(tmp_path):
     lab = Lab(tmp_path)
