@@ -11,6 +11,7 @@ from benchmarks.calibration.runs import Judged, judge
 from specconform._evidence.batches import BatchReply, TokenLogprobs
 from specconform._evidence.run import Recording
 from specconform._evidence.scores import Scored, Scores
+from specconform._evidence.served import ServedScores
 from specconform.checks.sampling import evidence as settings
 
 _NO_TOKEN = -1
@@ -34,12 +35,25 @@ def identity(draw: Draw, wrong_share: float = 0, regret: float = 0) -> Judged:
         repeats=tuple(repeat for each in drawn for repeat in scores.repeats if repeat.prompt_id == each.prompt_id),
         outputs=tuple(each for each in drawn if each is not scores.reference[each.prompt_id]),
     )
+    chats = draw.luck("chats").choices(written.chats, k=len(written.chats))
     arms = replace(
         arms,
-        speculative=changed(arms.speculative, evidence=changed(written, phases=tuple(phases))),
+        speculative=changed(arms.speculative, evidence=changed(written, phases=tuple(phases), chats=tuple(chats))),
         baseline=changed(arms.baseline, evidence=scores),
+        served_scores=_other_replies(draw),
     )
     return judge(draw.real.case, draw.test, arms)
+
+
+def _other_replies(draw: Draw) -> Recording[ServedScores] | None:
+    """The scored replies to other checks. One that is drawn twice stands for two."""
+    arms = draw.recorded.arms
+    if not (arms.served_scores and (scores := arms.served_scores.complete)):
+        return arms.served_scores
+    real = scores.by_case.get(arms.server.id, ())
+    drawn = enumerate(draw.luck("served").choices(real, k=len(real)))
+    renamed = tuple(changed(each, reply=changed(each.reply, prompt_id=str(number))) for number, each in drawn)
+    return changed(arms.served_scores, evidence=changed(scores, by_case={arms.server.id: renamed}))
 
 
 def _spoil(scored: Scored, share: float, regret: float, luck: random.Random) -> Scored:

@@ -10,6 +10,7 @@ from typing import Any
 from specconform._base.errors import InputError
 from specconform._evidence.folder import RunFolder
 from specconform._evidence.run import REGRESSION, Arms, Recording, Selected
+from specconform._evidence.served import SERVED
 from specconform._evidence.verdict import Result
 from specconform._matrix.matrix import Case
 from specconform._matrix.schema import KnownIssue
@@ -25,7 +26,10 @@ Evidence = Arms[Any, Any]
 
 # Reds that are true: see docs/bugs.md. They are excused as an operator would excuse them.
 _ENGINE_BUGS = {
-    "llamacpp": [("stopping", "lost_text.context_edge", "text is lost at the context edge")],
+    "llamacpp": [
+        ("stopping", "lost_text.context_edge", "text is lost at the context edge"),
+        ("logprobs", "invalid_logprob", "accepted tokens get a logprob of 0"),
+    ],
     "vllm": [
         ("stopping", "extra_ids.stop_string", "ids and usage run past a stop string"),
         ("stopping", "wrong_text.several_stop_strings", "the wrong one of two stop strings counts"),
@@ -45,6 +49,7 @@ class Run:
         self.manifest = self._folder.manifest()
         self.matrix = recorded_matrix(self.manifest)
         self.sampler = PromptSampler(self.matrix, lambda _: None)
+        self.has_all_probes = any(path.glob(f"servers/*/{SERVED}.json"))
         self._tests = [test for test in self._folder.selection() if test.check in recorded_checks()]
 
     def cases(self) -> list["Recorded"]:
@@ -80,7 +85,9 @@ class Recorded:
 
     @property
     def set_up(self) -> str:
-        return f"{_kind(self.case)}-{self.case.model_name}, {self.case.device.upper()}, {self.profile}"
+        """Runs with fewer probes are kept apart, or they would thin out the false alarms of the others."""
+        name = f"{_kind(self.case)}-{self.case.model_name}, {self.case.device.upper()}, {self.profile}"
+        return f"{name}, all probes" if self.run.has_all_probes else name
 
     @property
     def profile(self) -> str:

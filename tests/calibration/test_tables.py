@@ -4,7 +4,7 @@ import sys
 from evidence import STORED
 from harness import ROOT
 
-from benchmarks.calibration import runs, trials
+from benchmarks.calibration import outputs, runs, trials
 
 
 def tables(*runs):
@@ -23,6 +23,20 @@ def test_a_resampled_upgrade_is_compared_on_every_load(tmp_path):
     real, twin = runs.read([STORED / "calibration/llamacpp-gpu-timed.tar.xz"], tmp_path)
     result = trials.CURVES[-1].attempt(real, 0.5, seed=1)
     assert (real.twins, result.summary.startswith("speedup over all loads down")) == ([twin], True)
+
+
+def test_a_resampled_identity_draws_the_chats_and_the_scored_replies_too(tmp_path):
+    real, *_ = runs.read([STORED / "calibration/llamacpp-cpu-all-probes.tar.xz"], tmp_path)
+    drawn = [outputs.identity(*trials.draws(real, "identity", seed)) for seed in range(4)]
+    chats = {tuple(chat.asked.topic for chat in each.arms.speculative.evidence.chats) for each in drawn}
+    replies = {
+        tuple(scored.reply.tokens for scored in each.arms.served_scores.evidence.by_case[real.case.id])
+        for each in drawn
+    }
+    assert (len(chats), len(replies)) == (4, 4)
+    recorded = real.tests[real.tests_of("identity")[0]].result.metrics
+    for name in "chats", "scored_replies":
+        assert {each.result.metrics[name] for each in drawn} == {recorded[name]}
 
 
 def test_a_path_that_holds_no_run_is_refused(tmp_path):
