@@ -145,7 +145,7 @@ class Server:
         )
         reply = reply.model_copy(update={"prompt_tokens": len(prompt), "drafts": self._drafts(reply.count or 0)})
         prefill = len(prompt) - self._cached(prompt, ())
-        return _Served(len(prompt), prefill, reply.count or 0, logprobs=bool(body.get("logprobs"))), reply
+        return _Served(len(prompt), prefill, reply.count or 0, logprobs="top_logprobs" in body), reply
 
     def _complete(self, request: CompletionRequest) -> Completion:
         limit = min(request.max_tokens, self.traits.context - len(request.prompt))
