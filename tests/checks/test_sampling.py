@@ -109,6 +109,18 @@ def test_seeds_are_held_to_the_baseline_and_its_noise(ours, theirs, scale, wrong
     assert randomness.is_wrong(*tallies, noise_of(np.random.default_rng(0), scale)) == wrong
 
 
+@pytest.mark.parametrize(("one_text", "code"), [(True, "repeated_sample.other_seed"), (False, "ignored_setting.seed")])
+def test_a_fixed_seed_is_one_finding_even_if_noise_parts_its_replies(one_text, code):
+    def table(same_seed, other_seed):
+        rows = ("seed", same_seed), ("sampled_other_seed", other_seed)
+        pairs = ((kind, [answer((5, 6)), answer((5, 6 if same else 7))] * 16) for kind, same in rows)
+        return [RequestBatch(kind=kind, traffic=traffic([reply()]), answers=answers) for kind, answers in pairs]
+
+    sent = Sampled(batches=(), penalizes_prompt=False, table=table(False, one_text))
+    judged = table_rules.judge(sent, Rescored(scored=(), table=table(True, False)), None)
+    assert [each.code for each in judged.violations] == [code]
+
+
 def test_defaults_differ_only_if_chance_and_rounding_do_not_explain_it():
     low, high = np.linspace(0.1, 0.5, 16).tolist(), np.linspace(1, 2, 8).tolist()
     assert (randomness.is_shifted(high, low, None), randomness.is_shifted(low, high, None)) == (True, True)

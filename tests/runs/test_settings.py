@@ -20,7 +20,7 @@ SERVERS = {
     "min_tokens_counts_steps fixed_seed plain_when_sampled refuses_n": (
         "ignored_setting.min_tokens repeated_sample.no_seed acceptance_collapse.sampled"
     ),
-    "greedy_by_default": "repeated_sample.defaults",
+    "greedy_by_default short_choice": "ignored_setting.n repeated_sample.defaults",
     "greedy_with_top_p": "repeated_sample.top_p",
     "hot_by_default rejects_with_top_p": "wrong_distribution.defaults acceptance_collapse.sampled",
     "garbage_under_one refuses_defaults": "request_failed wrong_token.sampled",

@@ -68,6 +68,12 @@ def escapes(ours: BatchReply, baseline: Replies) -> Iterator[tuple[object, Escap
     for parting in parted:
         if escape := parting.escape(baseline):
             yield (ours.asked.prompt, parting.shared, parting.ours), escape
+    sizes, right = (sorted({len(tokens) for tokens in choices_of(answer)}) for answer in (ours, theirs))
+    if not parted and len(sizes) > 1 and len(right) == 1:
+        yield (
+            ours.asked,
+            Escape(f"choices of {sizes[0]} and {sizes[-1]} tokens, where the baseline's have {right[0]}", math.inf),
+        )
     shorter, longer = sorted((ours, theirs), key=lambda answer: len(answer.tokens))
     if sampling.min_tokens and not parted and shorter.finish == "stop" and shorter.tokens != longer.tokens:
         lengths = f"{len(ours.tokens)} tokens, and the baseline's {len(theirs.tokens)}"

@@ -159,6 +159,8 @@ def _varied(setting: str, title: str, fields: tuple[str, ...], per_pair: int = 2
 
 
 DEFAULTS = _varied("defaults", "sampling with the defaults", ("unset",), unset=("temperature", *_CHOSEN))
+ONE_SEED = Row("seed", "ignored_setting.seed", "a seed", "one text", ("seed",), _one_seed)
+OTHER_SEED = _varied("other_seed", "sampling with different seeds", ("seed",), temperature=1, needs_seed=True)
 ROWS = (
     _greedy("repetition_penalty", "the repetition penalty", "repetition_penalty", _repetition_penalties),
     _greedy("banned_phrase", "a banned phrase", "banned_phrases", _banned_phrases),
@@ -166,9 +168,9 @@ ROWS = (
     _greedy("thinking_budget", "a thinking budget", "thinking_budget", _thinking_budgets),
     _greedy("n", "n = 2", "choices", _greedy_choices),
     _greedy("defaults", "leaving the penalties unset", "unset", _default_penalties),
-    Row("seed", "ignored_setting.seed", "a seed", "one text", ("seed",), _one_seed),
+    ONE_SEED,
     _varied("no_seed", "sampling with no seed", (), temperature=1, unset=("seed",)),
-    _varied("other_seed", "sampling with different seeds", ("seed",), temperature=1, needs_seed=True),
+    OTHER_SEED,
     # An engine may verify greedily whenever a request has cut-offs, which is what most clients send.
     _varied("top_p", "sampling with top-p and top-k", (), temperature=1, top_p=0.95, top_k=20, unset=("seed",)),
     _varied("n", "sampling two choices", ("choices",), 1, stream=True, temperature=1, choices=2, unset=("seed",)),

@@ -13,7 +13,7 @@ from specconform.checks.sampling import alike, randomness
 from specconform.checks.sampling.escapes import is_noise
 from specconform.checks.sampling.evidence import Rescored, Sampled
 from specconform.checks.sampling.randomness import own_answers
-from specconform.checks.sampling.table import DEFAULTS, ROWS, Row
+from specconform.checks.sampling.table import DEFAULTS, ONE_SEED, OTHER_SEED, ROWS, Row
 
 _SAID = 120
 
@@ -24,6 +24,7 @@ class Judged:
     warnings: dict[str, Finding] = field(default_factory=dict)  # by code
     held: list[str] = field(default_factory=list)  # the titles of the rows that were judged
     reasons: dict[str, list[str]] = field(default_factory=dict)  # why a row was not -> titles
+    repeating: list[Row] = field(default_factory=list)  # the rows that gave one text in place of two
 
     @property
     def left_out(self) -> list[str]:
@@ -62,6 +63,9 @@ def judge(sampled: Sampled, rescored: Rescored, noise: Noise | None) -> Judged:
         else:
             reason = _greedy(row, ours, replies_of(rescored.table), noise, judged)
         (judged.reasons.setdefault(reason, []) if reason else judged.held).append(row.title)
+    # Under one fixed seed all pairs make the same draws, so one near-tie parts them all.
+    if OTHER_SEED in judged.repeating:
+        judged.violations = [each for each in judged.violations if each.code != ONE_SEED.code]
     judged.violations += _other_defaults(sampled, rescored, noise)
     return judged
 
@@ -120,9 +124,10 @@ def _paired(
             summary = f"{row.title} gives {got} in {len(own.wrong)} of {own.pairs} pairs sent {way}, "
             summary += f"and in {len(other.wrong)} of {other.pairs} without speculation"
             # A sampler with one fixed seed repeats itself in every row.
-            if not any(each.code.partition(".")[0] == "repeated_sample" for each in judged.violations):
+            if not judged.repeating:
                 counts = {"count": len(own.wrong), "of": own.pairs}
                 judged.violations.append(violation(row.code, row.kind, summary, own.wrong[0], **counts))
+            judged.repeating += [row] if row.expects == "two texts" else []
             return None
     if any(own.pairs and not own.is_suspect for own, _ in tallies.values()):
         return None
