@@ -26,11 +26,11 @@ def write_template(path):
     return str(path)
 
 
-def write_adapter(path):
+def write_adapter(path, alpha=4):
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_type("adapter")
     writer.add_string("adapter.type", "lora")
-    writer.add_float32("adapter.lora.alpha", 4)
+    writer.add_float32("adapter.lora.alpha", alpha)
     halves = {"lora_a": (4, WIDTH), "lora_b": (WIDTH, 4)}
     return _write(writer, {f"blk.{n}.attn_output.weight.{half}": halves[half] for n in range(8) for half in halves})
 

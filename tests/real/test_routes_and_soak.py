@@ -15,13 +15,13 @@ def matrix(real_matrix, args, drafts, *tables):
     return text.replace("context = 512", f"context = 512, args = {json.dumps(args)}")
 
 
-def stream(lab, real_matrix, drafts):
+def stream(lab, real_matrix, drafts, *more_checks, alpha=4):
     args = [
         *("--chat-template-file", attachments.write_template(lab.folder / "tools.jinja")),
-        *("--lora", attachments.write_adapter(lab.folder / "adapter.gguf"), "--lora-init-without-apply"),
+        *("--lora-scaled", attachments.write_adapter(lab.folder / "adapter.gguf", alpha) + ":0"),
         *("--mmproj", attachments.write_image_encoder(lab.folder / "encoder.gguf")),
     ]
-    return lab.run(matrix=matrix(real_matrix, args, drafts, only("streaming")))
+    return lab.run(matrix=matrix(real_matrix, args, drafts, only("streaming", *more_checks)))
 
 
 def topics(run, draft):
@@ -47,6 +47,14 @@ def test_cut_arguments_a_failing_image_and_a_failing_adapter_are_each_found(lab,
     run = stream(lab, real_matrix, {"faulty": ', env.FAULT = "cut_arguments image_fails adapter_fails"'})
     expected = ["request_failed.image", "request_failed.lora", "stream_mismatch.messages_route"]
     assert (codes(run.result("faulty", "streaming")), run.status) == (expected, 1)
+
+
+def test_an_adapter_that_reaches_only_the_prompt_is_found(lab, real_matrix):
+    """At an alpha of 4 it moves logprobs by under 1.3 nats, which the noise of Q8_0 hides."""
+    drafts = {"healthy": "", "faulty": ', env.FAULT = "adapter_fades"'}
+    run = stream(lab, real_matrix, drafts, "identity", alpha=12)
+    assert run.outcomes("healthy") == {"identity": "pass", "streaming": "pass"}
+    assert codes(run.result("faulty", "streaming")) == ["wrong_reply.lora"]
 
 
 def test_a_soak_reaches_a_verdict(lab, real_matrix):

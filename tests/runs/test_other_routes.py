@@ -34,6 +34,7 @@ DRAFTS = {
         "image_ignored lora_garbled lora_unlisted no_messages",
         ["request_failed.messages_route", "request_failed.lora", "wrong_reply.lora", "ignored_input.image"],
     ),
+    "fading": ("toy", "image_fades lora_fades", ["wrong_reply.image", "wrong_reply.lora"]),
     "refusing": ("toy", "refuses_chats", ["request_failed"]),
     "lacking": ("plain", "", []),
     "thinking": ("thinker", "", []),
@@ -72,6 +73,16 @@ def test_a_healthy_server_is_tested_on_every_route_and_input(run):
     result = run.result("good", "streaming")
     assert (result.get("left_out"), result["figures"]["equal"]) == (None, result["figures"]["requests"])
     assert result["exercised"]["routes"] == ["/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"]
+
+
+def test_a_server_whose_cache_may_hold_an_adapters_prefix_is_booted_again(run):
+    def boots(draft):
+        (path,) = run.folder.glob(f"servers/*-{draft}-k3/server.json")
+        return len(json.loads(path.read_text())["boots"])
+
+    assert (boots("good"), boots("lacking")) == (2, 1)
+    chosen = ["adapter" in each["question"] for each in evidence(run, "good", "streaming")["comparisons"]]
+    assert chosen == sorted(chosen) and set(chosen) == {False, True}
 
 
 def test_what_neither_arm_serves_is_left_out_and_named(run):

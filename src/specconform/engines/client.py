@@ -73,6 +73,7 @@ class EngineClient(ABC):
     penalizes_prompt: ClassVar[bool] = False  # whether a frequency penalty counts the prompt's tokens too
     # What an argument looks like that makes drafts something other than a chain of k tokens.
     shaping_arguments: ClassVar[dict[Shape, str]] = {}
+    _caches_across_adapters: ClassVar[bool] = False  # whether its prefix cache mixes up LoRA adapters
     _logprobs_cost: ClassVar[float] = 0  # the time that logprobs add to a decoded token, as a share of its own
 
     def __init__(self, control: ControlClient, k: int) -> None:

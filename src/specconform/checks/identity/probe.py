@@ -11,9 +11,9 @@ from specconform._probing.faults import Interrupted
 from specconform._probing.job import Job
 from specconform._probing.session import Sent, Session
 from specconform.checks._shared import baseline_scoring as reference
-from specconform.checks._shared import conversations
+from specconform.checks._shared import conversations, greedy_chats
 from specconform.checks._shared.template import WITH_SYSTEM
-from specconform.checks.identity import chat_probe, edge_cases
+from specconform.checks.identity import chats, edge_cases
 from specconform.checks.identity.evidence import Outputs
 from specconform.checks.identity.settings import PROMPT_SALT, PROMPTS_ALONE, PROMPTS_BATCHED, batch_concurrency
 from specconform.engines.client import CompletionRequest
@@ -38,8 +38,8 @@ def write(session: Session, job: Job) -> Iterator[Outputs]:
     for part, together in (alone, 1), (batched, concurrency):
         outputs = _with_phase(outputs, session.attempt([request for _, request in part], together))
         yield outputs
-    chats = list(chat_probe.questions(session, job, with_system=WITH_SYSTEM in outputs.conversations))
-    yield outputs.model_copy(update={"chats": chat_probe.ask(session, chats, concurrency)})
+    asked = list(chats.questions(session, job, with_system=WITH_SYSTEM in outputs.conversations))
+    yield outputs.model_copy(update={"chats": greedy_chats.ask(session, asked, concurrency)})
 
 
 def _with_phase(outputs: Outputs, sent: Sent) -> Outputs:
@@ -63,10 +63,10 @@ def score(session: Session, earlier: Sequence[tuple[Job, Outputs]]) -> Iterator[
     loads = [(job.case, written.phases[-1].concurrency) for job, written in earlier]
     batch = reference.Batch.like(session, batched, loads)
     asked = {chat.asked.topic: chat.asked for _, written in earlier for chat in written.chats}
-    chats = chat_probe.ask_the_baseline(session, list(asked.values()), max(load for _, load in loads))
+    answered = greedy_chats.ask_the_baseline(session, list(asked.values()), max(load for _, load in loads))
     rendered = conversations.render(session)
     for scores in reference.compare(session, requests, ((r.prompt_id, r.tokens) for r, _ in replies), batch):
-        yield scores.model_copy(update={"conversations": rendered, "chats": chats})
+        yield scores.model_copy(update={"conversations": rendered, "chats": answered})
 
 
 def is_scored_already(scores: Scores, written: Outputs) -> bool:

@@ -3,6 +3,7 @@
 from specconform._matrix.checks import Rank
 from specconform.checks._shared.spec import CheckSpec, repetitive_only
 from specconform.checks._shared.violations import CHAT_FAILURES
+from specconform.checks.identity.check import CHECK as IDENTITY
 from specconform.checks.streaming import judge, probe
 from specconform.checks.streaming.evidence import StreamPairs
 
@@ -17,6 +18,7 @@ CHECK = CheckSpec(
     baseline_probe=probe.repeat,
     needs_baseline=judge.needs_baseline,
     workloads=repetitive_only,
+    noise_from=IDENTITY.name,
     explained_by={
         **dict.fromkeys(CHAT_FAILURES, ("request_failed*",)),
         **dict.fromkeys(("wrong_token.alone", "wrong_token.batched", "wrong_text.chat"), ("wrong_reply.*",)),

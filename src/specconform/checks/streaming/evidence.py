@@ -1,6 +1,7 @@
 """The streaming and non-streaming replies to the same requests."""
 
 from specconform._evidence.chat import ChatReply, ChatRequest
+from specconform._evidence.scores import ChatExchange
 from specconform._evidence.traffic import Stored
 
 
@@ -29,4 +30,5 @@ class StreamPairs(Stored):
     overloaded: tuple[Answered, ...] = ()  # requests that failed in the batch, and not alone
     # On the speculative server, open questions with and without each input. On the baseline, all that it was asked.
     answers: tuple[Answered, ...] = ()
+    with_logprobs: tuple[ChatExchange, ...] = ()  # on the baseline, the open questions with an input
     adapters: tuple[str, ...] | None = None  # the LoRA adapters that the server lists

@@ -10,6 +10,7 @@ from specconform._evidence.run import Arms
 from specconform._evidence.verdict import Arm, Finding, Metrics
 from specconform._matrix.codes import with_triggers
 from specconform.checks._shared.judgement import Judgement, cut_short, no_baseline
+from specconform.checks._shared.noise import widest
 from specconform.checks._shared.statistics import detectable_rate
 from specconform.checks._shared.violations import Violation, attribute, conclude, described, drafted, refused_setting
 from specconform.checks.streaming import inputs, topics
@@ -49,8 +50,11 @@ def equals_non_streaming(arms: Arms[StreamPairs, StreamPairs]) -> Judgement:
     baselines = {each.question.key: each.reply for each in repeated.answers}
     found = _against_baseline(made, repeated, baselines)
     violations = [*_coded(found.violations), *inputs.wrong_replies(made, baselines)]
+    drift = inputs.drift(made, repeated, widest(arms.noise_scores), violations)
+    violations += drift.violations
     violations += attribute(_overloaded(made, made), _overloaded(repeated, made))
-    left_out = [*made.left_out, *found.left_out, *inputs.without_effect(made, baselines), *_never_seen(made)]
+    left_out = [*made.left_out, *found.left_out, *inputs.without_effect(made, baselines), *drift.left_out]
+    left_out += _never_seen(made)
     standings = Counter(map(standing, made.comparisons))
     requests, equal = standings.total(), standings["equal"]
     if not requests and not violations:

@@ -1,160 +1,101 @@
 """Sends each request with and without streaming: all in one batch, and then alone where the two replies differ.
 
-The baseline repeats only what is in doubt.
+The baseline repeats only what is in doubt, and the open questions with an image or an adapter.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from specconform._evidence.chat import ChatReply, ChatRequest
+from specconform._evidence.chat import ChatRequest
 from specconform._matrix.profiles import BATCH_CONCURRENCY
 from specconform._probing.chat import Chat, chatting
 from specconform._probing.job import Job
 from specconform._probing.session import Session
-from specconform.checks._shared import copy_prompts
-from specconform.checks._shared.topics import Topic, Topics
-from specconform.checks.streaming import inputs, questions, settings, topics
+from specconform.checks._shared import greedy_chats
+from specconform.checks._shared.topics import Topics
+from specconform.checks.streaming import inputs, settings, topics
 from specconform.checks.streaming.differences import Differences, differences, has_forked, standing
 from specconform.checks.streaming.evidence import Answered, StreamPair, StreamPairs
+from specconform.checks.streaming.plan import Plan, Planned
 
 _MOST_CONFIRMED = 3  # for each topic
-_FEWEST_WORDS = 3  # to repeat on another route or input
-_WITH_LONG_THINKING = 2  # the variants of another route or input, if thinking cannot be turned off
-# Left to the model, a call has to be found by the parser, and with two the end of one can meet the next in a chunk.
-_WAYS_TO_CALL = ((2, "auto"), (1, "auto"), (1, "required"))
-
-
-@dataclass(frozen=True)
-class _Planned:
-    question: ChatRequest
-    non_streaming: ChatReply | None = None
-    words: tuple[str, ...] = ()
-    thinks: bool = False
 
 
 def record(session: Session, job: Job) -> Iterator[StreamPairs]:
     adapters = tuple(session.client._lora_adapters()) if session.chat else None
-    width = job.sizes.of(BATCH_CONCURRENCY)
     with chatting(session) as chat:
-        plan = _Plan(chat, Topics(chat, session, job), job)
+        plan = Plan(chat, Topics(chat, session, job), job)
         plan.add_completions()
-        if adapters is not None:
-            plan.add_chats(adapters)
-        planned = sorted(plan.planned, key=lambda each: not each.thinks)  # the longest start first
-        pairs, overloaded = _first_round(chat, planned, width)
-        thinking = {each.question.key for each in planned if each.thinks}
-        comparisons = _settle(chat, [pair for pair in pairs if pair.question.key not in thinking])
-        thoughts = [pair for pair in pairs if pair.question.key in thinking]
-        comparisons += _settle_thinking(chat, thoughts, comparisons, job.sizes.of(settings.THINKING_ALONE))
-        answers = _answers(chat, plan.open_questions, width)
+        if session.chat:
+            plan.add_chats()
+        comparisons, overloaded = _compared(chat, plan.take(), job)
+        _before_adapters(session, adapters)
+        plan.add_adapters(adapters or ())
+        with_adapters, overloaded_adapters = _compared(chat, plan.take(), job)
+        answers = _answers(chat, plan.open_questions, job.sizes.of(BATCH_CONCURRENCY))
     left_out = () if session.chat else ("chat and tool calls (the model has chat = false)",)
     yield StreamPairs(
-        comparisons=tuple(comparisons),
+        comparisons=(*comparisons, *with_adapters),
         left_out=left_out,
         unserved=tuple(plan.unserved),
-        overloaded=overloaded,
+        overloaded=overloaded + overloaded_adapters,
         answers=answers,
         adapters=adapters,
     )
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, StreamPairs]]) -> Iterator[StreamPairs]:
-    different = [each for _, made in earlier for each in made.comparisons if standing(each) == "different"]
-    known = [differences(each) for each in different]
-    unserved = {each.question.key: each.question for _, made in earlier for each in made.unserved}
-    doubted = {each.key: each for _, made in earlier for each in inputs.for_the_baseline(made)}
-    loaded = {each.question.key: each.question for _, made in earlier if made.overloaded for each in made.comparisons}
-    batch = sorted(map(_Planned, loaded.values()), key=lambda each: -each.question.body["max_tokens"])
-    width = earlier[0][0].sizes.of(BATCH_CONCURRENCY)
-    with chatting(session) as chat:
-        _, overloaded = _first_round(chat, batch, width)
-        comparisons = [
-            _confirmed(chat, _pairs(chat, [_Planned(question)], 1)[0], known)
-            for question in {each.question.key: each.question for each in different}.values()
-        ]
-        answers = _answers(chat, list((doubted | unserved).values()), width)
     adapters = tuple(session.client._lora_adapters()) if session.chat else None
-    yield StreamPairs(comparisons=tuple(comparisons), overloaded=overloaded, answers=answers, adapters=adapters)
+    width, runs = earlier[0][0].sizes.of(BATCH_CONCURRENCY), [made for _, made in earlier]
+    with chatting(session) as chat:
+        first = _repeated(chat, runs, width, lambda question: question.adapter is None)
+        _before_adapters(session, adapters)
+        last = _repeated(chat, runs, width, lambda question: question.adapter is not None)
+    given = {each.question.key: each.question for made in runs for each in inputs.answered_with_input(made)}
+    yield StreamPairs(
+        comparisons=first.comparisons + last.comparisons,
+        overloaded=first.overloaded + last.overloaded,
+        answers=first.answers + last.answers,
+        with_logprobs=greedy_chats.ask_the_baseline(session, list(given.values()), width),
+        adapters=adapters,
+    )
 
 
-class _Plan:
-    """Sends the first request of each topic alone, to see whether and how the rest are worth sending."""
-
-    def __init__(self, chat: Chat, starter: Topics, job: Job) -> None:
-        self._chat, self._starter, self._sizes = chat, starter, job.sizes
-        offsets = job.case.k + 1
-        count, others = job.sizes.of(settings.VARIANTS_PER_OFFSET) * offsets, max(offsets, inputs.FEWEST_GARBLED)
-        words = copy_prompts.words(job, settings.PROMPT_SALT, max(count, _FEWEST_WORDS + others))
-        self._variants = [[*words[:number], *questions.MULTI_BYTE] for number in range(min(count, len(words)))]
-        self._words = [tuple(words[: _FEWEST_WORDS + number]) for number in range(others)]
-        self._others = [[*each, *questions.MULTI_BYTE[:3]] for each in self._words]
-        self.planned: list[_Planned] = []
-        self.unserved: list[Answered] = []
-        self.open_questions: list[ChatRequest] = []
-
-    def add_completions(self) -> None:
-        variants = self._variants[: self._sizes.of(settings.COMPLETION_VARIANTS)]
-        self._add(self._start([questions.completion(parts) for parts in variants]))
-
-    def add_chats(self, adapters: Sequence[str]) -> None:
-        chats = self._start([questions.chat(parts) for parts in self._variants])
-        self._add(chats, thinking=self._sizes.of(settings.THINKING_CHATS))
-        way, called = self._add_tool_calls()
-        for route in topics.ROUTES:
-            plain = self._start([questions.chat(parts, route) for parts in self._others])
-            with_tools = self._start([questions.tool_calls(parts, *way, route) for parts in self._others])
-            self._add(plain, thinking=int(with_tools is None))
-            self._add(with_tools, thinking=1, only_first=not called)
-        chats_with = [questions.chat(parts) for parts in self._others]
-        controls = [self._starter.without_thinking(each) for each in questions.open_questions()]
-        if self._add(self._start(questions.with_image(chats_with))):
-            self.open_questions += questions.with_image(controls)
-        for name in adapters:
-            if self._add(self._start(questions.with_adapter(chats_with, name))):
-                self.open_questions += questions.with_adapter(controls, name)
-        self.open_questions += controls if self.open_questions else ()
-
-    def _add_tool_calls(self) -> tuple[tuple[int, str], bool]:
-        """Returns the way that got a call, or else a reply, and whether it got a call."""
-        served: tuple[Topic | None, tuple[int, str]] = None, _WAYS_TO_CALL[1]
-        for calls, choice in _WAYS_TO_CALL:
-            if choice == "auto" and served[0]:
-                continue
-            topic = self._start([questions.tool_calls(parts, calls, choice) for parts in self._variants])
-            if topic and topic.first.tool_calls:
-                self._add(topic, thinking=1)
-                return (calls, choice), True
-            if topic and not served[0]:
-                served = topic, (calls, choice)
-        self._add(served[0], thinking=1, only_first=True)
-        return (1, served[1][1]), False
-
-    def _start(self, variants: Sequence[ChatRequest]) -> Topic | None:
-        topic = self._starter.start(variants)
-        if topic.first.error:
-            question = topic.questions[0]
-            self.unserved.append(Answered(question=question, command=self._chat.command(question), reply=topic.first))
-        return None if topic.first.error else topic
-
-    def _add(self, topic: Topic | None, thinking: int = 0, *, only_first: bool = False) -> bool:
-        if topic is None:
-            return False
-        other = topics.trigger(topic.questions[0]) is not None
-        # It takes more than a few replies to show that they are garbled.
-        few = other and topic.always_thinks and not inputs.lacks_words(topic.first, self._words[0])
-        count = 1 if only_first else _WITH_LONG_THINKING if few else None
-        for number, question in enumerate(topic.questions[:count]):
-            first, words = None if number else topic.first, self._words[number] if other else ()
-            self.planned.append(_Planned(question, first, words, topic.always_thinks))
-        # Each topic thinks in another variant, or a template's set phrases might end at one offset in all of them.
-        start = sum(each.thinks for each in self.planned)
-        for number in range(start, start + min(thinking, len(topic.thinking))):
-            self.planned.append(_Planned(topic.thinking[number % len(topic.thinking)], thinks=True))
-        return True
+def _before_adapters(session: Session, adapters: Sequence[str] | None) -> None:
+    """Requests that choose an adapter come last, since what they leave in the cache may reach any later request."""
+    session.spoiled |= bool(adapters) and session.client._caches_across_adapters
 
 
-def _first_round(chat: Chat, planned: Sequence[_Planned], width: int) -> tuple[list[StreamPair], tuple[Answered, ...]]:
+def _compared(chat: Chat, planned: Sequence[Planned], job: Job) -> tuple[list[StreamPair], tuple[Answered, ...]]:
+    planned = sorted(planned, key=lambda each: not each.thinks)  # the longest start first
+    pairs, overloaded = _first_round(chat, planned, job.sizes.of(BATCH_CONCURRENCY))
+    thinking = {each.question.key for each in planned if each.thinks}
+    comparisons = _settle(chat, [pair for pair in pairs if pair.question.key not in thinking])
+    thoughts = [pair for pair in pairs if pair.question.key in thinking]
+    comparisons += _settle_thinking(chat, thoughts, comparisons, job.sizes.of(settings.THINKING_ALONE))
+    return comparisons, overloaded
+
+
+def _repeated(chat: Chat, runs: Sequence[StreamPairs], width: int, due: Callable[[ChatRequest], bool]) -> StreamPairs:
+    def distinct(asked: Iterable[ChatRequest]) -> list[ChatRequest]:
+        return list({each.key: each for each in asked if due(each)}.values())
+
+    loaded = distinct(each.question for made in runs if made.overloaded for each in made.comparisons)
+    batch = sorted(map(Planned, loaded), key=lambda each: -each.question.body["max_tokens"])
+    _, overloaded = _first_round(chat, batch, width)
+    different = [each for made in runs for each in made.comparisons if standing(each) == "different"]
+    known = [differences(each) for each in different]
+    comparisons = tuple(
+        _confirmed(chat, _pairs(chat, [Planned(question)], 1)[0], known)
+        for question in distinct(each.question for each in different)
+    )
+    doubted = (each for made in runs for each in inputs.for_the_baseline(made))
+    unserved = (each.question for made in runs for each in made.unserved)
+    answers = _answers(chat, distinct((*doubted, *unserved)), width)
+    return StreamPairs(comparisons=comparisons, overloaded=overloaded, answers=answers)
+
+
+def _first_round(chat: Chat, planned: Sequence[Planned], width: int) -> tuple[list[StreamPair], tuple[Answered, ...]]:
     """Also returns the requests that failed only in the batch. One that fails alone too stands for its topic's."""
     pairs, overloaded, broken = [], [], set()
     for each, pair in zip(planned, _pairs(chat, planned, width), strict=True):
@@ -176,7 +117,7 @@ def _failure(chat: Chat, pair: StreamPair) -> Answered | None:
     return None
 
 
-def _pairs(chat: Chat, planned: Sequence[_Planned], width: int) -> list[StreamPair]:
+def _pairs(chat: Chat, planned: Sequence[Planned], width: int) -> list[StreamPair]:
     missing = [each.question for each in planned if each.non_streaming is None]
     non_streaming = iter(chat.ask_together(missing, concurrency=width))
     streams = chat.ask_together([each.question for each in planned], stream=True, concurrency=width)

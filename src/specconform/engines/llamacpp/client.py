@@ -36,6 +36,7 @@ class LlamaCppClient(EngineClient):
     teacher_forcing = False
     penalizes_prompt = True
     shaping_arguments: ClassVar = {"adaptive": r"draft-p-min[ =](?!0(\.0*)?(\s|$))"}
+    _caches_across_adapters = True  # llama.cpp#26207
     _logprobs_cost = 0.6  # it sorts the whole vocabulary on the host
 
     _has_counters = True  # until /metrics shows that this build has none
@@ -141,7 +142,7 @@ class LlamaCppClient(EngineClient):
     def _lora_options(self, name: str) -> dict[str, Any]:
         # Unless a request says otherwise, all of them apply.
         scales = [{"id": number, "scale": float(each == name)} for each, number in self._lora_ids.items()]
-        return {"lora": scales} if scales else {}
+        return {"lora": scales, "cache_prompt": not self._caches_across_adapters} if scales else {}
 
     def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> SpecDecodeCounts | None:
         timings = next((message["timings"] for message in reversed(messages) if message.get("timings")), None)

@@ -1,6 +1,5 @@
-"""Both arms get the same messages on the route that users call, and each applies its own template and parsers."""
+"""Sends greedy chats to /v1/chat/completions. The baseline also gives its logprobs, for `chat_parting`."""
 
-import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,40 +10,13 @@ from specconform._client.exchange import Exchange, HttpRequest
 from specconform._evidence.chat import ChatReply, ChatRequest
 from specconform._evidence.scores import ChatExchange, ChatToken
 from specconform._probing.chat import joined
-from specconform._probing.job import Job
 from specconform._probing.session import Session
 from specconform.checks._shared.noise import NEVER_NOISE
-from specconform.checks.identity import settings
 
 _ROUTE = "/v1/chat/completions"
 _GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
 _LOGPROBS = {"logprobs": True, "top_logprobs": 20}
 _REFUSALS = (400, 404, 405, 422, 501)
-_THINGS = ("bridge", "kettle", "bicycle", "harbour", "violin", "glacier", "compass", "lantern", "meadow", "ladder")
-_TASKS = (
-    "Explain the word {}, and how it differs from the word {}.",
-    "Write the words {0}, {1}, {0}, {1} on ten numbered lines.",
-    "Write a Python function that counts the words {} and {} in a text.",
-    "One {} costs 12 coins and one {} costs 7. What do three of each cost?",
-)
-
-
-def questions(session: Session, job: Job, *, with_system: bool) -> Iterator[ChatRequest]:
-    """Single turns, system messages and conversations. A thinking model answers every other one at once."""
-    rng = random.Random(f"{job.sampler.seed} chats")
-    limit = min(job.sizes.of(settings.CHAT_TOKENS), session.settings.context // 2)
-    for index in range(job.sizes.of(settings.CHATS) if session.chat else 0):
-        first, second = rng.sample(_THINGS, 2)
-        messages = [{"role": "user", "content": _TASKS[index % len(_TASKS)].format(first, second)}]
-        if index % 3 == 1 and with_system:
-            messages.insert(0, {"role": "system", "content": f"You keep a shop, and you sell a {second}. Be exact."})
-        elif index % 3 == 2:
-            answer = f"I have noted the {second}. What would you like to know?"
-            messages[:0] = {"role": "user", "content": f"I own a {second}."}, {"role": "assistant", "content": answer}
-        body: dict[str, Any] = {"messages": messages, "max_tokens": limit}
-        if index % 2 and session.thinking.off:
-            body["chat_template_kwargs"] = dict(session.thinking.off)
-        yield ChatRequest(topic=f"chat-{index}", body=body)
 
 
 def ask(session: Session, asked: Sequence[ChatRequest], concurrency: int) -> tuple[ChatExchange, ...]:
@@ -53,9 +25,9 @@ def ask(session: Session, asked: Sequence[ChatRequest], concurrency: int) -> tup
 
 def ask_the_baseline(session: Session, asked: Sequence[ChatRequest], concurrency: int) -> tuple[ChatExchange, ...]:
     """With logprobs, which show where a reply may part from it. A chat that fails with them is sent without."""
-    chats = {chat.asked.topic: chat for chat in _ask(session, asked, concurrency, _LOGPROBS)}
+    chats = {chat.asked.key: chat for chat in _ask(session, asked, concurrency, _LOGPROBS)}
     failed = [chat.asked for chat in chats.values() if chat.reply.error]
-    return tuple((chats | {chat.asked.topic: chat for chat in ask(session, failed, concurrency)}).values())
+    return tuple((chats | {chat.asked.key: chat for chat in ask(session, failed, concurrency)}).values())
 
 
 def _ask(
@@ -63,14 +35,19 @@ def _ask(
 ) -> tuple[ChatExchange, ...]:
     if not asked:
         return ()
-    common = _model_of(session) | _GREEDY | session.client.openai_options(_ROUTE, False) | more
-    requests = [HttpRequest(_ROUTE, common | each.body, False, max_tokens=each.body["max_tokens"]) for each in asked]
+    common: dict[str, Any] = _model_of(session) | _GREEDY | session.client.openai_options(_ROUTE, False) | more
+    bodies = (common | each.body | _adapter_of(session, each) for each in asked)
+    requests = [HttpRequest(_ROUTE, body, False, max_tokens=body["max_tokens"]) for body in bodies]
     exchanges = session.exchange(requests, concurrency)
     return tuple(
         ChatExchange(asked=question, command=curl(request), reply=reply, tokens=tokens)
         for question, request, exchange in zip(asked, requests, exchanges, strict=True)
         for reply, tokens in [_read(session, exchange)]
     )
+
+
+def _adapter_of(session: Session, question: ChatRequest) -> dict[str, Any]:
+    return {} if question.adapter is None else session.client._lora_options(question.adapter)
 
 
 def _model_of(session: Session) -> dict[str, str]:
