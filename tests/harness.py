@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import psutil
 
 from specconform._matrix.checks import installed_checks
@@ -157,6 +158,13 @@ def read_until(process, words):
         if words in line:
             return
     raise AssertionError(f"the run never said {words!r}")
+
+
+def is_up(url):
+    try:
+        return httpx.get(f"{url}/health", trust_env=False).is_success
+    except httpx.TransportError:
+        return False
 
 
 def wait_for(condition):

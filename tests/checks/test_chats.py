@@ -74,6 +74,31 @@ def test_any_other_difference_in_reasoning_or_content_is_red(reply):
     assert (violation.code, violation.count, violation.of) == ("wrong_text.chat", 4, 4)
 
 
+@pytest.mark.parametrize(
+    ("rivals", "content", "is_a_tie"),
+    [
+        (({}, {"\n": 0}, {}), "One two\nfour", False),
+        (({}, {}, {"\n": 0}), "One two\nfour", True),
+        (({}, {"\n": 0}, {}), "One\ntwo four", True),
+        (({}, {"\n": 0}, {"\n": 0, " ": 9}), "One two qxzj", False),
+        (({}, {"two": 0, " t": 0}, {}), "One two qxzj", False),
+        (({}, {" twofold": 0}, {}), "One twofold", True),
+        (({}, {}, {" t": 0}), "One two t shirts", True),
+        (({}, {}, {"four": 0}), "One two four", True),
+        (({}, {"": 0}, {"": 0, "<|im_end|>": 0}), "One two qxzj", False),
+        (({}, {}, {"": 0}), "One two", True),
+        (({}, {}, {"": 0}), "One two 3", True),
+        (({}, {}, {" \ufffd": 0}), "One two 三", True),
+        (({}, {}, {" \ufffd": 0}), "One two qxzj", False),
+        (({"\n": 0}, {}, {}), "One two four", True),
+    ],
+)
+def test_only_a_rival_that_leads_to_the_text_excuses_it(rivals, content, is_a_tie):
+    """The last one begins with a newline that a parser has trimmed."""
+    theirs = chats(tokens=zip(("One", " two", " three"), rivals, strict=True), reasoning="", content="One two three")
+    assert bool(judge(chats(reasoning="", content=content), theirs).violations) != is_a_tie
+
+
 def test_a_single_chat_that_differs_only_warns():
     part = judge([*chats(1, content="qxzj"), *chats()[1:]])
     assert (part.violations, [each.code for each in part.warnings]) == ([], ["lone_wrong_token"])

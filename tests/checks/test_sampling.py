@@ -101,6 +101,17 @@ def test_a_stop_before_the_minimum_length_counts_and_a_lost_tail_does_not(finish
 
 
 @pytest.mark.parametrize(
+    ("ours", "theirs", "escapes"), [((6, 4), (6, 6), 1), ((2, 2), (6, 6), 1), ((3, 3), (6, 6), 0), ((6, 4), (6, 4), 0)]
+)
+def test_a_short_choice_counts_unless_all_have_lost_one_draft(ours, theirs, escapes):
+    ours, theirs = (
+        answer(range(first), choices=2).model_copy(update={"other_choices": (tuple(range(second)),)})
+        for first, second in (ours, theirs)
+    )
+    assert len(list(alike.escapes(ours, {ours.asked: theirs}))) == escapes
+
+
+@pytest.mark.parametrize(
     ("ours", "theirs", "scale", "wrong"),
     [(16, 0, 0.3, True), (10, 0, 0.3, False), (10, 0, 0.001, True), (16, 12, 0.001, False), (7, 0, 0.001, False)],
 )

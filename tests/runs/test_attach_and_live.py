@@ -1,8 +1,7 @@
 import subprocess
 
-import httpx
 import pytest
-from harness import CORE, ONE_WORKLOAD, TOY, only, toy_matrix, wait_for
+from harness import CORE, ONE_WORKLOAD, TOY, is_up, only, toy_matrix, wait_for
 
 from specconform.launchers.network import free_port
 
@@ -15,13 +14,6 @@ def test_chat(live):
 def test_only_a(live):
     assert live.case == "toy-m-a-k3"
 """
-
-
-def is_up(url):
-    try:
-        return httpx.get(f"{url}/health", trust_env=False).is_success
-    except httpx.TransportError:
-        return False
 
 
 @pytest.fixture

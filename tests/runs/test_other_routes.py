@@ -1,10 +1,13 @@
 """Other routes and inputs, models that think, and rare faults in tool chats, on the toy writer."""
 
 import json
+import subprocess
 import sys
 
 import pytest
-from harness import FAKES, Lab, codes, fault, toy_matrix
+from harness import FAKES, ONE_WORKLOAD, Lab, codes, fault, is_up, only, toy_matrix, wait_for
+
+from specconform.launchers.network import free_port
 
 WRITER = [sys.executable, "-S", str(FAKES / "toy_writer.py")]
 CHECKS = ("streaming", "structured")
@@ -83,6 +86,28 @@ def test_a_server_whose_cache_may_hold_an_adapters_prefix_is_booted_again(run):
     assert (boots("good"), boots("lacking")) == (2, 1)
     chosen = ["adapter" in each["question"] for each in evidence(run, "good", "streaming")["comparisons"]]
     assert chosen == sorted(chosen) and set(chosen) == {False, True}
+
+
+def test_an_attached_server_with_such_a_cache_gets_no_request_that_chooses_an_adapter(lab):
+    ports, arms = (free_port(), free_port()), (["--spec-draft-n-max", "3"], [])
+    commands = ([*WRITER, "--port", str(port), *flags] for port, flags in zip(ports, arms, strict=True))
+    servers = [subprocess.Popen(command, env={"HABITS": "adapters"}) for command in commands]
+    urls = [f"http://127.0.0.1:{port}" for port in ports]
+    matrix = f"""profile = "quick"\n{ONE_WORKLOAD}
+engines.llamacpp = {{ url = "{urls[0]}", baseline_url = "{urls[1]}" }}
+models.m.path = "served-elsewhere"
+drafts.d = {{ method = "draft", model = "served-elsewhere", k = 3 }}
+{only("streaming")}"""
+    try:
+        wait_for(lambda: all(map(is_up, urls)))
+        run = lab.run(matrix=matrix)
+    finally:
+        for server in servers:
+            server.kill()
+            server.wait()
+    result, sent = run.result("d", "streaming"), evidence(run, "d", "streaming")
+    assert (result["verdict"], [each.partition(" (")[0] for each in result["left_out"]]) == ("pass", ["LoRA adapters"])
+    assert {each["question"].get("adapter") for each in sent["comparisons"] + sent["answers"]} == {None}
 
 
 def test_what_neither_arm_serves_is_left_out_and_named(run):

@@ -22,6 +22,7 @@ FAULTS = {
     "past_limit": ("stopping", "past_limit"),
     "lost_at_edge": ("stopping", "lost_at_edge"),
     "lost_at_limit": ("stopping", "lost_at_limit"),
+    "invalid_bytes": ("stopping", "wrong_text"),
     "lost_reasoning": ("streaming", "reasoning"),
     "lost_arguments": ("streaming", "tool_calls"),
     "split_characters": ("streaming", "content tool_calls"),
@@ -35,6 +36,7 @@ FAULTS = {
 }
 CODES = {
     "missed_stop": ("extra_text.stop_string", "wrong_text.several_stop_strings"),
+    "wrong_text": "wrong_text",
     "ids_past_stop": "extra_ids.stop_string",
     "usage_past_stop": "wrong_usage.past_stop",
     "wrong_finish": "wrong_finish_reason",
@@ -61,6 +63,7 @@ PLANTED = (
     "past_limit empty_call",
     "lost_at_edge endless_blanks",
     "lost_at_limit endless_call",
+    "invalid_bytes",
 )
 # The check, its summary, and a part of the request that is blamed.
 DEATHS = {

@@ -83,7 +83,8 @@ class Session:
     highest_token: int = 0  # in any prompt so far, which tells the size of the vocabulary
     layout: Layout = field(default_factory=Layout)
     state_changes: Sequence[StateChange] = ()  # that may be sent to this server
-    spoiled: bool = False  # one of them has done lasting harm, so the next probe needs another boot
+    spoiled: bool = False  # a probe has done lasting harm, so the next needs another boot
+    attached: bool = False  # it cannot be booted again, and others may use it
     send_load: Callable[..., load.Load] = load.send  # a dry run has its own of these two
     stand_in_chat: "Chat | None" = None
 

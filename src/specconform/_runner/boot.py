@@ -106,6 +106,7 @@ class Booter:
             settings, deadlines = self._read_settings(server_id, adapter, health), Deadlines(self.timeouts)
             session = Session(health, endpoint, settings, self.progress, launched, self.chat, deadlines, self.encoded)
             session.layout = adapter._layout(settings, log.path.read_text(errors="replace"))
+            session.attached = not ours
             session.state_changes = [
                 change if ours else replace(change, left_out=_SHARED) for change in adapter._state_changes(settings)
             ]

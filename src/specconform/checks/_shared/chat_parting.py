@@ -11,17 +11,19 @@ from specconform.checks._shared.violations import described
 
 Pair = tuple[ChatExchange, ChatExchange]  # the speculative server's, and the baseline's
 
-# Two texts can part a little after their tokens do, since there are several ways to spell the same words.
+# Two texts can part a little after their tokens do, since a longer token can start with the same letters.
 _TOKENS_BACK = 3
 _TAIL_CHARACTERS = 80
-_MARKER = re.compile(r"<.*>|\[.*\]|.*\ufffd.*")  # a special token or a part of a character, which no text shows
+_TAG = re.compile(r"<.*>|\[.*\]")  # a special token, which ends the reasoning or the reply
+# What follows a token that has no text of its own: it is a part of a character, or the space before a digit.
+_UNSPELLED = re.compile(r" ?[^\0-\x7f]| \d")
 
 
 def near_ties(pairs: Iterable[Pair], tolerance: float, *, loses_tails: bool) -> Iterator[tuple[Pair, bool | None]]:
     """The pairs that differ, each with whether a near-tie explains that. None if the logprobs do not reach there."""
     for ours, theirs in pairs:
-        if (parting := _parting(ours.reply, theirs.reply, loses_tails=loses_tails)) is not None:
-            yield (ours, theirs), _is_a_near_tie(ours, theirs, parting, tolerance)
+        if _differ(ours.reply, theirs.reply, loses_tails=loses_tails):
+            yield (ours, theirs), _is_a_near_tie(ours, theirs, tolerance)
 
 
 def most_from_noise(noise: Noise | None) -> int:
@@ -33,46 +35,68 @@ def side_by_side(ours: ChatReply, theirs: ChatReply) -> tuple[str, str]:
     return f"speculative: {described(ours)}", f"baseline:    {described(theirs)}"
 
 
-def _spaced(reply: ChatReply) -> str:
+def _shown(reply: ChatReply) -> str:
     """Parsers trim whitespace in their own ways. NUL ends the reasoning."""
     calls = (part for call in reply.tool_calls for part in (call.name, call.arguments))
-    reasoning, content = " ".join(reply.reasoning.split()), " ".join(" ".join((reply.content, *calls)).split())
-    return f"{reasoning}\0{content}" if content else reasoning
+    reasoning, content = reply.reasoning.strip(), " ".join((reply.content, *calls)).strip()
+    return (f"{reasoning}\0{content}" if content else reasoning).rstrip("\ufffd")
 
 
-def _letters(text: str) -> str:
-    return re.sub(r"[\s\0]", "", text)
-
-
-def _parting(ours: ChatReply, theirs: ChatReply, *, loses_tails: bool) -> int | None:
-    """How many visible characters the replies share, if they differ."""
-    one, other = (_spaced(reply).rstrip("\ufffd") for reply in (ours, theirs))
+def _differ(ours: ChatReply, theirs: ChatReply, *, loses_tails: bool) -> bool:
+    one, other = (" ".join(_shown(reply).split()) for reply in (ours, theirs))
     shared = shared_prefix(one, other)
     # The last few tokens at the limit are for `stopping` to judge.
     few = loses_tails or (shared >= len(other) / 3 and abs(len(one) - len(other)) <= _TAIL_CHARACTERS)
     cut = ours.finish == theirs.finish == "length" and shared == min(len(one), len(other)) and few
-    return None if one == other or cut else len(_letters(other[:shared]))
+    return one != other and not cut
 
 
-def _is_a_near_tie(ours: ChatExchange, theirs: ChatExchange, parting: int, tolerance: float) -> bool | None:
+def _is_a_near_tie(ours: ChatExchange, theirs: ChatExchange, tolerance: float) -> bool | None:
     """Whether the baseline nearly chose a token that leads to our text."""
-    text, placed = _letters(_spaced(ours.reply)), _placed(theirs.tokens, _letters(_spaced(theirs.reply)))
-    if not placed or placed[-1][1] < min(parting + 1, len(_letters(_spaced(theirs.reply)))):
+    text, other = _shown(ours.reply), _shown(theirs.reply)
+    parting, placed = shared_prefix(text, other), _placed(theirs.tokens, other)
+    if not placed or placed[-1][1] < min(parting + 1, len(other)):
         return None
     starts = sorted({start for start, _, _ in placed if start <= parting})[-_TOKENS_BACK:]
-    for start, _, token in (entry for entry in placed if entry[0] in starts):
-        for rival in (_letters(rival) for rival, regret in token.rivals if regret <= tolerance):
-            if _MARKER.fullmatch(rival) or text.startswith(rival, start):
+    for start, end, token in (entry for entry in placed if entry[0] in starts):
+        for rival in (rival for rival, regret in token.rivals if regret <= tolerance):
+            # Before the parting, a rival must reach past it, unless a parser has trimmed what would show the flip.
+            reach = _reach_of_rival(rival, text, start)
+            if reach is not None and (max(reach, end, start + 1) > parting or _is_edge(other, start)):
                 return True
     return False
 
 
-def _placed(tokens: Sequence[ChatToken], letters: str) -> list[tuple[int, int, ChatToken]]:
-    """Where each token starts and ends in the visible text. A tag that a parser takes out has no width."""
+def _placed(tokens: Sequence[ChatToken], text: str) -> list[tuple[int, int, ChatToken]]:
+    """Where each token starts and ends in the text. A tag that a parser takes out has no width."""
     placed, at = [], 0
     for token in tokens:
-        piece = _letters(token.text)
-        width = len(piece) if letters.startswith(piece, at) else 0
-        placed.append((at, at + width, token))
-        at += width
+        placed.append((at, end := _reach(token.text, text, at) or at, token))
+        at = end
     return placed
+
+
+def _is_edge(text: str, at: int) -> bool:
+    return at in (0, len(text)) or text[at] == "\0"
+
+
+def _reach(piece: str, text: str, at: int) -> int | None:
+    """Where the piece ends, if the text has it there. Some tokenizers spell a lone token without its space."""
+    at += piece[:1].strip() != "" and text.startswith(" ", at)
+    for character in piece:
+        if text.startswith(character, at):
+            at += 1
+        elif text.startswith(f"\0{character}", at):
+            at += 2
+        elif not (character.isspace() and _is_edge(text, at)):
+            return None
+    return at
+
+
+def _reach_of_rival(rival: str, text: str, at: int) -> int | None:
+    if not rival or "\ufffd" in rival:
+        unspelled = _UNSPELLED.match(text, at)
+        return unspelled.end() if unspelled else at if _is_edge(text, at) else None
+    if _TAG.fullmatch(rival) and _is_edge(text, at):
+        return at
+    return _reach(rival, text, at)

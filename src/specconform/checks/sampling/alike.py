@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from specconform._evidence.batches import BatchReply, StoredRequest
 from specconform.checks._shared.regrets import shared_prefix
 from specconform.checks.sampling.escapes import Escape
-from specconform.checks.sampling.table import resampled
+from specconform.checks.sampling.table import BESIDES_A_DRAFT, resampled
 
 _NUDGES = (1.5, 3, 6, 12)  # nats
 _DEFAULT_PENALTY = 2  # no model's own is higher
@@ -68,13 +68,16 @@ def escapes(ours: BatchReply, baseline: Replies) -> Iterator[tuple[object, Escap
     for parting in parted:
         if escape := parting.escape(baseline):
             yield (ours.asked.prompt, parting.shared, parting.ours), escape
-    sizes, right = (sorted({len(tokens) for tokens in choices_of(answer)}) for answer in (ours, theirs))
-    if not parted and len(sizes) > 1 and len(right) == 1:
-        yield (
-            ours.asked,
-            Escape(f"choices of {sizes[0]} and {sizes[-1]} tokens, where the baseline's have {right[0]}", math.inf),
-        )
+    if ours.other_choices and not parted and _has_a_short_choice(ours, theirs):
+        got, wanted = ([len(tokens) for tokens in choices_of(answer)] for answer in (ours, theirs))
+        yield ours.asked, Escape(f"the choices have {got} tokens, and the baseline's {wanted}", math.inf)
     shorter, longer = sorted((ours, theirs), key=lambda answer: len(answer.tokens))
     if sampling.min_tokens and not parted and shorter.finish == "stop" and shorter.tokens != longer.tokens:
         lengths = f"{len(ours.tokens)} tokens, and the baseline's {len(theirs.tokens)}"
         yield ours.asked, Escape(f"with at least {sampling.min_tokens} asked for, a reply has {lengths}", math.inf)
+
+
+def _has_a_short_choice(ours: BatchReply, theirs: BatchReply) -> bool:
+    """One draft that is lost at the limit, in all of them, is a fault of stopping."""
+    got, wanted = ({len(tokens) for tokens in choices_of(answer)} for answer in (ours, theirs))
+    return len(wanted) == 1 and (len(got) > 1 or min(got) < min(*wanted, BESIDES_A_DRAFT))

@@ -10,6 +10,7 @@ THINKING_START, THINKING_END = "<think>", "</think>"
 # Its next token is new, and the one after that a repeat. So a penalty first bites on a drafted token.
 NUMBERED_LIST = "".join(f"{number}. The cat sat in a hat, too.\n" for number in (1, 2, 3))
 NEIGHBOUR = "neighbour"  # the prompt id of the request that shares each batch, with other settings
+BESIDES_A_DRAFT = 3  # the other tokens of a greedy reply with two choices
 _CHOSEN = ("top_k", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty")
 # Each is the period of a cycle and a penalty, of at most 2 for some engines. A mild one lets a run of drafts begin.
 _PENALTIES = ((3, 1.3), (2, 2.0), (8, 2.0), (1, 2.0), (4, 1.5))
@@ -124,7 +125,9 @@ def _thinking_budgets(material: Material) -> Iterator[StoredRequest]:
 def _greedy_choices(material: Material) -> Iterator[StoredRequest]:
     """An engine may refuse several choices at temperature 0."""
     for cycle in material.cycles[:2]:
-        yield resampled(_changed(cycle, max_tokens=material.k + 3, stream=True), temperature=1, top_k=1, choices=2)
+        yield resampled(
+            _changed(cycle, max_tokens=material.k + BESIDES_A_DRAFT, stream=True), temperature=1, top_k=1, choices=2
+        )
 
 
 def _default_penalties(material: Material) -> Iterator[StoredRequest]:

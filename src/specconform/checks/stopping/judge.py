@@ -161,8 +161,8 @@ def _text_faults(ask: StopRequest, ending: Ending, stop_at: int | None, end_toke
     text, allowed = _ascii(ending.text), [_ascii(each) for each in right]
     if not stop_at and _ends_unseen(ending):  # a marker such as </think> is text after all, and may hold a stop string
         allowed += [_ascii(said[: said.index(stop)]) for stop in ask.stop if stop in said]
-    if text not in allowed:
-        if stop_at and text.startswith(allowed[0]):
+    if text not in allowed or (_is_spelled(ending) and "\ufffd" in ending.text[:-1]):
+        if stop_at and text.startswith(allowed[0]) and text not in allowed:
             faults["missed_stop"] = f"text goes on past a stop string: {quoted(ending.text)}, not {quoted(right[0])}"
         elif not ending.text.endswith("\ufffd"):  # the reply ends inside a character
             faults["wrong_text"] = f"the text is {quoted(ending.text)} where the ids spell {quoted(right[0])}"
@@ -172,6 +172,11 @@ def _text_faults(ask: StopRequest, ending: Ending, stop_at: int | None, end_toke
     if stop_at and stop_at < ask.limit and ask.place == "short" and ending.finish != "stop" and text in allowed:
         faults["wrong_finish"] = f"a stop string ended the reply, but the finish reason is {ending.finish}"
     return faults
+
+
+def _is_spelled(ending: Ending) -> bool:
+    """Whether no token is a part of a character, so that the text has no reason to hold an invalid one."""
+    return all(piece and piece.isascii() for piece in ending.pieces)
 
 
 def _ascii(text: str) -> str:

@@ -1,13 +1,10 @@
 """Other routes and inputs: the speculative server serves all that the baseline serves, and answers as it does."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from specconform._evidence.chat import ChatReply, ChatRequest
-from specconform._evidence.scores import ChatExchange
-from specconform.checks._shared.chat_parting import most_from_noise, near_ties, side_by_side
-from specconform.checks._shared.noise import NEVER_NOISE, Noise
+from specconform.checks._shared.chat_parting import side_by_side
 from specconform.checks._shared.violations import Violation
 from specconform.checks.streaming import topics
 from specconform.checks.streaming.differences import calls_of
@@ -58,38 +55,6 @@ def wrong_replies(made: StreamPairs, baseline: Replies) -> Iterator[Violation]:
             code = f"ignored_input.{topics.trigger(first.question)}"
             lines = side_by_side(first.reply, baseline[first.question.key])
             yield Violation(code, summary, lines, first.command, len(ignored), kind="ignored_input", scope=topic)
-
-
-def answered_with_input(made: StreamPairs) -> list[Answered]:
-    return [each for each in made.answers if topics.trigger(each.question) and not each.reply.error]
-
-
-@dataclass(frozen=True)
-class Drift:
-    """An input may reach the prompt and not the verify steps. A reply then starts like the baseline's, and drifts."""
-
-    violations: list[Violation]
-    left_out: list[str]
-
-
-def drift(made: StreamPairs, repeated: StreamPairs, noise: Noise | None, named: Sequence[Violation]) -> Drift:
-    """Topics that are wrong in another way, in `named`, would only be found again."""
-    found, baseline = Drift([], []), {each.asked.key: each for each in repeated.with_logprobs if not each.reply.error}
-    for topic, answers in by_topic(answered_with_input(made)).items():
-        ours = (ChatExchange(asked=each.question, command=each.command, reply=each.reply) for each in answers)
-        pairs = [(each, baseline[each.asked.key]) for each in ours if each.asked.key in baseline]
-        parted = list(near_ties(pairs, noise.wide_tolerance if noise else NEVER_NOISE, loses_tails=True))
-        wrong, unknown = ([pair for pair, tie in parted if tie is verdict] for verdict in (False, None))
-        if any(each.scope == topic for each in named):
-            continue
-        if len(wrong) > most_from_noise(noise):
-            first, other = wrong[0]
-            summary = f"{topic}: {len(wrong)} of {len(pairs)} replies part from the baseline's at no near-tie"
-            code, lines = f"wrong_reply.{topics.trigger(first.asked)}", side_by_side(first.reply, other.reply)
-            found.violations.append(Violation(code, summary, lines, first.command, len(wrong), kind="wrong_reply"))
-        elif len(wrong) + len(unknown) > most_from_noise(noise):
-            found.left_out.append(f"replies with {topic} that differ (the baseline gave no logprobs for them)")
-    return found
 
 
 def without_effect(made: StreamPairs, baseline: Replies) -> Iterator[str]:

@@ -13,7 +13,7 @@ from specconform.checks._shared.judgement import Judgement, cut_short, no_baseli
 from specconform.checks._shared.noise import widest
 from specconform.checks._shared.statistics import detectable_rate
 from specconform.checks._shared.violations import Violation, attribute, conclude, described, drafted, refused_setting
-from specconform.checks.streaming import inputs, topics
+from specconform.checks.streaming import drift, inputs, topics
 from specconform.checks.streaming.differences import between, calls_of, differences, has_forked, standing
 from specconform.checks.streaming.evidence import Answered, StreamPair, StreamPairs
 
@@ -50,10 +50,10 @@ def equals_non_streaming(arms: Arms[StreamPairs, StreamPairs]) -> Judgement:
     baselines = {each.question.key: each.reply for each in repeated.answers}
     found = _against_baseline(made, repeated, baselines)
     violations = [*_coded(found.violations), *inputs.wrong_replies(made, baselines)]
-    drift = inputs.drift(made, repeated, widest(arms.noise_scores), violations)
-    violations += drift.violations
+    drifted = drift.judge(made, repeated, widest(arms.noise_scores), violations)
+    violations += drifted.violations
     violations += attribute(_overloaded(made, made), _overloaded(repeated, made))
-    left_out = [*made.left_out, *found.left_out, *inputs.without_effect(made, baselines), *drift.left_out]
+    left_out = [*made.left_out, *found.left_out, *inputs.without_effect(made, baselines), *drifted.left_out]
     left_out += _never_seen(made)
     standings = Counter(map(standing, made.comparisons))
     requests, equal = standings.total(), standings["equal"]
@@ -71,7 +71,17 @@ def equals_non_streaming(arms: Arms[StreamPairs, StreamPairs]) -> Judgement:
     violations = [replace(violation, of=requests + len(made.unserved)) for violation in violations]
     smallest = f"a fault in {detectable_rate(equal)} streams"
     warnings = found.warnings.values()
-    return conclude(CODES, violations, drafts, passed, metrics, smallest, left_out=left_out, warnings=warnings)
+    return conclude(
+        CODES,
+        violations,
+        drafts,
+        passed,
+        metrics,
+        smallest,
+        left_out=left_out,
+        unclear=drifted.unclear,
+        warnings=warnings,
+    )
 
 
 def on_shared_topics(
@@ -89,8 +99,8 @@ def on_shared_topics(
 
 
 def _is_in_doubt(made: StreamPairs) -> bool:
-    failed = made.unserved or made.overloaded
-    return bool(failed or any(inputs.for_the_baseline(made))) or "different" in map(standing, made.comparisons)
+    compared = made.unserved or made.overloaded or made.answers
+    return bool(compared or any(inputs.for_the_baseline(made))) or "different" in map(standing, made.comparisons)
 
 
 def _overloaded(arm: StreamPairs, made: StreamPairs) -> Iterator[Violation]:

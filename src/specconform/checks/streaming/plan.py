@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from specconform._evidence.chat import ChatReply, ChatRequest
+from specconform._evidence.chat import NO_ADAPTER, ChatReply, ChatRequest
 from specconform._probing.chat import Chat
 from specconform._probing.job import Job
 from specconform.checks._shared import copy_prompts
@@ -29,8 +29,8 @@ class Planned:
 class Plan:
     """Sends the first request of each topic alone, to see whether and how the rest are worth sending."""
 
-    def __init__(self, chat: Chat, starter: Topics, job: Job) -> None:
-        self._chat, self._starter, self._sizes = chat, starter, job.sizes
+    def __init__(self, chat: Chat, starter: Topics, job: Job, adapters: Sequence[str]) -> None:
+        self._chat, self._starter, self._sizes, self._adapters = chat, starter, job.sizes, adapters
         offsets = job.case.k + 1
         count, others = job.sizes.of(settings.VARIANTS_PER_OFFSET) * offsets, max(offsets, inputs.FEWEST_GARBLED)
         words = copy_prompts.words(job, settings.PROMPT_SALT, max(count, _FEWEST_WORDS + others))
@@ -56,8 +56,8 @@ class Plan:
             self._add(with_tools, thinking=1, only_first=not called)
         self._add_input(questions.with_image)
 
-    def add_adapters(self, adapters: Sequence[str]) -> None:
-        for name in adapters:
+    def add_adapters(self) -> None:
+        for name in self._adapters:
             self._add_input(partial(questions.with_adapter, name=name))
 
     def take(self) -> list[Planned]:
@@ -66,7 +66,8 @@ class Plan:
 
     def _add_input(self, given: Callable[[Sequence[ChatRequest]], list[ChatRequest]]) -> None:
         if self._add(self._start(given([questions.chat(parts) for parts in self._others]))):
-            controls = [self._starter.without_thinking(each) for each in questions.open_questions()]
+            plain = questions.open_questions(NO_ADAPTER if self._adapters else None)
+            controls = [self._starter.without_thinking(each) for each in plain]
             self.open_questions += given(controls) + ([] if self.open_questions else controls)
 
     def _add_tool_calls(self) -> tuple[tuple[int, str], bool]:

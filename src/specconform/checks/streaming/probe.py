@@ -13,7 +13,7 @@ from specconform._probing.job import Job
 from specconform._probing.session import Session
 from specconform.checks._shared import greedy_chats
 from specconform.checks._shared.topics import Topics
-from specconform.checks.streaming import inputs, settings, topics
+from specconform.checks.streaming import drift, inputs, settings, topics
 from specconform.checks.streaming.differences import Differences, differences, has_forked, standing
 from specconform.checks.streaming.evidence import Answered, StreamPair, StreamPairs
 from specconform.checks.streaming.plan import Plan, Planned
@@ -22,21 +22,21 @@ _MOST_CONFIRMED = 3  # for each topic
 
 
 def record(session: Session, job: Job) -> Iterator[StreamPairs]:
-    adapters = tuple(session.client._lora_adapters()) if session.chat else None
+    adapters, untouched = _adapters(session)
     with chatting(session) as chat:
-        plan = Plan(chat, Topics(chat, session, job), job)
+        plan = Plan(chat, Topics(chat, session, job), job, adapters or ())
         plan.add_completions()
         if session.chat:
             plan.add_chats()
         comparisons, overloaded = _compared(chat, plan.take(), job)
         _before_adapters(session, adapters)
-        plan.add_adapters(adapters or ())
+        plan.add_adapters()
         with_adapters, overloaded_adapters = _compared(chat, plan.take(), job)
         answers = _answers(chat, plan.open_questions, job.sizes.of(BATCH_CONCURRENCY))
     left_out = () if session.chat else ("chat and tool calls (the model has chat = false)",)
     yield StreamPairs(
         comparisons=(*comparisons, *with_adapters),
-        left_out=left_out,
+        left_out=left_out + untouched,
         unserved=tuple(plan.unserved),
         overloaded=overloaded + overloaded_adapters,
         answers=answers,
@@ -45,13 +45,13 @@ def record(session: Session, job: Job) -> Iterator[StreamPairs]:
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, StreamPairs]]) -> Iterator[StreamPairs]:
-    adapters = tuple(session.client._lora_adapters()) if session.chat else None
+    adapters, _ = _adapters(session)
     width, runs = earlier[0][0].sizes.of(BATCH_CONCURRENCY), [made for _, made in earlier]
     with chatting(session) as chat:
         first = _repeated(chat, runs, width, lambda question: question.adapter is None)
         _before_adapters(session, adapters)
         last = _repeated(chat, runs, width, lambda question: question.adapter is not None)
-    given = {each.question.key: each.question for made in runs for each in inputs.answered_with_input(made)}
+    given = {each.question.key: each.question for made in runs for each in drift.answers_with_input(made)}
     yield StreamPairs(
         comparisons=first.comparisons + last.comparisons,
         overloaded=first.overloaded + last.overloaded,
@@ -59,6 +59,14 @@ def repeat(session: Session, earlier: Sequence[tuple[Job, StreamPairs]]) -> Iter
         with_logprobs=greedy_chats.ask_the_baseline(session, list(given.values()), width),
         adapters=adapters,
     )
+
+
+def _adapters(session: Session) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
+    """Those to test, and why any are left out."""
+    listed = tuple(session.client._lora_adapters()) if session.chat else None
+    if listed and session.attached and session.client._caches_across_adapters:
+        return (), ("LoRA adapters (they would stay in the prefix cache of an attached server)",)
+    return listed, ()
 
 
 def _before_adapters(session: Session, adapters: Sequence[str] | None) -> None:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from specconform._evidence.chat import NO_ADAPTER, ChatRequest, Route
+from specconform._evidence.chat import ChatRequest, Route
 from specconform.checks._shared import copy_prompts
 from specconform.checks.streaming import topics
 
@@ -47,13 +47,13 @@ def tool_calls(parts: list[str], calls: int, choice: str, route: Route | None = 
     return ChatRequest(topic=topics.of_route(route, tools=True), body=body, route=route)
 
 
-def open_questions() -> list[ChatRequest]:
+def open_questions(adapter: str | None = None) -> list[ChatRequest]:
     """With no one right answer, so that an image or an adapter changes it."""
     return [
         ChatRequest(
             topic=topics.NO_INPUT,
             body={"messages": [{"role": "user", "content": text}], "max_tokens": _OPENING_TOKENS},
-            adapter=NO_ADAPTER,
+            adapter=adapter,
         )
         for text in _OPEN_QUESTIONS
     ]
