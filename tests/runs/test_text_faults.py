@@ -191,6 +191,14 @@ def test_the_smallest_failing_request_is_shown_as_a_command(run):
     assert json.loads(shlex.split(command)[-1])["stream"] is False
 
 
+def test_a_drafter_that_cannot_copy_words_is_tested_on_an_ordinary_reply(lab):
+    drafts = {"weak": fault("cannot_copy"), "faulty": fault("cannot_copy past_limit")}
+    matrix = toy_matrix(drafts=drafts, command=WRITER, engine="context = 512", checks=["stopping"])
+    run = lab.run(matrix=matrix.replace("[models.m]", "[models.m]\nchat = false"))
+    assert run.result("weak", "stopping")["verdict"] == "pass"
+    assert codes(run.result("faulty", "stopping")) == ["extra_text.token_limit"]
+
+
 def test_a_model_without_a_chat_template_is_tested_as_far_as_it_can_be(lab):
     matrix = toy_matrix("[checks.stopping]\ncontext_edge = false", command=WRITER, checks=CHECKS)
     run = lab.run(matrix=matrix.replace("[models.m]", "[models.m]\nchat = false"))

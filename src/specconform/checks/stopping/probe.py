@@ -4,15 +4,13 @@ No verdict here depends on which tokens the model picks, so most requests are se
 """
 
 import contextlib
-import functools
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from specconform._base.errors import SetupError
 from specconform._client.control import ControlError
 from specconform._client.curl import curl
 from specconform._evidence.traffic import SpecDecodeCounts, total
-from specconform._matrix.profiles import BATCH_CONCURRENCY
 from specconform._probing import encoding
 from specconform._probing.faults import Interrupted
 from specconform._probing.job import Job
@@ -23,70 +21,41 @@ from specconform.checks.stopping import search as endings
 from specconform.checks.stopping.evidence import Ending, Endings, Place, StopAttempt, StopAttempts, StopRequest
 from specconform.checks.stopping.judge import faults_in, is_plainly_right, size_of
 from specconform.checks.stopping.search import Script
+from specconform.checks.stopping.sender import Refused, Sender
 from specconform.checks.stopping.settings import PROMPT_SALT, RUNS_SWEPT, SEARCH_EXAMPLES, StoppingSettings
-from specconform.engines.client import Completion, CompletionRequest
+from specconform.engines.client import CompletionRequest, Counters
 
 _FEWEST_WORDS = 20
 # Engines refuse a prompt that leaves less room than this and a draft.
 _KEPT_BACK = 6
 _FILLER = " The sky is clear today."
+_ORDINARY = (
+    "Explain why the sky is blue.",
+    "Give me some tips for a job interview.",
+    "Write a Python function that sorts a list.",
+    "Count from 1 to 50.",
+)
 _REQUESTS_TO_SHRINK = 40
 _COSTLY_SECONDS = 10
 _ALONE_EVERY = 8  # one more than the sweep has ways to end, so that each way gets its turn
 _REPEATED_ALONE = 3  # for each kind of fault
 
 
-class _Refused(Interrupted):
-    """The server will not take a request so close to the edge of its context."""
-
-
-class _Sender:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.piece = functools.cache(self._piece)
-        self.ending = functools.cache(self._alone)
-
-    def _piece(self, token: int) -> str:
-        # Some tokenizers drop the space in front of a first token.
-        anchor, text = self._anchor
-        return self._session.client.decode([anchor, token]).removeprefix(text)
-
-    @functools.cached_property
-    def _anchor(self) -> tuple[int, str]:
-        token = self._session.client.encode_text("a")[-1]
-        return token, self._session.client.decode([token])
-
-    def _alone(self, request: CompletionRequest) -> Ending:
-        sent = self._session.attempt([request], 1, counted=False)
-        if fault := sent.fault:
-            if request.prompt_id != "edge" or fault.kind not in ("error", "request"):
-                raise Interrupted(fault)
-            if fault.kind == "error":
-                raise _Refused(fault)
-            return Ending(error=sent.traffic.replies[0].error, drafts=sent.traffic.drafts)
-        return self._ending(sent.completions[0], sent.traffic.drafts)
-
-    def together(self, requests: Iterable[CompletionRequest], job: Job) -> dict[CompletionRequest, Ending]:
-        if not (distinct := list(dict.fromkeys(requests))):
-            return {}
-        replies = self._session.send(distinct, job.sizes.of(BATCH_CONCURRENCY), counted=False).completions
-        return {request: self._ending(reply, reply.drafts) for request, reply in zip(distinct, replies, strict=True)}
-
-    def _ending(self, reply: Completion, drafts: SpecDecodeCounts | None) -> Ending:
-        pieces = tuple(map(self.piece, reply.tokens))
-        return Ending(
-            tokens=reply.tokens, pieces=pieces, text=reply.text, count=reply.count, finish=reply.finish, drafts=drafts
-        )
-
-
 def _request(ask: StopRequest, scripts: Mapping[Place, tuple[int, ...]]) -> CompletionRequest:
     return CompletionRequest(ask.place, scripts[ask.place][: ask.start], ask.limit, stream=ask.stream, stop=ask.stop)
+
+
+def _ordinary_prompts(session: Session) -> Iterator[tuple[int, ...]]:
+    client = session.client
+    for text in _ORDINARY:
+        messages = [{"role": "user", "content": text}]
+        yield tuple(client.encode_chat(messages, ()) if session.chat else client.encode_text(text))
 
 
 class _Recorder:
     def __init__(self, session: Session, job: Job) -> None:
         self._session, self._job, self._context = session, job, session.settings.context
-        self._sender = _Sender(session)
+        self._sender = Sender(session)
         self._run = job.case.k + 1
         self._scripts: dict[Place, tuple[int, ...]] = {}
         self._attempts: dict[StopRequest, StopAttempt] = {}
@@ -173,10 +142,28 @@ class _Recorder:
 
     def _script(self, length: int) -> Script:
         words = copy_prompts.words(self._job, PROMPT_SALT, length)
-        script = self._recited(words) or self._cycled(words)
+        before = self._session.counters.read()
+        script, lacks = self._recited(words) or self._cycled(words), "a chat model that will repeat a list of words"
+        if self._accepted_since(before) == 0 and (ordinary := self._best_drafted(length)):
+            self._attempts.clear()
+            script, lacks = self._as_script(ordinary, self._read_on(ordinary, length)), "a drafter that can copy words"
         if len(script.pieces) == len(script.tokens):
-            self._left_out.append("the end token, which needs a chat model that will repeat a list of words")
+            self._left_out.append(f"the end token, which needs {lacks}")
         return script
+
+    def _accepted_since(self, before: Counters) -> int | None:
+        own = (each.ending.drafts for each in self._attempts.values())
+        drafts = self._session.counters.drafts_since(before) or total(own)
+        return drafts.accepted if drafts else None
+
+    def _best_drafted(self, length: int) -> tuple[int, ...] | None:
+        """A trained head may be unable to copy random words. Of some ordinary prompts, the one that suits it best."""
+        session, accepted = self._session, {}
+        for prompt in _ordinary_prompts(session):
+            sent = session.send([CompletionRequest("ordinary", prompt, length)], 1)
+            if (drafts := sent.traffic.drafts) and drafts.accepted and sent.completions[0].finish == "length":
+                accepted[prompt] = drafts.accepted
+        return max(accepted, key=accepted.__getitem__, default=None)
 
     def _recited(self, words: list[str]) -> Script | None:
         if not (turn := self._last_turn(words)):
@@ -266,7 +253,7 @@ class _Recorder:
                 if skip == 1 and time.perf_counter() - start > max(filling / 2, _COSTLY_SECONDS):
                     self._left_out.append("all but two offsets of the context edge, as each prompt is computed anew")
                     return
-        except _Refused as refusal:
+        except Refused as refusal:
             self._left_out.append(f"the context edge, where the server refuses: {refusal}")
 
     def _furthest_limit(self, script: Script, room: int) -> int:
@@ -275,7 +262,7 @@ class _Recorder:
         for limit in limits:
             try:
                 self._try(script.ask(limit))
-            except _Refused:
+            except Refused:
                 continue
             return limit
         self._try(script.ask(nearest))
@@ -287,7 +274,7 @@ def record(session: Session, job: Job) -> Iterator[StopAttempts]:
 
 
 def repeat(session: Session, earlier: Sequence[tuple[Job, StopAttempts]]) -> Iterator[Endings]:
-    sender = _Sender(session)
+    sender = Sender(session)
     asked = [(each, _request(each.ask, tried.scripts)) for _, tried in earlier for each in tried.attempts]
     ended = sender.together((request for attempt, request in asked if attempt.batched), earlier[0][0])
     # Filling the context is the larger part of the cost, and is needed only to judge an ending that is in doubt.
