@@ -58,8 +58,18 @@ def encode(tokenizer, row: dict) -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False)[-LONGEST_PROMPT:]
 
 
+def to_copy(words: list[str]) -> dict:
+    if random.random() < 0.5:
+        return {"text": " ".join(words * 3 + words[:1])}
+    asked = {"role": "user", "content": "Say it again."}
+    return {"messages": [*[asked, {"role": "assistant", "content": " ".join(words)}] * 2, asked]}
+
+
 def more_prompts(tokenizer, bundled: list[list[int]]) -> Iterator[list[int]]:
-    """Without end: bundled prompts again, questions about random words, and pieces of Python's standard library."""
+    """Without end: bundled prompts again, questions about random words, words to copy, and pieces of Python's library.
+
+    Several checks count on drafts being accepted where the model copies words.
+    """
     pieces = tokenizer.batch_decode([[token] for token in range(min(len(tokenizer), 20_000))])
     words = [piece[1:] for piece in pieces if len(piece) > 5 and piece[0] == " " and piece[1:].isalpha()]
     library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
@@ -67,7 +77,7 @@ def more_prompts(tokenizer, bundled: list[list[int]]) -> Iterator[list[int]]:
     while True:
         yield random.choice(bundled)
         yield encode(tokenizer, {"prompt": random.choice(QUESTIONS).format(*random.sample(words, 2))})
-        yield random.choice(bundled)
+        yield encode(tokenizer, to_copy(random.sample(words, random.randint(4, 24))))
         at = random.randrange(len(code) - 300)
         yield encode(tokenizer, {"text": code[at : at + 300]})
 
