@@ -101,9 +101,9 @@ def test_a_stop_before_the_minimum_length_counts_and_a_lost_tail_does_not(finish
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "escapes"), [((6, 4), (6, 6), 1), ((2, 2), (6, 6), 1), ((3, 3), (6, 6), 0), ((6, 4), (6, 4), 0)]
+    ("ours", "theirs", "escapes"), [((6, 2), (6, 6), 1), ((2, 2), (6, 6), 1), ((6, 3), (6, 6), 0), ((6, 2), (6, 2), 0)]
 )
-def test_a_short_choice_counts_unless_all_have_lost_one_draft(ours, theirs, escapes):
+def test_a_short_choice_counts_if_it_lacks_more_than_one_draft(ours, theirs, escapes):
     ours, theirs = (
         answer(range(first), choices=2).model_copy(update={"other_choices": (tuple(range(second)),)})
         for first, second in (ours, theirs)

@@ -78,6 +78,6 @@ def escapes(ours: BatchReply, baseline: Replies) -> Iterator[tuple[object, Escap
 
 
 def _has_a_short_choice(ours: BatchReply, theirs: BatchReply) -> bool:
-    """One draft that is lost at the limit, in all of them, is a fault of stopping."""
-    got, wanted = ({len(tokens) for tokens in choices_of(answer)} for answer in (ours, theirs))
-    return len(wanted) == 1 and (len(got) > 1 or min(got) < min(*wanted, BESIDES_A_DRAFT))
+    """One draft that is lost at the limit is a fault of stopping, and may strike one choice only."""
+    got, wanted = (min(map(len, choices_of(answer))) for answer in (ours, theirs))
+    return got < min(wanted, BESIDES_A_DRAFT)
