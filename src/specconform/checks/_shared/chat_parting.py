@@ -1,7 +1,8 @@
 """Where a chat reply parts from the baseline's, and whether the baseline's logprobs show a near-tie there."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from specconform._evidence.chat import ChatReply
 from specconform._evidence.scores import ChatExchange, ChatToken
@@ -19,11 +20,21 @@ _TAG = re.compile(r"<.*>|\[.*\]")  # a special token, which ends the reasoning o
 _UNSPELLED = re.compile(r" ?[^\0-\x7f]| \d")
 
 
-def near_ties(pairs: Iterable[Pair], tolerance: float, *, loses_tails: bool) -> Iterator[tuple[Pair, bool | None]]:
-    """The pairs that differ, each with whether a near-tie explains that. None if the logprobs do not reach there."""
+class Partings(NamedTuple):
+    """The pairs that differ, by what the baseline's logprobs show where they part."""
+
+    near_ties: list[Pair]
+    wrong: list[Pair]
+    unknown: list[Pair]  # the logprobs do not reach there
+
+
+def partings(pairs: Iterable[Pair], tolerance: float, *, loses_tails: bool) -> Partings:
+    found = Partings([], [], [])
+    by_verdict = {True: found.near_ties, False: found.wrong, None: found.unknown}
     for ours, theirs in pairs:
         if _differ(ours.reply, theirs.reply, loses_tails=loses_tails):
-            yield (ours, theirs), _is_a_near_tie(ours, theirs, tolerance)
+            by_verdict[_is_a_near_tie(ours, theirs, tolerance)].append((ours, theirs))
+    return found
 
 
 def most_from_noise(noise: Noise | None) -> int:
@@ -82,7 +93,8 @@ def _is_edge(text: str, at: int) -> bool:
 
 def _reach(piece: str, text: str, at: int) -> int | None:
     """Where the piece ends, if the text has it there. Some tokenizers spell a lone token without its space."""
-    at += piece[:1].strip() != "" and text.startswith(" ", at)
+    if piece[:1].strip() and text.startswith(" ", at):
+        at += 1
     for character in piece:
         if text.startswith(character, at):
             at += 1
@@ -95,8 +107,9 @@ def _reach(piece: str, text: str, at: int) -> int | None:
 
 def _reach_of_rival(rival: str, text: str, at: int) -> int | None:
     if not rival or "\ufffd" in rival:
-        unspelled = _UNSPELLED.match(text, at)
-        return unspelled.end() if unspelled else at if _is_edge(text, at) else None
+        if unspelled := _UNSPELLED.match(text, at):
+            return unspelled.end()
+        return at if _is_edge(text, at) else None
     if _TAG.fullmatch(rival) and _is_edge(text, at):
         return at
     return _reach(rival, text, at)

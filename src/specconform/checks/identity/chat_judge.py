@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from specconform._evidence.scores import ChatExchange
 from specconform._evidence.verdict import EVERY_CHAT_FAILS
-from specconform.checks._shared.chat_parting import most_from_noise, near_ties, side_by_side
+from specconform.checks._shared.chat_parting import most_from_noise, partings, side_by_side
 from specconform.checks._shared.judgement import warning
 from specconform.checks._shared.noise import Noise
 from specconform.checks._shared.statistics import clearly_more
@@ -50,8 +50,8 @@ def judge(
     if not pairs:
         unclear = "the baseline answered none of the chats that the speculative server did"
         return Part(unclear=unclear if any(not chat.reply.error for chat in ours) else None)
-    parted = list(near_ties(pairs, noise.wide_tolerance, loses_tails=loses_tails))
-    wrong, unknown = ([pair for pair, tie in parted if tie is verdict] for verdict in (False, None))
+    ties, wrong, unknown = partings(pairs, noise.wide_tolerance, loses_tails=loses_tails)
+    parted = [*ties, *wrong, *unknown]
     judgement = Part(metrics={"chats": len(pairs), "chats_differing": len(parted)})
     judgement.passed = f"{len(pairs) - len(parted)} of {len(pairs)} chats are equal" + (
         ", and the others part at a near-tie" if parted and not wrong and not unknown else ""

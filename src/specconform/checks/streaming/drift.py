@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from specconform._evidence.scores import ChatExchange
-from specconform.checks._shared.chat_parting import Pair, most_from_noise, near_ties, side_by_side
+from specconform.checks._shared.chat_parting import Pair, most_from_noise, partings, side_by_side
 from specconform.checks._shared.noise import NEVER_NOISE, Noise
 from specconform.checks._shared.violations import Violation, drafted
 from specconform.checks.streaming import topics
@@ -42,8 +42,7 @@ def judge(made: StreamPairs, repeated: StreamPairs, noise: Noise | None, named: 
 
 
 def _compare(topic: str, pairs: Sequence[Pair], noise: Noise | None, found: Drift) -> None:
-    parted = list(near_ties(pairs, noise.wide_tolerance if noise else NEVER_NOISE, loses_tails=False))
-    wrong, unknown = ([pair for pair, tie in parted if tie is verdict] for verdict in (False, None))
+    _, wrong, unknown = partings(pairs, noise.wide_tolerance if noise else NEVER_NOISE, loses_tails=False)
     if len(wrong) > most_from_noise(noise):
         ours, theirs = wrong[0]
         summary = f"{topic}: {len(wrong)} of {len(pairs)} replies part from the baseline's at no near-tie"

@@ -142,7 +142,7 @@ class LlamaCppClient(EngineClient):
     def _lora_options(self, name: str) -> dict[str, Any]:
         # Unless a request says otherwise, all of them apply.
         scales = [{"id": number, "scale": float(each == name)} for each, number in self._lora_ids.items()]
-        return {"lora": scales, "cache_prompt": not self._caches_across_adapters} if scales else {}
+        return {"lora": scales, "cache_prompt": False} if scales else {}
 
     def openai_drafts(self, messages: Sequence[dict[str, Any]]) -> SpecDecodeCounts | None:
         timings = next((message["timings"] for message in reversed(messages) if message.get("timings")), None)
