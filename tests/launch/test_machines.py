@@ -70,15 +70,15 @@ def test_the_next_boot_waits_while_unified_memory_comes_back(monkeypatch, free, 
 @pytest.mark.parametrize(
     ("ours", "later", "waited"),
     [
-        ({7}, [(30, {9: 30})], 0),
-        ({7}, [(50, {9: 30})] * 3 + [(30, {9: 30})], 3),
-        ({7}, [(20, {7: 20})] * 30 + [(0, {})], 30),
-        ({1}, [(30, {9: 30})], 11),
+        pytest.param({7}, [(30, {9: 30})], 0, id="another program has grown"),
+        pytest.param({7}, [(0, {})], 0, id="another program has ended"),
+        pytest.param({7}, [(50, {9: 30})] * 3 + [(30, {9: 30})], 3, id="ours comes back late"),
+        pytest.param({7}, [(20, {7: 20})] * 30 + [(0, {})], 30, id="ours is slow to end"),
+        pytest.param({1}, [(30, {9: 30})], 11, id="the pids are not ours"),
     ],
-    ids=["another program has grown", "ours comes back late", "ours is slow to end", "the pids are not ours"],
 )
 def test_the_next_boot_waits_for_the_servers_gpu_memory_and_not_for_anothers(monkeypatch, ours, later, waited):
-    slept, states = [], [(0, {})]
+    slept, states = [], [(10, {9: 10})]
 
     def read(_):
         used, processes = states[min(len(slept), len(states) - 1)]
@@ -88,7 +88,7 @@ def test_the_next_boot_waits_for_the_servers_gpu_memory_and_not_for_anothers(mon
     monkeypatch.setattr(memory, "time", SimpleNamespace(sleep=slept.append))
     monkeypatch.setattr(memory, "clock", SimpleNamespace(now=lambda: len(slept)))
     meter = memory.MemoryMeter([Gpu(index=0, uuid="a", name="a", memory=80 * GIB)])
-    states[:] = [(20, {7: 20})]
+    states[:] = [(30, {7: 20, 9: 10})]
     meter.measure(ours)
     states[:] = later
     meter.wait_for_release()

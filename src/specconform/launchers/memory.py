@@ -45,13 +45,14 @@ class MemoryMeter:
         self._seen_on_card |= present & pids
         if self._unified:
             return MemoryReading(max(0, self._host_before - host_free), host_free), foreign_pids
-        ours = sum(used or 0 for card in cards for pid, used in card.processes.items() if pid in pids)
-        return MemoryReading(ours or self._growth(cards), min(card.free or 0 for card in cards)), foreign_pids
+        ours = sum(held or 0 for card in cards for pid, held in card.processes.items() if pid in pids)
+        used = ours or max(0, self._growth(cards))
+        return MemoryReading(used, min(card.free or 0 for card in cards)), foreign_pids
 
     def _growth(self, cards: list[gpus.GpuReading]) -> int:
         if self._before is None:
             raise gpus.GpuError("NVML could not read the GPU before the server started; check nvidia-smi and dmesg")
-        return max(0, sum((now.used or 0) - (then.used or 0) for now, then in zip(cards, self._before, strict=True)))
+        return sum((now.used or 0) - (then.used or 0) for now, then in zip(cards, self._before, strict=True))
 
     def below(self, floors: Watchdog, reading: MemoryReading | None) -> str | None:
         if self._cards and reading and reading.free < floors.min_free_gpu:

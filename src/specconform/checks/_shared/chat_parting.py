@@ -71,9 +71,12 @@ def _is_a_near_tie(ours: ChatExchange, theirs: ChatExchange, tolerance: float) -
     starts = sorted({start for start, _, _ in placed if start <= parting})[-_TOKENS_BACK:]
     for start, end, token in (entry for entry in placed if entry[0] in starts):
         for rival in (rival for rival, regret in token.rivals if regret <= tolerance):
-            # Before the parting, a rival must reach past it, unless a parser has trimmed what would show the flip.
-            reach = _reach_of_rival(rival, text, start)
-            if reach is not None and (max(reach, end, start + 1) > parting or _is_edge(other, start)):
+            if (reach := _reach_of_rival(rival, text, start)) is None:
+                continue
+            # Before the parting, a rival must reach past it, or begin the word that does: "brid|ges" for "bridge".
+            begins_word = text[start:reach].strip() and parting < len(text) and text[reach : parting + 1].isalnum()
+            # At an edge, a parser may have trimmed what would show the flip.
+            if max(reach, end, start + 1) > parting or begins_word or _is_edge(other, start):
                 return True
     return False
 
