@@ -1,4 +1,4 @@
-"""The checks of sampling and logprobs on the real engines, of which one has a real fault."""
+"""The checks of sampling, logprobs and schemas on the real engines, of which one has a real fault."""
 
 import os
 from pathlib import Path
@@ -22,3 +22,9 @@ def test_vllm_samples_rightly_and_its_logprobs_are_real(lab):
     run = lab.run("-k", "(sampling or logprobs) and vllm-f32-ngram", matrix=MATRIX)
     assert run.outcomes() == {"sampling": "pass", "logprobs": "pass"}
     assert all(result["figures"]["accepted"] > 0 for result in run.results())
+
+
+def test_sglang_holds_tool_calls_to_their_schema_when_it_has_a_parser(lab):
+    matrix = MATRIX.replace('"intel_amx",', '"intel_amx", "--tool-call-parser", "qwen",')
+    result = lab.run("-k", "structured and sglang-f32-ngram", matrix=matrix).result("ngram", "structured")
+    assert (result["verdict"], result["left_out"], result["figures"]["engine_faults"]) == ("pass", [], "")

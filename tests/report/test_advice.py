@@ -41,6 +41,14 @@ def test_disturbed_clocks_give_no_advice():
     assert advised(result("a", "memory", metrics=ladder | busy)) == []
 
 
+def test_a_rung_that_was_killed_before_any_reply_shows_no_levelling_off():
+    def advice_at(top_rate):
+        ladder = {"ladder": [1, 8, 64], "ladder_tokens_per_s": [50.0, 300.0, top_rate], "tainted_concurrency": 64}
+        return advised(result("a", "memory", "fail", concurrency=64, metrics=ladder))
+
+    assert (len(advice_at(0.0)), len(advice_at(290.0))) == (0, 1)
+
+
 def test_a_gain_within_its_own_doubt_is_too_close_to_call():
     assert "too close to call between a-k3 and no speculation" in advised(speed("a", 1.03))[0]
 

@@ -137,7 +137,7 @@ def _rate(rung: _Rung) -> str:
 
 
 def _levelling(draft: DraftResults) -> Iterator[str]:
-    rungs = _ladder(draft)
+    rungs = [rung for rung in _ladder(draft) if rung.rate]  # a server killed before any reply shows no throughput
     for index, rung in enumerate(rungs[:-1]):
         if all(higher.rate < _LEVEL * rung.rate for higher in rungs[index + 1 :]):
             top = rungs[-1]
