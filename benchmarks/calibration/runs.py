@@ -57,8 +57,11 @@ class Run:
         for case in self.matrix.cases.values():
             tests = [test for test in self._tests if test.case == case.id and case.checks.of(test.check).level != "off"]
             arms = {check: all_checks()[check].arms(self._folder, case.id) for check in {test.check for test in tests}}
-            if tests := [test for test in tests if _ended(arms[test.check], test.check)]:
-                cases.append(Recorded(self, case, {test: judge(case, test, arms[test.check]) for test in tests}))
+            ended = {
+                test: judge(case, test, arms[test.check]) for test in tests if _ended(arms[test.check], test.check)
+            }
+            if judged := {test: each for test, each in ended.items() if not _timed_on_a_shared_gpu(each.result)}:
+                cases.append(Recorded(self, case, judged))
         return cases
 
 
@@ -72,6 +75,11 @@ def _ended(arms: Evidence, check: str) -> bool:
     compared = probe.baseline_probe and evidence and probe.needs_baseline(evidence)
     needed = [arms.speculative, *([arms.baseline] if compared else [])]
     return bool(arms.speculative.fault) or all(each.finished or each.fault for each in needed)
+
+
+def _timed_on_a_shared_gpu(result: Result) -> bool:
+    """The gate is right to refuse such timings, so they count neither as a false alarm nor as a pass."""
+    return result.verdict == "inconclusive" and result.metrics.get("contention") == "gpu"
 
 
 @dataclass(eq=False)

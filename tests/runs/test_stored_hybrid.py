@@ -3,6 +3,7 @@
 import json
 import tomllib
 
+import pytest
 from evidence import STORED, unpack
 from harness import SPECCONFORM, codes
 
@@ -42,6 +43,13 @@ def test_the_bug_is_found_through_the_noise_of_fp8_beside_one_of_the_baselines_o
     run = lab.run(f"--replay={unpack('vllm-hybrid-fp8', lab.folder)}")
     assert reds(run) == {"identity": ["wrong_token.short_prompt"], "logprobs": ["wrong_logprob.prompt"]}
     assert codes(run.result("mtp", "identity"), "both") == ["wrong_token.short_prompt"]
+
+
+@pytest.mark.parametrize(("version", "in_state"), [("0.23", {"state": ["wrong_token.speculated_block"]}), ("0.26", {})])
+def test_state_reuses_blocks_that_speculation_wrote(lab, version, in_state):
+    run = lab.run(f"--replay={unpack(f'hybrid/blocks-{version}', lab.folder)}")
+    assert reds(run) == {"identity": ["wrong_token.batched", "wrong_token.short_prompt"]} | in_state
+    assert run.result("mtp", "state")["figures"]["speculated_blocks_reused"] == 8
 
 
 def test_mtp_pays_on_a_large_target_and_is_advised_once_the_short_prompt_bug_is_excused(lab):
