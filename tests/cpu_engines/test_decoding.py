@@ -27,4 +27,4 @@ def test_vllm_samples_rightly_and_its_logprobs_are_real(lab):
 def test_sglang_holds_tool_calls_to_their_schema_when_it_has_a_parser(lab):
     matrix = MATRIX.replace('"intel_amx",', '"intel_amx", "--tool-call-parser", "qwen",')
     result = lab.run("-k", "structured and sglang-f32-ngram", matrix=matrix).result("ngram", "structured")
-    assert (result["verdict"], result["left_out"], result["figures"]["engine_faults"]) == ("pass", [], "")
+    assert (result["verdict"], result.get("left_out"), result["figures"]["engine_faults"]) == ("pass", None, "")
