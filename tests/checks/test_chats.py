@@ -87,6 +87,8 @@ def test_any_other_difference_in_reasoning_or_content_is_red(reply):
         (({}, {" tw": 9}, {}), "One twos", False),
         (({}, {" ": 0}, {}), "One twoqxzj", False),
         (({}, {" tw": 0}, {}), "One two", False),
+        (({}, {" tw": 0}, {}), "One two的的的", False),
+        (({}, {" tw": 0}, {}), "One two000", False),
         (({}, {}, {" t": 0}), "One two t shirts", True),
         (({}, {}, {"four": 0}), "One two four", True),
         (({}, {"": 0}, {"": 0, "<|im_end|>": 0}), "One two qxzj", False),

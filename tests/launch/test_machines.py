@@ -75,6 +75,7 @@ def test_the_next_boot_waits_while_unified_memory_comes_back(monkeypatch, free, 
         pytest.param({7}, [(50, {9: 30})] * 3 + [(30, {9: 30})], 3, id="ours comes back late"),
         pytest.param({7}, [(20, {7: 20})] * 30 + [(0, {})], 30, id="ours is slow to end"),
         pytest.param({1}, [(30, {9: 30})], 11, id="the pids are not ours"),
+        pytest.param({1}, [(10, {7: 10})] * 3 + [(0, {})], 3, id="and another program has ended"),
     ],
 )
 def test_the_next_boot_waits_for_the_servers_gpu_memory_and_not_for_anothers(monkeypatch, ours, later, waited):
@@ -93,6 +94,13 @@ def test_the_next_boot_waits_for_the_servers_gpu_memory_and_not_for_anothers(mon
     states[:] = later
     meter.wait_for_release()
     assert len(slept) == waited
+
+
+def test_a_program_that_ends_hides_none_of_the_servers_memory_where_the_pids_are_not_ours(monkeypatch):
+    readings = iter(gpus.GpuReading(used * GIB, GIB, {pid: used * GIB}) for pid, used in ((9, 10), (7, 20)))
+    monkeypatch.setattr(gpus, "read", lambda _: next(readings))
+    reading, _ = memory.MemoryMeter([Gpu(index=0, uuid="a", name="a", memory=80 * GIB)]).measure({1})
+    assert reading.used == 20 * GIB
 
 
 def test_nothing_is_fetched_ahead_where_its_memory_would_count_as_the_servers(cards):

@@ -53,7 +53,8 @@ def _beyond_reach(results: list[Result], settings: ServerSettings | None) -> Ite
         return
     lacking = []
     if 2 * reach.longest_prompt < settings.context:
-        lacking.append(f"prompts over {reach.longest_prompt:,} tokens (the context is {settings.context:,})")
+        longer = f"prompts over {reach.longest_prompt:,} tokens" if reach.longest_prompt else "long prompts"
+        lacking.append(f"{longer} (the context is {settings.context:,})")
     if reach.highest_concurrency < (settings.max_sequences or 0):
         lacking.append(f"concurrency over {reach.highest_concurrency} (the server takes {settings.max_sequences})")
     lacking += ["preemption"] * (reach.preemptions == 0) + ["sampled requests"] * (not reach.sampling)

@@ -15,6 +15,7 @@ Pair = tuple[ChatExchange, ChatExchange]  # the speculative server's, and the ba
 # Two texts can part a little after their tokens do, since a longer token can start with the same letters.
 _TOKENS_BACK = 3
 _TAIL_CHARACTERS = 80
+_LETTERS = re.compile(r"[A-Za-z]+")
 _TAG = re.compile(r"<.*>|\[.*\]")  # a special token, which ends the reasoning or the reply
 # What follows a token that has no text of its own: it is a part of a character, or the space before a digit.
 _UNSPELLED = re.compile(r" ?[^\0-\x7f]| \d")
@@ -73,10 +74,10 @@ def _is_a_near_tie(ours: ChatExchange, theirs: ChatExchange, tolerance: float) -
         for rival in (rival for rival, regret in token.rivals if regret <= tolerance):
             if (reach := _reach_of_rival(rival, text, start)) is None:
                 continue
-            # Before the parting, a rival must reach past it, or begin the word that does: "brid|ges" for "bridge".
-            begins_word = text[start:reach].strip() and parting < len(text) and text[reach : parting + 1].isalnum()
+            # Before the parting, a rival must reach past it, or split the last token: "brid|ges" for "bridge".
+            splits = end == parting < len(text) and _LETTERS.fullmatch(text, reach - 1, parting + 1) and reach > start
             # At an edge, a parser may have trimmed what would show the flip.
-            if max(reach, end, start + 1) > parting or begins_word or _is_edge(other, start):
+            if max(reach, end, start + 1) > parting or splits or _is_edge(other, start):
                 return True
     return False
 
