@@ -39,6 +39,12 @@ def test_a_resampled_identity_draws_the_chats_and_the_scored_replies_too(tmp_pat
         assert {each.result.metrics[name] for each in drawn} == {recorded[name]}
 
 
+def test_only_the_timed_checks_of_a_shared_gpu_are_left_out(tmp_path):
+    (real,) = runs.read([STORED / "calibration/vllm-gpu-all-probes.tar.xz"], tmp_path)
+    checks = {test.check for test in real.tests}
+    assert (len(checks), checks & {"cold_start", "speedup", "memory"}) == (10, {"memory"})
+
+
 def test_a_path_that_holds_no_run_is_refused(tmp_path):
     done = tables(tmp_path)
     assert (done.returncode, done.stderr.splitlines()[-1].endswith(f"{tmp_path}: holds no run folder")) == (2, True)
