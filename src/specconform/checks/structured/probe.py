@@ -115,7 +115,7 @@ def _reply(schema: dict[str, Any], note: dict[str, Any]) -> ChatRequest:
 
 def _tool_call(schema: dict[str, Any], note: dict[str, Any]) -> ChatRequest:
     choice = {"tool_choice": "required", "parallel_tool_calls": False}
-    body = copy_prompts.tool_request(schema, note) | choice
+    body: dict[str, Any] = copy_prompts.tool_request(schema, note) | choice
     body["tools"][0]["function"]["strict"] = True  # or SGLang holds the arguments to no schema
     return ChatRequest(topic="tool calls", body=body)
 
