@@ -18,6 +18,7 @@ from specconform._probing.job import Job
 from specconform._probing.sampler import PromptSampler
 from specconform._verdict.decision import results_of
 from specconform.checks._shared.comparison import CaseInRun, recorded_matrix
+from specconform.checks._shared.contention import CONTENTION
 from specconform.checks._shared.spec import all_checks, recorded_checks
 from specconform.checks.regression import judge as regression
 from specconform.checks.regression.settings import RegressionSettings
@@ -79,7 +80,7 @@ def _ended(arms: Evidence, check: str) -> bool:
 
 def _timed_on_a_shared_gpu(result: Result) -> bool:
     """The gate is right to refuse such timings, so they count neither as a false alarm nor as a pass."""
-    return result.verdict == "inconclusive" and result.metrics.get("contention") == "gpu"
+    return result.verdict == "inconclusive" and result.metrics.get(CONTENTION) == "gpu"
 
 
 @dataclass(eq=False)

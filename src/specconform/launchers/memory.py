@@ -46,7 +46,7 @@ class MemoryMeter:
         if self._unified:
             return MemoryReading(max(0, self._host_before - host_free), host_free), foreign_pids
         ours = sum(held or 0 for card in cards for pid, held in card.processes.items() if pid in pids)
-        used = ours or max(0, self._growth(cards) + self._freed_by_earlier(cards))
+        used = ours or max(0, self._ours_without_pids(cards))
         return MemoryReading(used, min(card.free or 0 for card in cards)), foreign_pids
 
     def _growth(self, cards: list[gpus.GpuReading]) -> int:
@@ -54,9 +54,9 @@ class MemoryMeter:
             raise gpus.GpuError("NVML could not read the GPU before the server started; check nvidia-smi and dmesg")
         return sum((now.used or 0) - (then.used or 0) for now, then in zip(cards, self._before, strict=True))
 
-    def _freed_by_earlier(self, cards: list[gpus.GpuReading]) -> int:
-        """What programs that were there before the server have given back, which would hide as much of ours."""
-        return sum(
+    def _ours_without_pids(self, cards: list[gpus.GpuReading]) -> int:
+        """The growth, and what earlier programs have given back, since that hides as much of ours."""
+        return self._growth(cards) + sum(
             max(0, (held or 0) - (now.processes.get(pid) or 0))
             for now, then in zip(cards, self._before or (), strict=False)
             for pid, held in then.processes.items()
@@ -94,7 +94,7 @@ class MemoryMeter:
             return int(self._host_before - psutil.virtual_memory().available)
         cards = [gpus.read(card) for card in self._cards]
         if not self._seen_on_card:
-            return self._growth(cards) + self._freed_by_earlier(cards)
+            return self._ours_without_pids(cards)
         return self._growth(cards) - (self._of_others(cards) - self._of_others(self._before or ()))
 
     def _of_others(self, cards: Sequence[gpus.GpuReading]) -> int:
