@@ -9,7 +9,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PLATFORMS = ("manylinux2014", "manylinux_2_17", "manylinux_2_24", "manylinux_2_27", "manylinux_2_28", "manylinux_2_34")
 
-# With Triton attention on Hopper, text models load none of these. They are nine tenths of the size.
+# With Triton attention on Hopper, text models load none of these. They are most of the size.
 UNUSED = (
     "bin",
     "compressed_tensors/transform/utils/hadamards.safetensors",
@@ -34,7 +34,7 @@ export SGLANG_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo NCCL_SOCKET_IFNAME=lo
 export FLASHINFER_USE_CUDA_NORM=1 SGLANG_ENABLE_JIT_DEEPGEMM=0
 exec python3 ARGUMENTS"$@"
 """
-# SGLang's own image has these two ready too. Left to a server, they cost minutes whenever its caches are empty.
+# Left to a server, these two cost minutes whenever its caches are empty.
 PREBUILD = """\
 import shutil
 from flashinfer.jit.norm import gen_norm_module
